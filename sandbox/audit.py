@@ -1,0 +1,74 @@
+"""Reads the API server's audit log: who asked for what."""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+# A watch is logged twice: when it starts and when it ends.
+POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "omitStages": ["RequestReceived"],
+    "rules": [
+        {"level": "None", "users": ["system:apiserver", "controller-manager"]},
+        {"level": "Metadata"},
+    ],
+}
+
+
+class Request(NamedTuple):
+    user: str
+    verb: str
+    resource: str
+    """As RBAC names it (`roles`, `consents/status`); empty for discovery."""
+    namespace: str
+    """Empty for a cluster-wide request. A Namespace object counts as inside itself."""
+    name: str
+    code: int
+    uri: str
+    time: str
+
+    @property
+    def is_write(self) -> bool:
+        return self.verb in {"create", "update", "patch", "delete", "deletecollection"}
+
+
+class AuditLog:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def mark(self) -> int:
+        """The present end of the log, to pass as `since`."""
+        return self.path.stat().st_size if self.path.exists() else 0
+
+    def events(self, since: int = 0) -> list[dict[str, Any]]:
+        """Raw audit events."""
+        with self.path.open("rb") as log:
+            if since:
+                # A mark may fall inside a line that was being written.
+                log.seek(since - 1)
+                log.readline()
+            return [json.loads(line) for line in log if line.endswith(b"}\n")]
+
+    def requests(self, since: int = 0, user: str | None = None) -> list[Request]:
+        """Each request once; a watch counts when it starts."""
+        found = []
+        for event in self.events(since):
+            if user not in (None, event["user"].get("username")):
+                continue
+            if event["verb"] == "watch" and event["stage"] != "ResponseStarted":
+                continue
+            target = event.get("objectRef", {})
+            found.append(
+                Request(
+                    user=event["user"].get("username", ""),
+                    verb=event["verb"],
+                    resource="/".join(filter(None, (target.get("resource"), target.get("subresource")))),
+                    namespace=target.get("namespace", ""),
+                    name=target.get("name", ""),
+                    code=event.get("responseStatus", {}).get("code", 0),
+                    uri=event["requestURI"],
+                    time=event["requestReceivedTimestamp"],
+                )
+            )
+        return found

@@ -1,0 +1,126 @@
+"""All the servers together, in a folder that goes away with them."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+import tenantry
+from sandbox.binaries import Progress, cache_folder
+from sandbox.control_plane import ControlPlane
+from sandbox.nats import Nats
+from sandbox.process import HOST, Tether
+from tenantry.errors import UsageError
+
+if TYPE_CHECKING:
+    from sandbox.postgres import Postgres
+
+
+def crd_files(third_party: Path | None = None) -> list[Path]:
+    """Tenantry's CRDs, and the other projects': our small stand-ins, or those in `third_party`."""
+    folder = third_party or Path(__file__).with_name("crds")
+    if not (files := sorted(folder.glob("*.yaml"))):
+        raise UsageError(f"{folder} holds no *.yaml file of CRDs")
+    return files + sorted(Path(tenantry.__file__).with_name("crds").glob("*.yaml"))
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A temporary folder that PostgreSQL's user can pass through, removed even after SIGKILL."""
+    folder = Path(tempfile.mkdtemp(prefix="tenantry-sandbox-"))
+    # The second try is for servers that were still dying, and writing, during the first.
+    tether = Tether('rm -rf "$1" || { sleep 2; rm -rf "$1"; }', str(folder))
+    try:
+        folder.chmod(0o711)
+        yield folder
+    finally:
+        tether.cut()
+
+
+def clean_environment(inherited: Mapping[str, str] = os.environ) -> dict[str, str]:
+    """An environment for a child: no credentials, proxies or Tenantry settings, but the same programs."""
+    kept = {"PATH", "LANG", "LC_ALL", "TMPDIR", "TZ", "LD_LIBRARY_PATH"}
+    return {
+        name: value
+        for name, value in inherited.items()
+        if name in kept or (name.startswith("TENANTRY_") and name.endswith("_BINARY"))
+    } | {"TENANTRY_CACHE_DIR": str(cache_folder())}
+
+
+class Sandbox:
+    """A control plane with CRDs, NATS, and SQLite or PostgreSQL.
+
+    with Sandbox(progress=print) as box:
+        box.admin.apply_yaml(manifests)
+        subprocess.run(["tenantry", "tenants"], env=box.environment)
+    """
+
+    folder: Path
+    control_plane: ControlPlane
+    nats: Nats
+    database_url: str
+
+    def __init__(
+        self,
+        *,
+        postgres: bool = False,
+        audit: bool = False,
+        crds: Path | None = None,
+        nats_config: str = "",
+        progress: Progress | None = None,
+    ) -> None:
+        self.postgres: Postgres | None = None
+        self._wants_postgres = postgres
+        self._audit = audit
+        self._crds = crd_files(crds)
+        self._nats_config = nats_config
+        self._progress = progress or (lambda _: None)
+
+    def __enter__(self) -> Self:
+        say = self._progress
+        with ExitStack() as stack:
+            self.folder = stack.enter_context(scratch_folder())
+            self.nats = Nats(self.folder / "nats", self._nats_config, progress=say)
+            self.control_plane = ControlPlane(self.folder, audit=self._audit, progress=say)
+            self.admin = self.control_plane.admin
+            self.kubeconfig = self.control_plane.kubeconfig
+
+            say("Starting etcd, kube-apiserver, kube-controller-manager and nats-server")
+            stack.enter_context(self.nats)
+            stack.enter_context(self.control_plane)
+            self.admin.install_crds(*self._crds)
+            (self.folder / "home").mkdir(mode=0o700)
+            self.database_url = f"sqlite:///{self.folder}/home/tenantry.db"
+            if self._wants_postgres:
+                # The demo does without psycopg, which is slow to import.
+                from sandbox.postgres import Postgres
+
+                self.postgres = Postgres(self.folder / "postgres", progress=say)
+                say("Starting PostgreSQL")
+                self.database_url = stack.enter_context(self.postgres).create_database("tenantry")
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """What to export in a shell to point Tenantry and kubectl here."""
+        variables = {
+            "KUBECONFIG": str(self.kubeconfig),
+            "TENANTRY_NATS_URL": self.nats.url,
+            "TENANTRY_DATABASE_URL": self.database_url,
+        }
+        if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in os.environ):
+            exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+            if exempt != "*":
+                variables["NO_PROXY"] = variables["no_proxy"] = f"{exempt},{HOST}" if exempt else HOST
+        return variables
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """The whole environment for a child process that must know of nothing but this sandbox."""
+        return clean_environment() | {"HOME": str(self.folder / "home")} | self.variables
