@@ -1,0 +1,80 @@
+"""Makes installations on the shared servers, and removes every trace of them."""
+
+import secrets
+from contextlib import ExitStack
+
+from tests.support import manifests as m
+from tests.support.installation import Installation
+
+# Every ServiceAccount here is a cluster admin. One for each installation tells them apart in the audit log.
+ACCOUNTS = "test-installations"
+SHARED = object()
+
+
+def prepare_accounts(admin):
+    admin.apply(m.manifest(m.NAMESPACE, ACCOUNTS))
+    admin.apply(
+        m.manifest(
+            m.CLUSTER_ROLE_BINDING,
+            ACCOUNTS,
+            roleRef={"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"},
+            subjects=[{"kind": "Group", "name": f"system:serviceaccounts:{ACCOUNTS}"}],
+        )
+    )
+
+
+class Installations:
+    """Call it for a new `Installation`. Nothing runs until you `start` something."""
+
+    def __init__(self, fixture, folders):
+        self._fixture = fixture
+        self._folders = folders
+        self._cleanup = ExitStack()
+        self.made = []
+
+    def __call__(
+        self, name=None, *, database="sqlite", nats_url=SHARED, account=None, kubeconfig=None, env=None
+    ):
+        """
+        name        unique unless given.
+        database    "sqlite" or "postgresql" for an empty one; or a URL; or None for Tenantry's default.
+        nats_url    the shared server unless given; None makes `run` start its private one.
+        account     a ServiceAccount, `namespace/name`, to run as; by default a cluster admin of its own.
+        kubeconfig  a file to use instead, for another control plane or a proxy.
+        env         more variables for every command.
+        """
+        unique = f"t{secrets.token_hex(4)}"
+        folder = self._folders.mktemp(unique)
+        user = audit = None
+        if kubeconfig is None:
+            plane = self._fixture("control_plane")
+            account = account or f"{ACCOUNTS}/{unique}"
+            kubeconfig = plane.admin.kubeconfig(folder / "kubeconfig", account)
+            user, audit = f"system:serviceaccount:{account.replace('/', ':')}", plane.audit
+        if database == "sqlite":
+            database = f"sqlite:///{folder}/tenantry.db"
+        elif database == "postgresql":
+            postgres = self._fixture("postgres")
+            database = postgres.create_database(unique)
+            self._cleanup.callback(postgres.drop_database, unique)
+        shared_nats = self._fixture("nats").url
+
+        installation = Installation(
+            name or unique,
+            folder,
+            kubeconfig=kubeconfig,
+            nats_url=shared_nats if nats_url is SHARED else nats_url,
+            database_url=database,
+            user=user,
+            audit=audit,
+            env=env,
+        )
+        # Whatever its URL, it may have reached the shared server through a proxy.
+        self._cleanup.callback(installation.delete_streams, shared_nats)
+        self.made.append(installation)
+        return installation
+
+    def close(self):
+        with self._cleanup:
+            for installation in self.made:
+                installation.close()

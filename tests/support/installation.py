@@ -1,0 +1,138 @@
+"""One installation of Tenantry, driven through its real command."""
+
+import asyncio
+import json
+import re
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import nats
+
+from sandbox.stack import clean_environment
+from tests.support.process import COMMAND, ROOT, Process
+from tests.support.waiting import eventually
+
+
+class Installation:
+    """Get one from the fixture `installation`, `installations` or `module_installations`.
+
+    Every command gets `self.env`, and then its own `env=`; a value of None unsets a variable. Nothing is
+    inherited from the caller but PATH and the like. The home and data folders are inside `self.folder`.
+    """
+
+    def __init__(self, name, folder, *, kubeconfig, nats_url, database_url, user=None, audit=None, env=None):
+        self.name = name
+        self.folder = folder
+        self.kubeconfig = kubeconfig
+        self.nats_url = nats_url
+        self.database_url = database_url
+        self.user = user
+        self.processes = []
+        self._audit = audit
+        self._audit_start = audit.mark() if audit else 0
+        self.env = clean_environment() | {
+            "PYTHONPATH": ROOT,
+            "PYTHONUNBUFFERED": "1",
+            "COLUMNS": "200",
+            "HOME": folder,
+            "XDG_DATA_HOME": folder / "data",
+            "KUBECONFIG": kubeconfig,
+            "TENANTRY_INSTALLATION": name,
+            "TENANTRY_NATS_URL": nats_url,
+            "TENANTRY_DATABASE_URL": database_url,
+            **(env or {}),
+        }
+
+    def start(self, *arguments, env=None):
+        """Start a command and return its `Process` at once: `start("run", "--watch-namespace", "a,b")`.
+
+        `run` migrates its database; before `work`, call `migrate()`.
+        """
+        process = Process(arguments, self._environment(env), self.folder / f"process-{len(self.processes)}")
+        self.processes.append(process)
+        return process
+
+    def cli(self, *arguments, env=None, check=True, input="", timeout=60):
+        """Run a command to its end and return the `CompletedProcess`. `check=False` allows a failure."""
+        __tracebackhide__ = True
+        words = [str(argument) for argument in arguments]
+        done = subprocess.run(
+            [*COMMAND, *words],
+            env=self._environment(env),
+            cwd=self.folder,
+            input=input,
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+        )
+        if check and done.returncode:
+            raise AssertionError(f"tenantry {' '.join(words)}: exit code {done.returncode}\n{done.stderr}")
+        return done
+
+    def json(self, *arguments, **options):
+        """What a command prints with `-o json`."""
+        __tracebackhide__ = True
+        return json.loads(self.cli(*arguments, "-o", "json", **options).stdout)
+
+    def migrate(self):
+        self.cli("db", "upgrade")
+
+    def tenant(self, namespace, **fields):
+        """The namespace's row in `tenants`, or None. Choose among several with `manager=...`.
+
+        Each call starts Python, a second of CPU: where you can, wait on the API server and then ask once.
+        """
+        wanted = {"namespace": namespace, **fields}
+        rows = [row for row in self.json("tenants") if all(row[key] == wanted[key] for key in wanted)]
+        assert len(rows) <= 1, f"several rows for {wanted}: {rows}"
+        return rows[0] if rows else None
+
+    def state(self, namespace, **fields):
+        """`Managed`, `Pending`, `Refused`, `Failed`, or None with no row."""
+        return (self.tenant(namespace, **fields) or {}).get("state")
+
+    def wait_for(self, namespace, state="Managed", *, timeout=30, **fields):
+        """Wait until the namespace's row has this state, and return the row."""
+        __tracebackhide__ = True
+
+        def row_in_state():
+            row = self.tenant(namespace, **fields)
+            assert row and row["state"] == state, f"{namespace} is not {state}: {row}"
+            return row
+
+        return eventually(row_in_state, timeout, interval=0.3)
+
+    def requests(self, since=None):
+        """Its requests to the API server (`sandbox.audit.Request`), all or since `audit.mark()`."""
+        assert self.user, "the audit log cannot tell whose a custom kubeconfig is: pass account= instead"
+        return self._audit.requests(self._audit_start if since is None else since, self.user)
+
+    def close(self):
+        for process in self.processes:
+            process.close()
+
+    def delete_streams(self, url=None):
+        """Delete this installation's stream and bucket, and return their names."""
+        ours = re.compile(rf"(?<![a-z0-9]){re.escape(self.name)}(?![a-z0-9])", re.IGNORECASE)
+
+        async def delete():
+            client = await nats.connect(url or self.nats_url, max_reconnect_attempts=1, reconnect_time_wait=0)
+            try:
+                jetstream = client.jetstream()
+                names = [
+                    info.config.name
+                    for info in await jetstream.streams_info()
+                    if ours.search(" ".join([info.config.name, *(info.config.subjects or [])]))
+                ]
+                for name in names:
+                    await jetstream.delete_stream(name)
+                return names
+            finally:
+                await client.close()
+
+        # In a thread, because an async test has a loop running in this one.
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(asyncio.run, delete()).result()
+
+    def _environment(self, extra):
+        return {name: str(value) for name, value in (self.env | (extra or {})).items() if value is not None}

@@ -1,0 +1,58 @@
+"""Builders for both sides of an agreement. Extra keywords go into `spec` as they are.
+
+The upper-case names are `(apiVersion, kind)`, for `admin.get(*ROLE, name, namespace)`.
+"""
+
+NAMESPACE = ("v1", "Namespace")
+SECRET = ("v1", "Secret")
+CONFIG_MAP = ("v1", "ConfigMap")
+ROLE = ("rbac.authorization.k8s.io/v1", "Role")
+ROLE_BINDING = ("rbac.authorization.k8s.io/v1", "RoleBinding")
+CLUSTER_ROLE = ("rbac.authorization.k8s.io/v1", "ClusterRole")
+CLUSTER_ROLE_BINDING = ("rbac.authorization.k8s.io/v1", "ClusterRoleBinding")
+ARGOCD = ("argoproj.io/v1beta1", "ArgoCD")
+NAMESPACE_MANAGEMENT = ("argoproj.io/v1beta1", "NamespaceManagement")
+APPLICATION = ("argoproj.io/v1alpha1", "Application")
+SEARCH_CLUSTER = ("opensearch.opster.io/v1", "OpenSearchCluster")
+NAME_SERVICE = ("rocketmq.apache.org/v1alpha1", "NameService")
+MANAGER = ("tenantry.dev/v1alpha1", "Manager")
+CONSENT = ("tenantry.dev/v1alpha1", "Consent")
+
+
+def manifest(kind, name, namespace=None, *, labels=None, **fields):
+    """Any object: `manifest(CONFIG_MAP, "scope", shop, data={...})`."""
+    metadata = {"name": name, "namespace": namespace, "labels": labels}
+    metadata = {key: value for key, value in metadata.items() if value}
+    return {"apiVersion": kind[0], "kind": kind[1], "metadata": metadata, **fields}
+
+
+def argocd(namespace, allow=(), deny=(), *, name="argocd", **spec):
+    """Its ServiceAccounts are `<name>-argocd-application-controller` and `<name>-argocd-server`."""
+    rules = [{"name": pattern, "allowManagedBy": True} for pattern in _many(allow)]
+    rules += [{"name": pattern, "allowManagedBy": False} for pattern in _many(deny)]
+    return manifest(ARGOCD, name, namespace, spec={"namespaceManagement": rules, **spec})
+
+
+def namespace_management(namespace, managed_by, *, name="consent"):
+    return manifest(NAMESPACE_MANAGEMENT, name, namespace, spec={"managedBy": managed_by})
+
+
+def manager(namespace, allow=(), deny=(), *, name="operator", selector=None, grants=None, **spec):
+    """`grants` is the CRD's list, or for short `{service_account: cluster_role}`."""
+    namespaces = {"allow": _many(allow), "deny": _many(deny), "selector": selector}
+    if isinstance(grants, dict):
+        grants = [{"serviceAccount": account, "clusterRole": role} for account, role in grants.items()]
+    if grants is not None:
+        spec["grants"] = grants
+    namespaces = {key: value for key, value in namespaces.items() if value not in (None, [])}
+    return manifest(MANAGER, name, namespace, spec={"namespaces": namespaces, **spec})
+
+
+def consent(namespace, manager_namespace, manager_name="operator", *, name="consent", **spec):
+    """Takes `ceiling={...}` and `expires="..."`."""
+    spec["manager"] = {"namespace": manager_namespace, "name": manager_name}
+    return manifest(CONSENT, name, namespace, spec=spec)
+
+
+def _many(patterns):
+    return [patterns] if isinstance(patterns, str) else list(patterns)

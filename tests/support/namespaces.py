@@ -1,0 +1,55 @@
+"""Namespaces that no other test uses."""
+
+import secrets
+
+from sandbox.admin import ApiError, address
+from tests.support import manifests as m
+
+# Consents first, so that an installation that is still running does not repair what follows.
+SWEPT = (
+    m.NAMESPACE_MANAGEMENT,
+    m.CONSENT,
+    m.ARGOCD,
+    m.MANAGER,
+    m.APPLICATION,
+    m.SEARCH_CLUSTER,
+    m.NAME_SERVICE,
+    m.ROLE_BINDING,
+    m.ROLE,
+)
+
+
+class Namespaces:
+    """`namespaces("shop")` creates a namespace such as `shop-3fa2c1` and returns its name."""
+
+    def __init__(self, admin):
+        self._admin = admin
+        self._names = set()
+
+    def __call__(self, prefix="ns", labels=None):
+        return self.create(self.name(prefix), labels)
+
+    def name(self, prefix="ns"):
+        """A unique name, for a namespace that is created later or never."""
+        name = f"{prefix}-{secrets.token_hex(3)}"
+        self._names.add(name)
+        return name
+
+    def create(self, name, labels=None):
+        """Create a namespace of exactly this name, if it is not there."""
+        self._names.add(name)
+        self._admin.apply(m.manifest(m.NAMESPACE, name, labels=labels))
+        return name
+
+    def sweep(self):
+        """Remove what Tenantry would watch. The namespaces stay: deleting one takes seconds of CPU."""
+        for kind in SWEPT if self._names else ():
+            try:
+                for found in self._admin.list(*kind):
+                    if found["metadata"]["namespace"] in self._names:
+                        if found["metadata"].get("finalizers"):
+                            self._admin.patch(*address(found), body={"metadata": {"finalizers": None}})
+                        self._admin.delete(*address(found))
+            except ApiError as error:
+                if error.status != 404:
+                    raise

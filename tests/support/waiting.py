@@ -1,0 +1,47 @@
+"""Waiting for a condition."""
+
+import inspect
+import reprlib
+import time
+
+from tenantry.errors import TenantryError
+
+_brief = reprlib.Repr()
+_brief.maxstring = _brief.maxother = 300
+_brief.maxdict = _brief.maxlist = 20
+_ANYTHING = object()
+
+
+def eventually(check, timeout=30, *, equals=_ANYTHING, interval=0.1):
+    """Call `check` until it returns something true, or the value `equals`, and return that.
+
+        eventually(lambda: admin.can(account, "get", "pods", shop))
+        eventually(lambda: tenantry.state(shop), equals="Managed")    # a failure shows the last value
+
+    A failed assertion, a look-up in what is not there yet (`None["state"]`) and a refusal by the API
+    server all mean "not yet". A function made of assertions must end with `return True`.
+    """
+    __tracebackhide__ = True
+    deadline = time.monotonic() + timeout
+    while True:
+        error = None
+        try:
+            value = check()
+            if value if equals is _ANYTHING else value == equals:
+                return value
+        except (AssertionError, LookupError, TypeError, TenantryError) as raised:
+            error = raised
+        if time.monotonic() > deadline:
+            wanted = "true" if equals is _ANYTHING else repr(equals)
+            last = f"raised {error!r}" if error else f"returned {_brief.repr(value)}"
+            raise AssertionError(
+                f"not {wanted} after {timeout} s: {_source(check)}\nIt last {last}"
+            ) from error
+        time.sleep(interval)
+
+
+def _source(check):
+    try:
+        return inspect.getsource(check).strip()
+    except (OSError, TypeError):
+        return repr(check)
