@@ -43,7 +43,7 @@ class Admin:
         except urllib3.exceptions.HTTPError as error:
             raise Unavailable(f"the API server did not answer: {one_line(error)}") from error
         is_json = response.headers.get("Content-Type", "").startswith("application/json")
-        answer = response.json() if is_json else response.data.decode()
+        answer: Any = response.json() if is_json else response.data.decode()
         if response.status >= 400:
             raise ApiError(response.status, f"{method} {path}: {answer['message'] if is_json else answer}")
         return answer

@@ -1,10 +1,11 @@
 """Unpacks one package into a folder, with no root: `download.py conda|debian FOLDER PACKAGE`.
 
-A script, because py-rattler leaves threads behind and `tenantry run` forks afterwards. The Debian half
-uses the standard library alone, so the Makefile can fetch pip with it.
+A script, because py-rattler leaves threads behind and `tenantry run` forks afterwards. The Makefile calls
+`download.py pip FOLDER` before anything is installed, so only the standard library is imported at the top.
 """
 
 import asyncio
+import importlib.util
 import shutil
 import subprocess
 import sys
@@ -48,12 +49,31 @@ def from_debian(package: str, folder: Path, scratch: Path) -> None:
         raise RuntimeError(error)
 
 
-def main(source: str, destination: str, package: str) -> None:
+def pip_path(folder: Path, scratch: Path) -> Path:
+    """A PYTHONPATH entry that holds pip alone. Debian's python3 comes with neither ensurepip nor pip."""
+    if (ensurepip := importlib.util.find_spec("ensurepip")) and ensurepip.origin:
+        for wheel in Path(ensurepip.origin).parent.glob("_bundled/pip-*.whl"):
+            return wheel
+    for wheel in Path("/usr/share").glob("python*-wheels/pip-*.whl"):
+        return wheel
+    if (pip := importlib.util.find_spec("pip")) and pip.origin:
+        (folder / "pip").symlink_to(Path(pip.origin).parent)
+        return folder
+    try:
+        from_debian("python3-pip-whl", folder, scratch)
+    except RuntimeError as error:
+        raise RuntimeError(f"this Python has no pip: install it (python3-pip). Tried apt: {error}") from error
+    return next(folder.rglob("pip-*.whl"))
+
+
+def main(source: str, destination: str, package: str = "") -> None:
     folder = Path(destination).absolute()
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".scratch-") as scratch:
         if source == "conda":
             asyncio.run(from_conda(package, folder, Path(scratch)))
+        elif source == "pip":
+            print(pip_path(folder, Path(scratch)))
         else:
             from_debian(package, folder, Path(scratch))
 

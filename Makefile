@@ -1,0 +1,65 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+# uv installs and compiles in parallel. It does not read pip's configuration, so pip is the fallback.
+PIP = PYTHONPATH="$$(cat $(VENV)/pip-path)" $(BIN)/python -m pip --disable-pip-version-check
+install = $(BIN)/uv pip install --python $(BIN)/python --compile-bytecode $(1) || $(PIP) install $(1)
+
+.PHONY: demo test lint chaos bench install dev pins clean
+
+demo: install
+	@$(BIN)/tenantry demo
+
+test: dev
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+chaos: dev
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: $(VENV)/.bench
+	$(BIN)/python -m bench $(ARGS)
+
+install: $(VENV)/.runtime
+dev: $(VENV)/.dev
+
+# Writes the requirements files again from pyproject.toml. `make pins ARGS=--upgrade` moves the versions.
+COMPILE = $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate \
+	--custom-compile-command "make pins" $(ARGS)
+pins: $(VENV)/.created
+	$(COMPILE) pyproject.toml --group editable -o requirements.txt
+	$(COMPILE) pyproject.toml --extra dev -c requirements.txt -o requirements-dev.txt
+
+clean:
+	rm -rf $(VENV)
+
+# pip runs from wherever it is found: Python's bundled wheel, an installed copy, or Debian's package.
+$(VENV)/.created: requirements-installer.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' \
+		|| { echo "Tenantry needs Python 3.11 or later: make PYTHON=/path/to/python3.11"; exit 1; }
+	@echo "Creating $(VENV)"
+	@$(PYTHON) -m venv --clear --without-pip $(VENV)
+	@$(PYTHON) -P sandbox/download.py pip $(VENV)/pip > $(VENV)/pip-path
+	@$(PIP) install --quiet -r requirements-installer.txt
+	@touch $@
+
+$(VENV)/.runtime: $(VENV)/.created requirements.txt pyproject.toml
+	@echo "Installing the pinned dependencies"
+	@$(call install,--no-deps -r requirements.txt)
+	@$(call install,--quiet --no-deps --no-build-isolation -e .)
+	@$(BIN)/python -m compileall -q cli reconciler sandbox store tenantry watcher
+	@touch $@
+
+$(VENV)/.dev: $(VENV)/.runtime requirements-dev.txt
+	@echo "Installing the test tools"
+	@$(call install,--no-deps -r requirements-dev.txt)
+	@touch $@
+
+$(VENV)/.bench: $(VENV)/.dev bench/requirements.txt
+	@$(call install,-c requirements-dev.txt -r bench/requirements.txt)
+	@touch $@
