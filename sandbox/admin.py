@@ -33,9 +33,7 @@ class Admin:
         self._pool = urllib3.PoolManager(ca_certs=str(certificate), maxsize=32, timeout=60, retries=False)
         self._resources: dict[tuple[str, str], Object] = {}
 
-    def request(
-        self, method: str, path: str, body: Any = None, content_type: str = "application/json"
-    ) -> Any:
+    def request(self, method: str, path: str, body: Any = None, content_type: str = "application/json") -> Any:
         headers = {"Authorization": f"Bearer {self._token}", "Content-Type": content_type}
         data = None if body is None else json.dumps(body).encode()
         try:
@@ -69,14 +67,10 @@ class Admin:
     def list(self, api_version: str, kind: str, namespace: str | None = None, labels: str = "") -> Objects:
         """The objects of one namespace, or of all. `labels` is a label selector."""
         path = f"{self.path(api_version, kind, None, namespace)}?{urlencode({'labelSelector': labels})}"
-        return [
-            {"apiVersion": api_version, "kind": kind, **item} for item in self.request("GET", path)["items"]
-        ]
+        return [{"apiVersion": api_version, "kind": kind, **item} for item in self.request("GET", path)["items"]]
 
     def create(self, manifest: Object) -> Object:
-        path = self.path(
-            manifest["apiVersion"], manifest["kind"], None, manifest["metadata"].get("namespace")
-        )
+        path = self.path(manifest["apiVersion"], manifest["kind"], None, manifest["metadata"].get("namespace"))
         return dict(self.request("POST", path, manifest))
 
     def apply(self, manifest: Object) -> Object:
@@ -111,9 +105,7 @@ class Admin:
         """Whether there was anything to delete."""
         return self._unless_missing("DELETE", self.path(api_version, kind, name, namespace)) is not None
 
-    def can(
-        self, account: str, verb: str, resource: str, namespace: str | None = None, name: str = ""
-    ) -> bool:
+    def can(self, account: str, verb: str, resource: str, namespace: str | None = None, name: str = "") -> bool:
         """The authorizer's answer: `can("gitops/argocd-argocd-server", "get", "deployments.apps", "shop")`.
 
         `account` is a ServiceAccount, as `namespace/name`; `resource` is `plural[.group][/subresource]`.
@@ -155,9 +147,7 @@ class Admin:
             "current-context": "sandbox",
             "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": "sandbox"}}],
             "clusters": [{"name": "sandbox", "cluster": cluster}],
-            "users": [
-                {"name": "sandbox", "user": {"token": self.token(account) if account else self._token}}
-            ],
+            "users": [{"name": "sandbox", "user": {"token": self.token(account) if account else self._token}}],
         }
         path.touch(mode=0o600)
         path.write_text(yaml.safe_dump(config))

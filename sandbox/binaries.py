@@ -36,9 +36,7 @@ _KUBERNETES = Program(
     (Package("conda", "kubernetes-server==1.34.3"),),
     "Install Kubernetes' server binaries (released for Linux only: on macOS, use a Linux container)",
 )
-_POSTGRES = Program(
-    (Package("conda", "postgresql==18.6"),), "Install PostgreSQL (macOS: brew install postgresql)"
-)
+_POSTGRES = Program((Package("conda", "postgresql==18.6"),), "Install PostgreSQL (macOS: brew install postgresql)")
 PROGRAMS = {
     "etcd": Program((Package("conda", "etcd==3.4.16"),), "Install etcd (macOS: brew install etcd)"),
     "kube-apiserver": _KUBERNETES,

@@ -42,9 +42,7 @@ def pytest_runtest_makereport():
     if report.failed:
         for installation in (made for factory in _factories for made in factory.made):
             for process in installation.processes:
-                report.sections.append(
-                    (f"installation {installation.name}, pid {process.pid}", process.report())
-                )
+                report.sections.append((f"installation {installation.name}, pid {process.pid}", process.report()))
     return report
 
 
@@ -53,12 +51,8 @@ def _no_cluster_of_the_callers():
     """Code that runs inside pytest finds no real cluster or installation either, and no proxy on loopback."""
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            is_setting = (
-                name.startswith(("TENANTRY_", "KUBERNETES_", "HELM_KUBE")) or name == "WATCH_NAMESPACE"
-            )
-            is_for_tests = name.endswith("_BINARY") or name.startswith(
-                ("TENANTRY_TEST_", "TENANTRY_CACHE_DIR")
-            )
+            is_setting = name.startswith(("TENANTRY_", "KUBERNETES_", "HELM_KUBE")) or name == "WATCH_NAMESPACE"
+            is_for_tests = name.endswith("_BINARY") or name.startswith(("TENANTRY_TEST_", "TENANTRY_CACHE_DIR"))
             if is_setting and not is_for_tests:
                 patch.delenv(name)
         patch.setenv("KUBECONFIG", os.devnull)

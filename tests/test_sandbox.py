@@ -50,9 +50,7 @@ def bare_machine(tmp_path, monkeypatch):
         monkeypatch.delenv(binaries.setting(name), raising=False)
     monkeypatch.setenv("TENANTRY_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
-    only_debian = binaries.PROGRAMS["nats-server"]._replace(
-        packages=(binaries.Package("debian", "nats-server"),)
-    )
+    only_debian = binaries.PROGRAMS["nats-server"]._replace(packages=(binaries.Package("debian", "nats-server"),))
     monkeypatch.setitem(binaries.PROGRAMS, "nats-server", only_debian)
     return tmp_path / "bin"
 

@@ -32,9 +32,7 @@ class Installations:
         self._cleanup = ExitStack()
         self.made = []
 
-    def __call__(
-        self, name=None, *, database="sqlite", nats_url=SHARED, account=None, kubeconfig=None, env=None
-    ):
+    def __call__(self, name=None, *, database="sqlite", nats_url=SHARED, account=None, kubeconfig=None, env=None):
         """
         name        unique unless given.
         database    "sqlite" or "postgresql" for an empty one; or a URL; or None for Tenantry's default.

@@ -34,9 +34,7 @@ def eventually(check, timeout=30, *, equals=_ANYTHING, interval=0.1):
         if time.monotonic() > deadline:
             wanted = "true" if equals is _ANYTHING else repr(equals)
             last = f"raised {error!r}" if error else f"returned {_brief.repr(value)}"
-            raise AssertionError(
-                f"not {wanted} after {timeout} s: {_source(check)}\nIt last {last}"
-            ) from error
+            raise AssertionError(f"not {wanted} after {timeout} s: {_source(check)}\nIt last {last}") from error
         time.sleep(interval)
 
 

@@ -1,0 +1,1 @@
+"""Workers: project the log, decide (pure), confirm against the cluster, and apply."""

@@ -1,0 +1,168 @@
+"""Carries out the changes to one namespace: take away, then claim and label, then give."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from reconciler.changes import Changes, manifests, namespace_patch
+from reconciler.effects import rbac
+from reconciler.model import Decision, Offer, Situation, Verdict, Wanted, Why
+from tenantry.errors import TenantryError, Unavailable
+from tenantry.extract import namespace_facts, owned_facts
+from tenantry.facts import Grant, NamespaceFacts, OwnedFacts
+from tenantry.kinds import NAMESPACE, TENANCY_KINDS
+from tenantry.kube.client import Body, Kube
+from tenantry.kube.errors import Conflict, Forbidden
+from tenantry.reasons import Reason, State
+from tenantry.timing import each, together
+
+
+@dataclass
+class Applied:
+    """What went wrong, by the manager's mark."""
+
+    blocked: dict[str, TenantryError] = field(default_factory=dict)
+    failed: dict[str, TenantryError] = field(default_factory=dict)
+    undone: set[str] = field(default_factory=set)
+
+    @property
+    def errors(self) -> list[TenantryError]:
+        return [*self.blocked.values(), *self.failed.values()]
+
+
+class Applier:
+    """Raises Conflict if the Namespace has changed since it was read, and the pass has to start over."""
+
+    def __init__(self, kube: Kube, installation: str) -> None:
+        self._kube, self._installation = kube, installation
+
+    async def apply(self, situation: Situation, decision: Decision, changes: Changes) -> Applied:
+        applied, tenant = Applied(), situation.tenant
+        if tenant is None:
+            return applied
+        await each(changes.remove, lambda owned: self._remove(tenant.name, owned, applied))
+        claimed = situation.claim(self._installation).grants
+        kept = {wanted.grant.manager for wanted in decision.wanted}
+        blocked = [grant for grant in claimed if grant.manager.mark in applied.blocked and grant.manager not in kept]
+        wanted = [one for one in decision.wanted if not _must_wait(one, blocked, applied)]
+        try:
+            tenant = await self._claim(tenant, wanted, blocked)
+        except Conflict:
+            raise
+        except TenantryError as error:
+            applied.blocked |= {grant.manager.mark: error for grant in claimed if grant not in (w.grant for w in wanted)}
+            for one in wanted:
+                if one.grant not in claimed or _lacks_label(tenant, one):
+                    applied.failed[one.grant.manager.mark] = error
+                    if not one.established:
+                        applied.undone.add(one.grant.manager.mark)
+            wanted = [one for one in wanted if one.grant in claimed]
+        await each(wanted, lambda one: self._give(tenant.name, one, changes, applied))
+        first = [one for one in wanted if one.grant.manager.mark in applied.failed and not one.established]
+        if first:
+            await self._undo(tenant, first, wanted, blocked, applied)
+        return applied
+
+    async def _remove(self, namespace: str, owned: OwnedFacts, applied: Applied) -> None:
+        try:
+            await rbac.remove(self._kube, namespace, owned)
+        except Conflict:
+            raise
+        except TenantryError as error:
+            # The same error whichever call ends first, or each retry would be a new outcome.
+            applied.blocked[owned.manager] = min(error, applied.blocked.get(owned.manager, error), key=str)
+
+    async def _claim(self, tenant: NamespaceFacts, wanted: Sequence[Wanted], blocked: Sequence[Grant]) -> NamespaceFacts:
+        patch = namespace_patch(tenant, self._installation, wanted, blocked)
+        if patch is None:
+            return tenant
+        return namespace_facts(await self._kube.patch(NAMESPACE, None, tenant.name, tenant.resource_version, patch))
+
+    async def _give(self, namespace: str, wanted: Wanted, changes: Changes, applied: Applied) -> None:
+        mark = wanted.grant.manager.mark
+        writes = changes.writes.get(mark, ())
+        try:
+            # Roles first: a binding must never point at someone else's Role of that name.
+            for kind in ("Role", "RoleBinding"):
+                step = [write for write in writes if write.facts.kind == kind]
+                await together(*(rbac.write(self._kube, namespace, self._installation, write) for write in step))
+        except Conflict:
+            raise
+        except TenantryError as error:
+            applied.failed[mark] = error
+
+    async def _undo(
+        self,
+        tenant: NamespaceFacts,
+        first: Sequence[Wanted],
+        wanted: Sequence[Wanted],
+        blocked: Sequence[Grant],
+        applied: Applied,
+    ) -> None:
+        """Half a first grant is RBAC without its label, or a label without its RBAC. What stays is claimed still."""
+
+        async def take_back(manifest: Body) -> None:
+            # Read, not remembered: a create that timed out may have succeeded.
+            kind = TENANCY_KINDS[manifest["kind"]]
+            body = await self._kube.get(kind, tenant.name, manifest["metadata"]["name"])
+            if body and (owned := owned_facts(kind.name, body, self._installation)):
+                await rbac.remove(self._kube, tenant.name, owned)
+
+        with contextlib.suppress(TenantryError):
+            await each([found for one in first for found in manifests(one, self._installation)], take_back)
+            await self._claim(tenant, [one for one in wanted if one not in first], blocked)
+            applied.undone.update(one.grant.manager.mark for one in first)
+
+
+def _lacks_label(tenant: NamespaceFacts, wanted: Wanted) -> bool:
+    return not wanted.frozen and any(label not in tenant.labels for label in wanted.grant.labels)
+
+
+def _must_wait(wanted: Wanted, blocked: Sequence[Grant], applied: Applied) -> bool:
+    """A successor waits until the manager that held its label has really lost its access."""
+    before = next((grant for grant in blocked if set(grant.labels) & set(wanted.grant.labels)), None)
+    if before is None or wanted.established:
+        return False
+    mark = wanted.grant.manager.mark
+    applied.failed[mark] = TenantryError(f"the access of {before.manager} has to go first: {applied.blocked[before.manager.mark]}")
+    applied.undone.add(mark)
+    return True
+
+
+def why_failed(error: TenantryError) -> Why:
+    if isinstance(error, rbac.NameTaken):
+        return Why(Reason.NAME_TAKEN, str(error))
+    if isinstance(error, Forbidden):
+        return Why(Reason.FORBIDDEN, f"{error}: give the worker that right; it keeps trying")
+    hint = "" if isinstance(error, Unavailable) else ": remove the cause"
+    return Why(Reason.API_ERROR, f"{error}{hint}; the worker keeps trying")
+
+
+def as_failed(situation: Situation, verdict: Verdict, error: TenantryError, installation: str, *, blocked: bool) -> Verdict:
+    """The verdict as it stands if the cluster could not be brought in line with it, and still holds what it held."""
+    why = why_failed(error)
+    if blocked:
+        why = Why(Reason.REVOCATION_BLOCKED, f"access should end ({verdict.why.reason}), but remains: {why.message}")
+    named, previous = verdict.tenancy.manager.as_named, situation.previous.get(verdict.tenancy.key)
+    claimed = next((grant for grant in situation.claim(installation).grants if grant.manager.as_named == named), None)
+    held = previous if previous and previous.granted else claimed
+    given = Offer(held.rights, held.labels, listed=False) if held else Offer(listed=False)
+    return replace(verdict, state=State.FAILED, why=why, caveat=None, given=given)
+
+
+def as_applied(situation: Situation, decision: Decision, applied: Applied, installation: str) -> list[Verdict]:
+    """Success only where the access exists, and an end only where it is gone."""
+    claimed = situation.claim(installation).grants
+    verdicts = []
+    for verdict in decision.verdicts:
+        manager, previous = verdict.tenancy.manager, situation.previous.get(verdict.tenancy.key)
+        held = {g.manager.mark for g in claimed if g.manager.as_named == manager.as_named and verdict.tenancy.consent in g.consents}
+        if previous and previous.granted:
+            held.add(previous.tenancy.manager.mark)
+        if stuck := sorted(held & applied.blocked.keys()):
+            verdict = as_failed(situation, verdict, applied.blocked[stuck[0]], installation, blocked=True)
+        elif verdict.granted and manager.mark in applied.failed:
+            given = Offer(listed=False) if manager.mark in applied.undone else replace(verdict.given, listed=False)
+            verdict = replace(verdict, state=State.FAILED, why=why_failed(applied.failed[manager.mark]), caveat=None, given=given)
+        verdicts.append(verdict)
+    return verdicts

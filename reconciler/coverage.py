@@ -1,0 +1,95 @@
+"""A worker's view of which namespaces are watched. This, and no setting, is its scope."""
+
+import asyncio
+import time
+
+from tenantry import events, metrics
+from tenantry.errors import Unavailable
+from tenantry.log import liveness
+from tenantry.log.liveness import ALL_NAMESPACES, Heartbeat, WatcherState
+from tenantry.log.stream import Log
+from tenantry.timing import wait_for_event
+
+_SETTLE_SECONDS = 15.0
+_START_SECONDS = 3.0
+_FORGET_SECONDS = 3600
+
+
+class Coverage:
+    def __init__(self, log: Log) -> None:
+        self.changed = asyncio.Event()
+        self.loaded = asyncio.Event()
+        self._log = log
+        self._heartbeats: dict[str, Heartbeat] = {}
+        self._watchers: dict[str, Heartbeat] = {}
+        self._news = asyncio.Event()
+        self._changes: dict[str, bool] = {}
+        self._started = time.time()
+        self._lost: dict[str, float] = {}
+        self._connected = False
+
+    def watched(self, namespace: str) -> bool:
+        return liveness.is_watched(self._watchers, namespace)
+
+    def settles_at(self, namespace: str, *, has_outcome: bool) -> float:
+        """Until then, that a namespace is unwatched is not worth saying: its watcher may just be restarting."""
+        if not self._connected:
+            return time.time() + _SETTLE_SECONDS
+        if not has_outcome:
+            return self._started + _START_SECONDS
+        return max(self._started, self._lost.get(namespace, 0), self._lost.get(ALL_NAMESPACES, 0)) + _SETTLE_SECONDS
+
+    def take_changes(self) -> dict[str, bool]:
+        """The namespaces whose coverage has changed, and whether each now answers 403."""
+        changes, self._changes = self._changes, {}
+        self.changed.clear()
+        return changes
+
+    async def run(self) -> None:
+        while True:
+            try:
+                async with liveness.following_heartbeats(self._log, self._receive):
+                    generation, self._connected = self._log.connection.generation, True
+                    while await self._log.connection.client() and generation == self._log.connection.generation:
+                        self._refresh()
+                        self.loaded.set()
+                        await wait_for_event(self._news, 1)
+            except Unavailable:
+                # The projector reports the outage. Heartbeats go on ageing, so the scope shrinks to nothing.
+                self._connected, self._started = False, time.time()
+                self._refresh()
+                await asyncio.sleep(0.5)
+
+    def _receive(self, heartbeat: Heartbeat) -> None:
+        known = self._heartbeats.get(heartbeat.key)
+        if known and known.time > heartbeat.time and known.time <= events.now():
+            return  # A stored one, overtaken by a live one.
+        self._heartbeats[heartbeat.key] = heartbeat
+        if _standing(self._watchers.get(heartbeat.namespace)) != _standing(heartbeat):
+            self._news.set()
+
+    def _refresh(self) -> None:
+        self._news.clear()
+        now = events.now()
+        self._heartbeats = {
+            key: found for key, found in self._heartbeats.items() if (now - found.time).total_seconds() < _FORGET_SECONDS
+        }
+        before, self._watchers = self._watchers, liveness.by_namespace(self._heartbeats.values(), now)
+        self._lost = {key: at for key, at in self._lost.items() if at + _SETTLE_SECONDS > now.timestamp()}
+        for namespace, heartbeat in self._watchers.items():
+            was, is_now = _standing(before.get(namespace)), _standing(heartbeat)
+            if was != is_now:
+                self._changes[namespace] = is_now[1]
+                self.changed.set()
+            if was[0] and not is_now[0]:
+                self._lost[namespace] = now.timestamp()
+        running = [found for found in self._watchers.values() if not found.stopped]
+        for state in WatcherState:
+            metrics.WATCHERS.labels(state).set(sum(found.state is state for found in running))
+        ages = ((now - (found.last_contact or found.time)).total_seconds() for found in running)
+        metrics.WATCHER_STALENESS.set(max(ages, default=0))
+
+
+def _standing(heartbeat: Heartbeat | None) -> tuple[bool, bool]:
+    """Whether it serves, and whether it is forbidden."""
+    return (heartbeat.serving, heartbeat.state is WatcherState.FORBIDDEN) if heartbeat else (False, False)

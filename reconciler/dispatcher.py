@@ -1,0 +1,105 @@
+"""Leases due work, runs it, and hands it back, many pieces in each transaction."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+from sqlalchemy import Connection
+
+from store import queue, records
+from store.database import Database
+from store.queue import Lease, Result
+from store.records import TenantRecord
+from tenantry import metrics
+from tenantry.errors import TenantryError, one_line
+from tenantry.health import Health
+from tenantry.logs import logger
+from tenantry.names import plain
+from tenantry.timing import cancel, wait_for_event
+
+# Work that other workers mark, or whose time has come, is found by looking.
+_BUSY_POLL_SECONDS, _IDLE_POLL_SECONDS, _BUSY_FOR_SECONDS = 0.1, 0.5, 3.0
+
+
+@dataclass(frozen=True)
+class Lane:
+    """Each kind of work has slots of its own, so that none can hold up another."""
+
+    slots: int
+    run: Callable[[Lease, TenantRecord], Awaitable[Result]]
+
+
+class Dispatcher:
+    def __init__(self, database: Database, worker: str, partitions: int, health: Health) -> None:
+        self._database, self._worker, self._partitions, self._health = database, worker, partitions, health
+        self._running: dict[str, set[asyncio.Task[None]]] = {}
+        self._done: list[tuple[Lease, Result]] = []
+        self._marked: set[str] = set()
+        self._wake = asyncio.Event()
+
+    def marked(self, kinds: Iterable[str]) -> None:
+        self._marked.update(kinds)
+        self._wake.set()
+
+    async def run(self, lanes: Mapping[str, Lane]) -> None:
+        self._running = {kind: set() for kind in lanes}
+        poll_at = busy_at = 0.0
+        try:
+            while True:
+                self._health.beat("the work queue", within=60)
+                self._wake.clear()
+                now = time.monotonic()
+                if now >= poll_at:
+                    self._marked.update(lanes)
+                    poll_at = now + (_BUSY_POLL_SECONDS if now - busy_at < _BUSY_FOR_SECONDS else _IDLE_POLL_SECONDS)
+                if await self._exchange(lanes):
+                    busy_at, poll_at = now, min(poll_at, now + _BUSY_POLL_SECONDS)
+                await wait_for_event(self._wake, poll_at - time.monotonic())
+        finally:
+            self._health.forget("the work queue")
+            await cancel(task for tasks in self._running.values() for task in tasks)
+
+    async def _exchange(self, lanes: Mapping[str, Lane]) -> bool:
+        done, self._done = self._done, []
+        marked, self._marked = self._marked, set()
+        free = {kind: lane.slots - len(self._running[kind]) for kind, lane in lanes.items() if kind in marked}
+        free = {kind: slots for kind, slots in free.items() if slots}
+        if not (done or free):
+            return False
+        leases, loaded = await self._database.run(partial(self._trade, done, free))
+        for lease in leases:
+            record = loaded[lease.key.namespace] if lease.key.kind == queue.TENANT else TenantRecord()
+            self._running[lease.key.kind].add(asyncio.create_task(self._work(lanes[lease.key.kind], lease, record)))
+        return bool(done or leases)
+
+    def _trade(
+        self, done: list[tuple[Lease, Result]], free: dict[str, int], sql: Connection
+    ) -> tuple[list[Lease], dict[str, TenantRecord]]:
+        queue.lock(sql)
+        now = time.time()
+        queue.finish(sql, self._worker, done, now)
+        leases = [
+            lease for kind, slots in free.items() for lease in queue.lease(sql, self._worker, self._partitions, kind, slots, now)
+        ]
+        return leases, records.load_tenants(sql, [lease.key.namespace for lease in leases if lease.key.kind == queue.TENANT])
+
+    async def _work(self, lane: Lane, lease: Lease, record: TenantRecord) -> None:
+        kind, namespace, name = lease.key
+        started = time.monotonic()
+        try:
+            result = await lane.run(lease, record)
+        except Exception as error:
+            # Whatever one namespace provokes, it stays that namespace's trouble.
+            if not isinstance(error, TenantryError):
+                logger.exception("work crashed", work=kind, namespace=namespace, name=name)
+            result = Result(error=one_line(error), verify_at=0, memo=lease.memo, most_backoff=60)
+        if result.error:
+            result.error = plain(result.error, 1000)
+            logger.warning("work failed; will retry", work=kind, namespace=namespace, name=name, attempt=lease.attempts + 1, error=result.error)
+        label = kind if kind in queue.TENANCY_WORK else "handler"
+        metrics.RECONCILE_DURATION.labels(label, "error" if result.error else "success").observe(time.monotonic() - started)
+        self._running[kind].discard(asyncio.current_task())
+        self._done.append((lease, result))
+        self.marked([kind, *(mark.key.kind for mark in result.marks)])

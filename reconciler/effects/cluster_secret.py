@@ -1,0 +1,74 @@
+"""Argo CD's in-cluster Secret, whose `namespaces` says where it may deploy.
+
+An empty or absent list means the whole cluster. So a list is never emptied, and never added where there is none.
+"""
+
+from base64 import b64decode, b64encode
+
+from reconciler.effects import listing
+from reconciler.effects.listing import Marked
+from reconciler.managers.argocd import name_for
+from tenantry import marks
+from tenantry.facts import ManagerFacts
+from tenantry.kinds import SECRET
+from tenantry.kube.client import Body, Kube
+
+_TYPE = "argocd.argoproj.io/secret-type"
+_IN_CLUSTER = "https://kubernetes.default.svc"
+
+
+def _value(secret: Body, key: str) -> str:
+    return b64decode((secret.get("data") or {}).get(key, "")).decode(errors="replace")
+
+
+def entries(secret: Body) -> set[str]:
+    return listing.split(_value(secret, "namespaces"))
+
+
+async def find(kube: Kube, namespace: str) -> list[Body]:
+    secrets = await kube.items(SECRET, namespace, f"{_TYPE}=cluster")
+    return [secret for secret in secrets if _value(secret, "server").strip().rstrip("/") == _IN_CLUSTER]
+
+
+def listed_by_us(secret: Body, installation: str) -> set[str]:
+    return Marked.on(secret, installation).ours & entries(secret)
+
+
+def needs_no_entry(secret: Body, installation: str, tenants: set[str]) -> set[str]:
+    """Those tenants that someone else has listed, and that will stay listed whatever we do."""
+    marked = Marked.on(secret, installation)
+    return tenants & entries(secret) - marked.ours - marked.of_other_installations
+
+
+async def update(kube: Kube, installation: str, secret: Body, tenants: set[str]) -> bool:
+    """Makes `tenants` our entries. Returns whether it wrote."""
+    present, marked, metadata = entries(secret), Marked.on(secret, installation), secret["metadata"]
+    if not present:
+        return False
+    wanted = present - (marked.ours - marked.of_other_installations) | tenants
+    if (wanted, tenants) == (present, marked.ours):
+        return False
+    patch = {
+        "metadata": {"annotations": listing.mark(installation, tenants)},
+        "data": {"namespaces": b64encode(listing.join(wanted | {metadata["namespace"]}).encode()).decode()},
+    }
+    await kube.patch(SECRET, metadata["namespace"], metadata["name"], metadata["resourceVersion"], patch)
+    return True
+
+
+async def create(kube: Kube, installation: str, instance: ManagerFacts, tenants: set[str]) -> None:
+    ownership = marks.ownership(installation, instance.ref.mark)
+    secret = {
+        "metadata": {
+            "name": name_for(instance.name, "default-cluster-config"),
+            "labels": ownership["labels"] | {_TYPE: "cluster"},
+            "annotations": ownership["annotations"] | listing.mark(installation, tenants),
+        },
+        "stringData": {
+            "name": "in-cluster",
+            "server": _IN_CLUSTER,
+            "config": '{"tlsClientConfig":{"insecure":false}}',
+            "namespaces": listing.join(tenants | {instance.namespace}),
+        },
+    }
+    await kube.create(SECRET, instance.namespace, secret)

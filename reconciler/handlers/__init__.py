@@ -1,0 +1,1 @@
+"""Runs the handlers that users write."""

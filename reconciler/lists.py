@@ -1,0 +1,100 @@
+"""A manager's own work: waking its tenants, and writing its list of them once for many changes."""
+
+import time
+from dataclasses import dataclass
+
+from reconciler import rules
+from reconciler.coverage import Coverage
+from reconciler.effects import cluster_secret
+from reconciler.live import LiveReader
+from reconciler.managers import argocd
+from reconciler.policy import Policy
+from reconciler.publish import Publisher
+from reconciler.roster import Roll, Roster
+from store import queue, records
+from store.database import Database
+from store.queue import Key, Lease, Mark, Priority, Result
+from store.records import ListRecord
+from tenantry.errors import TenantryError, Unavailable
+from tenantry.facts import ManagerRef
+from tenantry.kube.client import Kube
+from tenantry.kube.errors import Conflict, Forbidden
+from tenantry.logs import logger
+from tenantry.names import is_namespace
+from tenantry.timing import jittered
+
+_GATHER_SECONDS = 0.75
+# Watchers may not read Secrets, so drift in a list is found only by looking.
+_RESYNC_SECONDS = 60
+
+
+async def wake_tenants(database: Database, lease: Lease) -> Result:
+    namespace = lease.key.namespace
+    marks, managers = await database.run(
+        lambda sql: (records.marks_for_tenants_of(sql, namespace), records.load_managers(sql, [namespace])), write=False
+    )
+    for manager in managers:
+        for problem in rules.problems(manager) if manager.kind == lease.key.name else ():
+            logger.warning("manager has a broken rule", namespace=namespace, name=manager.name, problem=problem)
+    return Result(marks=[*marks, Mark(Key(queue.LIST, namespace, lease.key.name), Priority.GRANT)])
+
+
+@dataclass(frozen=True)
+class ListReconciler:
+    kube: Kube
+    database: Database
+    policy: Policy
+    coverage: Coverage
+    reader: LiveReader
+    roster: Roster
+    publisher: Publisher
+
+    async def reconcile(self, lease: Lease) -> Result:
+        _, namespace, kind = lease.key
+        record = await self.database.run(lambda sql: records.load_list(sql, kind, namespace), write=False)
+        watched = self.coverage.watched(namespace)
+        uses_secret = self.policy.argocd in ("auto", "full") and self.policy.may_manage(namespace)
+        in_scope = watched and record.has_managers and (kind == "Manager" or uses_secret)
+        # Outside the scope we go only to take our own entries off a list.
+        asked = lease.verify_at == 0
+        if not is_namespace(namespace) or not (in_scope or record.listed or asked):
+            return Result()
+        rolls: list[Roll] = []
+        result = Result(rest=_GATHER_SECONDS)
+        try:
+            if kind == "ArgoCD":
+                await self._write_secrets(namespace, record, watched, rolls)
+            else:
+                result.again_at = await self.publisher.publish(namespace, record, watched, rolls)
+            errors = [error for roll in rolls for error in roll.errors]
+        except Forbidden as error:
+            # As a deleted namespace answers, or one whose Secrets were never meant to be ours.
+            errors = [error] if in_scope or record.listed or (watched and lease.attempts < 3) else []
+        except TenantryError as error:
+            errors = [error]
+        disputed = {tenant for roll in rolls for tenant in roll.disputed}
+        result.marks = [Mark(Key(queue.TENANT, tenant), Priority.ECHO, verify=True) for tenant in disputed]
+        if errors:
+            result.error, result.verify_at, result.most_backoff = str(errors[0]), 0, _RESYNC_SECONDS
+            if isinstance(errors[0], Unavailable | Conflict):
+                result.most_backoff = queue.OUTAGE_BACKOFF_SECONDS
+        elif in_scope or record.listed:
+            result.verify_at = time.time() + jittered(min(self.policy.resync_seconds, _RESYNC_SECONDS))
+        return result
+
+    async def _write_secrets(self, namespace: str, record: ListRecord, watched: bool, rolls: list[Roll]) -> None:
+        installation, recorded = self.policy.installation, set[str]().union(*record.listed.values())
+        secrets = await cluster_secret.find(self.kube, namespace)
+        instances = await self.reader.managers(("ArgoCD", namespace)) if watched and recorded else []
+        instances = [found for found in instances if not (found.deleting or argocd.yields_to_operator(found, self.policy))]
+        may_add = bool(instances) and self.policy.argocd in ("auto", "full") and not self.policy.is_cluster_wide(namespace)
+        roll = Roll(ManagerRef(kind="ArgoCD", namespace=namespace), recorded, record.doubtful, may_add)
+        rolls.append(roll)
+        for secret in filter(cluster_secret.entries, secrets):
+            present = cluster_secret.listed_by_us(secret, installation)
+            tenants = await self.roster.confirm(roll, present, cluster_secret.needs_no_entry(secret, installation, recorded))
+            if await cluster_secret.update(self.kube, installation, secret, tenants):
+                logger.info("tenant list written", namespace=namespace, tenants=len(tenants))
+        if not secrets and (tenants := await self.roster.confirm(roll, set())):
+            await cluster_secret.create(self.kube, installation, instances[0], tenants)
+            logger.info("tenant list written", namespace=namespace, tenants=len(tenants))

@@ -1,0 +1,160 @@
+"""Reads both sides from the API server. Only what is read here can change anyone's access."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+from reconciler.model import Place, Situation
+from reconciler.policy import Policy
+from reconciler.screen import places_to_read
+from tenantry import events, marks
+from tenantry.errors import Unavailable
+from tenantry.extract import consent_facts, manager_facts, namespace_facts, owned_facts
+from tenantry.facts import ManagerFacts, OwnedFacts
+from tenantry.kinds import CONSENT_KIND_OF, NAMESPACE, ROLE, ROLE_BINDING, TENANCY_KINDS, Kind
+from tenantry.kube.client import Body, Kube
+from tenantry.kube.discovery import items_if_served
+from tenantry.kube.errors import Forbidden
+from tenantry.timing import each, together
+
+_ROUNDS = 5
+
+
+@dataclass(frozen=True)
+class Needs:
+    consent_kinds: frozenset[str]
+    places: frozenset[Place]
+    rbac: bool
+
+    def covers(self, other: "Needs") -> bool:
+        return self.consent_kinds >= other.consent_kinds and self.places >= other.places and self.rbac >= other.rbac
+
+
+@dataclass(frozen=True)
+class Live:
+    situation: Situation
+    consents: Mapping[tuple[str, str], Body] = field(default_factory=dict)
+    """The objects themselves, by kind and name, for writing their status."""
+
+
+class LiveReader:
+    def __init__(self, kube: Kube, policy: Policy) -> None:
+        self._kube, self._policy = kube, policy
+        self._next: dict[Place, asyncio.Task[list[ManagerFacts]]] = {}
+        self._running: dict[Place, asyncio.Task[list[ManagerFacts]]] = {}
+
+    async def read(self, known: Situation, *, everything: bool = False) -> Live:
+        """The situation as it really is. `known` says what to read, and since when a place has been forbidden.
+
+        Two objects cannot be read at one instant, and a consent read before its deletion must not meet a rule
+        read after its creation. So the reading stands only if both sides are still what was known before it
+        began: from the log, or failing that from the round before.
+        """
+        needs = self._needs(known)
+        if everything:
+            needs = Needs(frozenset(self._consent_kinds(set(CONSENT_KIND_OF))), needs.places, rbac=True)
+        for _ in range(_ROUNDS):
+            live = await self._read_once(known, needs)
+            more = self._needs(live.situation)
+            if needs.covers(more) and _versions(live.situation) <= _versions(known):
+                return live
+            known = live.situation
+            needs = Needs(needs.consent_kinds | more.consent_kinds, more.places, needs.rbac or more.rbac)
+        raise Unavailable(f"the consents in {known.namespace}, or their managers, keep changing while being read")
+
+    def _consent_kinds(self, manager_kinds: set[str]) -> set[str]:
+        off = {"ArgoCD"} if self._policy.argocd == "off" else set()
+        return {CONSENT_KIND_OF[kind] for kind in manager_kinds - off if kind in CONSENT_KIND_OF}
+
+    def _needs(self, situation: Situation) -> Needs:
+        claim = situation.claim(self._policy.installation)
+        manager_kinds = {
+            *(consent.manager.kind for consent in situation.consents),
+            *(grant.manager.kind for grant in claim.grants),
+            *(outcome.tenancy.manager.kind for outcome in situation.previous.values() if outcome.state),
+        }
+        if situation.owned and not claim.grants:
+            manager_kinds.update(CONSENT_KIND_OF)  # RBAC whose claim was wiped is not revoked on a guess.
+        manager_kinds.update(owned.manager.partition("/")[0] for owned in situation.owned)
+        return Needs(
+            frozenset(self._consent_kinds(manager_kinds)),
+            frozenset(places_to_read(situation, self._policy)),
+            bool(claim.grants or situation.owned or any(outcome.granted for outcome in situation.previous.values())),
+        )
+
+    async def _read_once(self, known: Situation, needs: Needs) -> Live:
+        namespace, kinds, places = known.namespace, sorted(needs.consent_kinds), sorted(needs.places)
+        body, consents, managers, rbac = await together(
+            self._kube.get(NAMESPACE, None, namespace),
+            each(kinds, lambda kind: items_if_served(self._kube, TENANCY_KINDS[kind], namespace)),
+            each(places, self._managers_unless_forbidden),
+            each((ROLE, ROLE_BINDING) if needs.rbac else (), lambda kind: self._owned(kind, namespace)),
+        )
+        bodies = {
+            (kind, item["metadata"]["name"]): item for kind, items in zip(kinds, consents, strict=True) for item in items
+        }
+        now = events.now()
+        forbidden: dict[Place, datetime] = {
+            place: known.forbidden.get(place, now) for place, found in zip(places, managers, strict=True) if found is None
+        }
+        situation = replace(
+            known,
+            now=now,
+            tenant=namespace_facts(body) if body else None,
+            consents=tuple(consent_facts(kind, item) for (kind, _), item in bodies.items()),
+            managers=tuple(manager for found in managers for manager in found or ()),
+            owned=tuple(owned for found in rbac for owned in found),
+            forbidden=forbidden,
+        )
+        if needs.rbac:
+            situation = replace(situation, owned=situation.owned + await self._unlabelled(situation))
+        return Live(situation, bodies)
+
+    async def _owned(self, kind: Kind, namespace: str) -> list[OwnedFacts]:
+        installation = self._policy.installation
+        items = await self._kube.items(kind, namespace, marks.selector(installation))
+        return [facts for item in items if (facts := owned_facts(kind.name, item, installation))]
+
+    async def _unlabelled(self, situation: Situation) -> tuple[OwnedFacts, ...]:
+        """Claimed objects that the selector missed. Stripping our label must not put one beyond revocation."""
+        installation = self._policy.installation
+        rights = [right for grant in situation.claim(installation).grants for right in grant.rights]
+        claimed = {(ROLE_BINDING.name, right.binding) for right in rights}
+        claimed |= {(ROLE.name, right.binding) for right in rights if right.role_kind == "Role"}
+
+        async def read(key: tuple[str, str]) -> OwnedFacts | None:
+            body = await self._kube.get(TENANCY_KINDS[key[0]], situation.namespace, key[1])
+            return owned_facts(key[0], body, installation) if body else None
+
+        missing = sorted(claimed - {(owned.kind, owned.name) for owned in situation.owned})
+        return tuple(filter(None, await each(missing, read)))
+
+    async def _managers_unless_forbidden(self, place: Place) -> list[ManagerFacts] | None:
+        try:
+            return await self.managers(place)
+        except Forbidden:
+            return None
+
+    async def managers(self, place: Place) -> list[ManagerFacts]:
+        """Tenants that ask together share one read, but only one that starts after they asked."""
+        if place not in self._next:
+            self._next[place] = task = asyncio.create_task(self._read_managers(place))
+            # Its askers may all have been cancelled, and an error that nobody takes is logged as a crash.
+            task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return await asyncio.shield(self._next[place])
+
+    async def _read_managers(self, place: Place) -> list[ManagerFacts]:
+        if place in self._running:
+            await asyncio.wait([self._running[place]])
+        self._running[place] = self._next.pop(place)
+        try:
+            kind, namespace = place
+            return [manager_facts(kind, item) for item in await items_if_served(self._kube, TENANCY_KINDS[kind], namespace)]
+        finally:
+            del self._running[place]
+
+
+def _versions(situation: Situation) -> set[tuple[str, ...]]:
+    sides = {(side.uid, str(side.generation)) for side in (*situation.consents, *situation.managers)}
+    return {*sides, (situation.tenant.intent(),)} if situation.tenant else set(sides)

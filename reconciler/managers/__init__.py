@@ -1,0 +1,1 @@
+"""What each kind of manager asks for in a tenant."""

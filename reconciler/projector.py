@@ -1,0 +1,159 @@
+"""Reads this worker's partitions from the log into SQL."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+
+from sqlalchemy import Connection
+
+from store import membership, projection, queue
+from store.database import Database, DatabaseUnavailable
+from store.membership import Cursor, LeaseLost
+from store.projection import Batch, Projected
+from tenantry import metrics
+from tenantry.errors import Unavailable
+from tenantry.events import LogCompacted, ObjectGone
+from tenantry.health import Health
+from tenantry.log.compaction import PROJECTION
+from tenantry.log.reader import Reader
+from tenantry.log.stream import Log, LogState
+from tenantry.logs import Outage, logger
+from tenantry.timing import wait_for_event
+
+_TRANSACTION_EVENTS = 2000
+
+
+@dataclass
+class _Feed:
+    reader: Reader
+    cursor: Cursor
+    closer: contextlib.AsyncExitStack
+
+
+class Projector:
+    def __init__(
+        self, log: Log, database: Database, worker: str, health: Health, marked: Callable[[Iterable[str]], None]
+    ) -> None:
+        self.epoch = ""
+        self.caught_up = asyncio.Event()
+        self._log, self._database, self._worker, self._health, self._marked = log, database, worker, health, marked
+        self._feeds: dict[int, _Feed] = {}
+        self._arrived = asyncio.Event()
+        self._outage = Outage("waiting for the log")
+
+    async def run(self) -> None:
+        """Outlasts the log's outages. The database's end it, along with the lease."""
+        try:
+            while True:
+                try:
+                    await self._follow()
+                except DatabaseUnavailable:
+                    raise
+                except Unavailable as error:
+                    self._outage.began(str(error))
+                    self._health.set_problem("log", str(error))
+                    await self._close(list(self._feeds))
+                    await asyncio.sleep(0.5)
+        finally:
+            self._health.forget("the projection")
+            await self._close(list(self._feeds))
+
+    async def _follow(self) -> None:
+        share_at = 0.0
+        while True:
+            self._health.beat("the projection", within=60)
+            if time.monotonic() >= share_at:
+                await self._take_share()
+                share_at = time.monotonic() + membership.RENEW_SECONDS
+            self._arrived.clear()
+            # Each busy partition gets an equal part of a transaction, so a noisy one starves no other.
+            limit = _TRANSACTION_EVENTS // max(1, sum(bool(feed.reader.buffered) for feed in self._feeds.values()))
+            batches = [
+                Batch(partition, feed.cursor, records)
+                for partition, feed in self._feeds.items()
+                if (records := await feed.reader.take(limit))
+            ]
+            if batches:
+                await self._apply(batches)
+                continue
+            if not any(feed.reader.pending for feed in self._feeds.values()):
+                self.caught_up.set()
+            await wait_for_event(self._arrived, share_at - time.monotonic())
+
+    async def _take_share(self) -> None:
+        # In this order: a cursor read after the log's state could be past its end, and look like a rewind.
+        cursors = await self._database.run(lambda sql: membership.take_share(sql, self._worker, time.time()))
+        state = await self._log.ensure()
+        self.epoch = state.epoch
+        for partition, feed in self._feeds.items():
+            if partition in cursors and cursors[partition].sequence < feed.cursor.sequence:
+                raise LeaseLost("the database has gone back in time")
+        await self._close(
+            partition
+            for partition, feed in list(self._feeds.items())
+            if feed.cursor != cursors.get(partition)
+            or feed.cursor.epoch != state.epoch
+            or feed.cursor.sequence > state.last_sequence
+        )
+        if missing := cursors.keys() - self._feeds.keys():
+            compacted = await self._log.compaction()
+            for partition in sorted(missing):
+                await self._open(partition, cursors[partition], state, compacted)
+            # A reader must belong to the log that its cursor does.
+            if (await self._log.state()).epoch != state.epoch or await self._log.compaction() != compacted:
+                raise Unavailable("the log was made anew or compacted just now")
+        for partition, feed in self._feeds.items():
+            metrics.PROJECTION_LAG.labels(partition).set(feed.reader.pending + feed.reader.buffered)
+        self._outage.ended()
+        self._health.set_problem("log", None)
+
+    async def _open(self, partition: int, cursor: Cursor, state: LogState, compacted: LogCompacted | None) -> None:
+        def start(sql: Connection) -> Cursor | None:
+            found = projection.start_reading(sql, partition, cursor, state, compacted)
+            queue.mark(sql, found[1] if found else (), time.time())
+            return found[0] if found else None
+
+        if (position := await self._database.run(start)) is None:
+            return
+        if position != cursor and cursor.sequence:
+            logger.warning("the log cannot continue this database; reading it from its start", partition=partition)
+        closer = contextlib.AsyncExitStack()
+        matching = self._log.partition_filter(partition)
+        reader = await closer.enter_async_context(
+            Reader.open(self._log, matching, after=position.sequence, arrived=self._arrived, purpose=PROJECTION)
+        )
+        self._feeds[partition] = _Feed(reader, position, closer)
+
+    async def _close(self, partitions: Iterable[int]) -> None:
+        for partition in partitions:
+            metrics.PROJECTION_LAG.labels(partition).set(0)
+            await self._feeds.pop(partition).closer.aclose()
+
+    async def _apply(self, batches: list[Batch]) -> None:
+        projected = await self._database.run(partial(self._project, batches))
+        for batch in batches:
+            self._feeds[batch.partition].cursor = Cursor(batch.cursor.epoch, batch.records[-1].sequence)
+        await self._close(projected.overtaken)
+        self._marked(mark.key.kind for mark in projected.marks)
+        metrics.EVENTS_PROJECTED.inc(projected.applied)
+        metrics.EVENTS_SET_ASIDE.inc(len(projected.set_aside))
+        for aside in projected.set_aside:
+            logger.warning("event set aside", sequence=aside["sequence"], subject=aside["subject"], problem=aside["problem"])
+        for event in projected.watched:
+            api_version, _, kind = event.kind.rpartition("/")
+            logger.info(
+                "object reconciled",
+                api_version=api_version,
+                kind=kind,
+                namespace=event.namespace,
+                name=event.name,
+                deleted=isinstance(event, ObjectGone),
+            )
+
+    def _project(self, batches: list[Batch], sql: Connection) -> Projected:
+        projected = projection.project(sql, self._log.name, batches, dry_run=self._database.dry_run)
+        queue.mark(sql, projected.marks, time.time())
+        return projected

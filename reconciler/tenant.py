@@ -1,0 +1,173 @@
+"""One pass over one namespace: decide from SQL, and if anything is to be done, again from the cluster."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import cache
+
+from reconciler.apply import Applied, Applier, as_applied, as_failed
+from reconciler.changes import plan
+from reconciler.coverage import Coverage
+from reconciler.decide import decide
+from reconciler.journal import Outdated
+from reconciler.known import OWN_PLACE, known_situation, memo_of
+from reconciler.live import Live, LiveReader
+from reconciler.model import Decision, Situation, Verdict
+from reconciler.outcomes import same_entry
+from reconciler.policy import Policy
+from reconciler.report import Reporter
+from store import queue
+from store.queue import Key, Lease, Mark, Priority, Result
+from store.records import TenantRecord
+from tenantry.errors import TenantryError, Unavailable
+from tenantry.kube.errors import Conflict, Forbidden
+from tenantry.reasons import Reason
+from tenantry.timing import jittered
+
+_ECHO_SECONDS = 0.5
+_UNWATCHED_RESYNC_SECONDS = 60
+# An API server that has just started answers 403 until it has loaded its RBAC.
+_FORBIDDEN_BLIP = timedelta(seconds=1)
+
+
+@dataclass(frozen=True)
+class TenantReconciler:
+    policy: Policy
+    coverage: Coverage
+    reader: LiveReader
+    applier: Applier | None
+    """None in a dry run."""
+    reporter: Reporter
+
+    async def reconcile(self, lease: Lease, record: TenantRecord) -> Result:
+        watched = cache(self.coverage.watched)  # One answer for the whole pass.
+        verify = lease.verify_at is not None and lease.verify_at <= time.time()
+        problem = ""
+        for _ in range(4):
+            known = known_situation(lease.key.namespace, record, watched, lease.memo)
+            try:
+                return await self._pass(lease, record, known, verify)
+            except Outdated as later:
+                record.outcomes[later.outcome.tenancy.key] = later.outcome, later.position
+                problem = "another worker keeps recording outcomes for this namespace"
+            except Conflict as error:
+                problem, verify = str(error), True
+        return Result(error=problem, verify_at=0, memo=lease.memo, most_backoff=queue.OUTAGE_BACKOFF_SECONDS)
+
+    async def _pass(self, lease: Lease, record: TenantRecord, known: Situation, verify: bool) -> Result:
+        decision = decide(known, self.policy)
+        if not self._needs_cluster(record, known, decision, verify):
+            errors = await self.reporter.report(record, known, self._settled(known, decision.verdicts), None)
+            return self._result(known, decision, errors, None if verify else lease.verify_at)
+        try:
+            live = await self.reader.read(known)
+        except Forbidden as error:
+            if known.tenant and not known.tenant.deleting:
+                return await self._unreadable(lease, record, known, decision, error)
+            if known.tenant is None and (known.consents or self.coverage.watched(known.namespace)) and lease.attempts < 3:
+                return await self._unreadable(lease, record, known, decision, error)
+            # With namespaced rights, 403 is all that a deleted namespace ever answers.
+            live = Live(replace(known, tenant=None, consents=(), owned=(), forbidden={}))
+        except Unavailable as error:
+            return await self._unreadable(lease, record, known, decision, error)
+        return await self._act(record, known, live)
+
+    async def _act(self, record: TenantRecord, known: Situation, live: Live) -> Result:
+        situation, installation = live.situation, self.policy.installation
+        if not situation.watched(situation.namespace):
+            # We are here only for the grants that we made.
+            ours = {grant.manager.as_named for grant in situation.claim(installation).grants}
+            seen = {consent.uid for consent in known.consents}
+            consents = tuple(found for found in situation.consents if found.manager in ours or found.uid in seen)
+            situation = replace(situation, consents=consents)
+        decision = decide(situation, self.policy)
+        changes = plan(situation, decision, installation)
+        applied = await self.applier.apply(situation, decision, changes) if self.applier and changes else Applied()
+        verdicts = self._settled(situation, as_applied(situation, decision, applied, installation))
+        errors = applied.errors + await self.reporter.report(record, situation, verdicts, live.consents)
+        result = self._result(situation, decision, errors, 0 if errors else None)
+        result.rest = _ECHO_SECONDS if changes else 0
+        if errors:
+            # The outcome that would have marked the lists may be what failed.
+            managers = {grant.manager for grant in situation.claim(installation).grants}
+            managers.update(outcome.tenancy.manager for outcome in situation.previous.values() if outcome.granted)
+            result.marks = [Mark(Key(queue.LIST, found.namespace, found.kind), Priority.ECHO, True) for found in managers]
+        return result
+
+    def _needs_cluster(self, record: TenantRecord, known: Situation, decision: Decision, verify: bool) -> bool:
+        installation = self.policy.installation
+        verdicts = self._settled(known, decision.verdicts)
+        # A remark on a tenancy that stays as it is needs no confirming. A new entry in its history does.
+        entries = [
+            (known.previous.get(outcome.tenancy.key), outcome)
+            for outcome in self.reporter.news(record, known, verdicts)
+        ]
+        entries = [(before, after) for before, after in entries if not (before and same_entry(before, after))]
+        if not known.watched(known.namespace):
+            recorded = any(outcome.granted for outcome in known.previous.values())
+            access_changes = any(after.granted or (before and before.granted) for before, after in entries)
+            unrecorded = bool(known.claim(installation).grants) and not recorded
+            return (verify and recorded) or access_changes or unrecorded
+        return bool(
+            verify
+            or entries
+            or known.forbidden
+            or (known.consents and known.tenant is None)
+            or (self.applier and (plan(known, decision, installation) or self.reporter.statuses(known, verdicts)))
+        )
+
+    async def _unreadable(
+        self, lease: Lease, record: TenantRecord, known: Situation, decision: Decision, error: TenantryError
+    ) -> Result:
+        """Nothing is changed, but what was to be done shows as Failed once the trouble has lasted."""
+        forbidden, is_refusal = dict(known.forbidden), isinstance(error, Forbidden)
+        since = forbidden.setdefault((OWN_PLACE, known.namespace), known.now) if is_refusal else known.now
+        lasted = known.now - since >= _FORBIDDEN_BLIP if is_refusal else lease.attempts >= 4
+        if lasted:
+            failed = []
+            for verdict in decision.verdicts:
+                previous = known.previous.get(verdict.tenancy.key)
+                had_access = bool(previous and previous.granted)
+                if verdict.granted != had_access or (had_access and is_refusal):
+                    ends = had_access and not verdict.granted and known.tenant is not None
+                    failed.append(as_failed(known, verdict, error, self.policy.installation, blocked=ends))
+            await self.reporter.report(record, known, failed, None)
+        return Result(
+            error=str(error),
+            most_backoff=30 if is_refusal else queue.OUTAGE_BACKOFF_SECONDS,
+            again_at=(since + _FORBIDDEN_BLIP).timestamp() if is_refusal and not lasted else None,
+            verify_at=0,
+            memo=memo_of(forbidden),
+        )
+
+    def _settles_at(self, situation: Situation, verdict: Verdict) -> float:
+        side = {Reason.UNWATCHED: situation.namespace, Reason.MANAGER_UNWATCHED: verdict.tenancy.manager.namespace}
+        previous = situation.previous.get(verdict.tenancy.key)
+        if verdict.told.reason not in side or (previous and previous.granted != verdict.granted):
+            return 0
+        return self.coverage.settles_at(side[verdict.told.reason], has_outcome=bool(previous and previous.state))
+
+    def _settled(self, situation: Situation, verdicts: Sequence[Verdict]) -> list[Verdict]:
+        return [verdict for verdict in verdicts if self._settles_at(situation, verdict) <= situation.now.timestamp()]
+
+    def _result(
+        self, situation: Situation, decision: Decision, errors: Sequence[TenantryError], verify_at: float | None
+    ) -> Result:
+        now = situation.now.timestamp()
+        times = [at for verdict in decision.verdicts if (at := self._settles_at(situation, verdict)) > now]
+        if decision.look_again:
+            times.append(decision.look_again.timestamp())
+        if decision.wanted or any(verdict.state for verdict in decision.verdicts if situation.watched(situation.namespace)):
+            interval = self.policy.resync_seconds
+            sides = {situation.namespace, *(wanted.grant.manager.namespace for wanted in decision.wanted)}
+            if not all(map(situation.watched, sides)):
+                # The slow pass is now all that can notice a withdrawal.
+                interval = min(interval, _UNWATCHED_RESYNC_SECONDS)
+            verify_at = min(now + jittered(interval), float("inf") if verify_at is None else verify_at)
+        result = Result(again_at=min(times, default=None), verify_at=verify_at, memo=memo_of(dict(situation.forbidden)))
+        if errors:
+            result.error = str(errors[0])
+            if all(isinstance(error, Unavailable | Conflict) for error in errors):
+                result.most_backoff = queue.OUTAGE_BACKOFF_SECONDS
+        return result

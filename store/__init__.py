@@ -1,0 +1,1 @@
+"""SQL: the projection of the log, and the work queue."""

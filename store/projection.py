@@ -1,0 +1,198 @@
+"""Applies events to SQL, and says which work they make due. Live work, catching up and replay all use this."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, delete, or_, select, update
+
+from store import queue
+from store.membership import Cursor
+from store.queue import Key, Mark, Priority
+from store.statements import chunks, upsert
+from store.tables import history, objects, partitions, set_aside, tenancies
+from tenantry import events
+from tenantry.events import LogCompacted, ObjectSeen, Observation, TenancyChanged
+from tenantry.facts import ConsentFacts
+from tenantry.kinds import CONSENT_KIND_OF, MANAGER_KIND_OF, NAMESPACE, TENANCY_KINDS
+from tenantry.log.reader import Record
+from tenantry.log.stream import LogState, epoch_start
+from tenantry.names import plain
+from tenantry.subjects import partition_of
+
+_WITH_INTENT = (NAMESPACE.name, *MANAGER_KIND_OF)
+_ADVANCE = (
+    update(partitions)
+    .where(
+        partitions.c.id == bindparam("p"),
+        partitions.c.epoch == bindparam("e"),
+        partitions.c.sequence == bindparam("was"),
+    )
+    .values(sequence=bindparam("now"))
+)
+_INTENTS = select(objects.c.namespace, objects.c.kind, objects.c.name, objects.c.intent).where(
+    objects.c.namespace.in_(bindparam("namespaces", expanding=True)), objects.c.kind.in_(_WITH_INTENT)
+)
+_DELETE_OBJECT = delete(objects).where(
+    objects.c.namespace == bindparam("ns"), objects.c.kind == bindparam("k"), objects.c.name == bindparam("n")
+)
+
+
+@dataclass(frozen=True)
+class Batch:
+    partition: int
+    cursor: Cursor
+    records: Sequence[Record]
+
+
+@dataclass
+class Projected:
+    marks: list[Mark] = field(default_factory=list)
+    applied: int = 0
+    overtaken: set[int] = field(default_factory=set)
+    """Partitions whose cursor had moved, and whose batch was therefore dropped."""
+    watched: list[Observation] = field(default_factory=list)
+    set_aside: list[dict[str, Any]] = field(default_factory=list)
+
+
+def project(connection: Connection, log: str, batches: Sequence[Batch], *, dry_run: bool = False) -> Projected:
+    """A dry run takes the observations alone: its outcomes are its own."""
+    result = Projected()
+    observations: dict[tuple[str, str, str], tuple[Observation, bytes]] = {}
+    outcomes: list[tuple[TenancyChanged, Cursor]] = []
+    for batch in sorted(batches, key=lambda batch: batch.partition):
+        epoch, was = batch.cursor
+        move = {"p": batch.partition, "e": epoch, "was": was, "now": batch.records[-1].sequence}
+        if not connection.execute(_ADVANCE, move).rowcount:
+            result.overtaken.add(batch.partition)
+            continue
+        result.applied += len(batch.records)
+        for sequence, subject, data, _ in batch.records:
+            try:
+                event = events.parse(log, subject, data)
+            except events.Unreadable as error:
+                aside = {"epoch": epoch, "sequence": sequence, "subject": plain(subject, 600), "problem": str(error)}
+                result.set_aside.append(aside)
+                continue
+            if isinstance(event, TenancyChanged):
+                outcomes.append((event, Cursor(epoch, sequence)))
+            elif not isinstance(event, LogCompacted):
+                observations[event.namespace, event.kind, event.name] = event, data
+                if event.kind not in TENANCY_KINDS:
+                    result.watched.append(event)
+    result.marks += _observe(connection, observations)
+    result.marks += record_outcomes(connection, [] if dry_run else outcomes)
+    upsert(connection, set_aside, result.set_aside, replace=False)
+    return result
+
+
+def _observe(connection: Connection, observations: dict[tuple[str, str, str], tuple[Observation, bytes]]) -> list[Mark]:
+    intents = {
+        (row.namespace, row.kind, row.name): row.intent
+        for chunk in chunks(list({namespace for namespace, kind, _ in observations if kind in _WITH_INTENT}))
+        for row in connection.execute(_INTENTS, {"namespaces": chunk})
+    }
+    marks, seen, gone = [], [], []
+    for key, (event, data) in observations.items():
+        namespace, kind, name = key
+        intent = None
+        if isinstance(event, ObjectSeen):
+            intent = event.object.intent()
+            manager = event.object.manager.namespace if isinstance(event.object, ConsentFacts) else None
+            seen.append(
+                {
+                    "namespace": namespace,
+                    "kind": kind,
+                    "name": name,
+                    "partition": partition_of(namespace),
+                    "manager_namespace": manager,
+                    "intent": intent,
+                    "body": data.decode(),
+                }
+            )
+        else:
+            gone.append({"ns": namespace, "k": kind, "n": name})
+        marks.append(_mark_for(namespace, kind, name, intents.get(key), intent))
+    upsert(connection, objects, seen)
+    if gone:
+        connection.execute(_DELETE_OBJECT, gone)
+    return marks
+
+
+def _mark_for(namespace: str, kind: str, name: str, before: str | None, after: str | None) -> Mark:
+    if kind not in TENANCY_KINDS:
+        return Mark(Key(kind, namespace, name), Priority.GRANT)
+    if kind in CONSENT_KIND_OF:
+        # Marking its tenants here would miss a consent that another worker is committing beside this.
+        return Mark(Key(queue.MANAGER, namespace, kind), Priority.REVOKE)
+    if kind not in _WITH_INTENT or (after and before == after) or (kind == NAMESPACE.name and before is None):
+        return Mark(Key(queue.TENANT, namespace), Priority.ECHO)
+    return Mark(Key(queue.TENANT, namespace), Priority.GRANT if after and not before else Priority.REVOKE)
+
+
+def record_outcomes(connection: Connection, outcomes: Sequence[tuple[TenancyChanged, Cursor]]) -> list[Mark]:
+    listed = {
+        (row.namespace, row.key): row.listed
+        for chunk in chunks(list({event.namespace for event, _ in outcomes}))
+        for row in connection.execute(
+            select(tenancies.c.namespace, tenancies.c.key, tenancies.c.listed).where(tenancies.c.namespace.in_(chunk))
+        )
+    }
+    rows, entries, marks = {}, [], []
+    for event, position in outcomes:
+        key, manager, body = event.tenancy.key, event.tenancy.manager, event.model_dump_json()
+        place = {"namespace": event.namespace, "key": key}
+        rows[event.namespace, key] = place | {
+            "manager_kind": manager.kind,
+            "manager_namespace": manager.namespace,
+            "manager_name": manager.name,
+            "state": event.state and str(event.state),
+            "granted": event.granted,
+            "listed": event.listed,
+            "epoch": position.epoch,
+            "sequence": position.sequence,
+            "body": body,
+        }
+        entries.append(place | {"time": event.changed_at.timestamp(), "body": body})
+        if event.recovered and not connection.scalar(select(history.c.key).filter_by(**place).limit(1)):
+            _history_lacks(connection, partition_of(event.namespace), epoch_start(position.epoch).timestamp())
+        # Checking our own outcome costs no API call, and is what corrects a forged or a late one.
+        marks.append(Mark(Key(queue.TENANT, event.namespace), Priority.ECHO))
+        was_listed = listed.get((event.namespace, key), False)
+        if event.listed or was_listed or event.revoked or event.granted:
+            marks.append(Mark(Key(queue.LIST, manager.namespace, manager.kind), Priority.ECHO, verify=True))
+    upsert(connection, tenancies, list(rows.values()))
+    upsert(connection, history, entries, replace=False)
+    return marks
+
+
+def start_reading(
+    connection: Connection, partition: int, cursor: Cursor, log: LogState, compacted: LogCompacted | None
+) -> tuple[Cursor, list[Mark]] | None:
+    """Where to read this log from, or None if the cursor has moved. Starts over if the log cannot continue it."""
+    same_log = cursor.epoch == log.epoch and cursor.sequence <= log.last_sequence
+    missed = compacted is not None and (cursor.sequence if same_log else 0) < compacted.through.get(partition, 0)
+    if same_log and not missed:
+        return cursor, []
+    here = update(partitions).filter_by(id=partition, epoch=cursor.epoch, sequence=cursor.sequence)
+    if not connection.execute(here.values(epoch=log.epoch, sequence=0)).rowcount:
+        return None
+    if compacted and missed:
+        _history_lacks(connection, partition, compacted.before.timestamp())
+    # Tenancies and history stay. Objects come back as watchers publish them; the deleted ones never do.
+    dropped = connection.execute(
+        delete(objects).where(objects.c.partition == partition).returning(objects.c.namespace, objects.c.kind, objects.c.name)
+    )
+    marks = [Mark(Key(kind, namespace, name), Priority.RESYNC) for namespace, kind, name in dropped if "/" in kind]
+    known = connection.scalars(select(tenancies.c.namespace).where(tenancies.c.state.is_not(None)).distinct())
+    tenants = [namespace for namespace in known if partition_of(namespace) == partition]
+    for chunk in chunks(tenants):
+        # Until this log shows an outcome again, it counts as unpublished.
+        connection.execute(update(tenancies).where(tenancies.c.namespace.in_(chunk)).values(epoch=""))
+    marks += [Mark(Key(queue.TENANT, namespace), Priority.RESYNC, verify=True) for namespace in tenants]
+    return Cursor(log.epoch, 0), marks
+
+
+def _history_lacks(connection: Connection, partition: int, before: float) -> None:
+    earlier = or_(partitions.c.history_from.is_(None), partitions.c.history_from < before)
+    connection.execute(update(partitions).where(partitions.c.id == partition, earlier).values(history_from=before))

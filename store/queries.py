@@ -1,0 +1,79 @@
+"""Questions that people ask of SQL. Rows are sorted here, since the two databases collate differently."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import Connection, and_, func, select
+
+from store.tables import history, objects, partitions, set_aside, tenancies
+from tenantry.conditions import timestamp
+from tenantry.errors import TenantryError
+from tenantry.events import TenancyChanged
+from tenantry.kinds import TENANCY_KINDS
+from tenantry.reasons import State
+from tenantry.subjects import partition_of
+
+
+def tenants(connection: Connection, namespace: str | None = None) -> list[TenancyChanged]:
+    """The last outcome of each consent that exists, and of each revocation that is blocked."""
+    query = select(tenancies.c.body).where(tenancies.c.state.is_not(None))
+    if namespace:
+        query = query.where(tenancies.c.namespace == namespace)
+    return _in_order(map(TenancyChanged.model_validate_json, connection.scalars(query)))
+
+
+def tenants_at(connection: Connection, time: datetime, namespace: str | None = None) -> list[TenancyChanged]:
+    start = history_start(connection, namespace)
+    if start and time < start:
+        raise TenantryError(
+            f"this database cannot answer for {timestamp(time)}: the log was compacted or lost, "
+            f"and its history is whole only from {timestamp(start)}"
+        )
+    last = (
+        select(history.c.namespace, history.c.key, func.max(history.c.time).label("time"))
+        .where(history.c.time <= time.timestamp(), *([history.c.namespace == namespace] if namespace else []))
+        .group_by(history.c.namespace, history.c.key)
+        .subquery()
+    )
+    query = select(history.c.body).join(last, and_(*(history.c[column.name] == column for column in last.c)))
+    found = map(TenancyChanged.model_validate_json, connection.scalars(query))
+    return _in_order(outcome for outcome in found if outcome.state)
+
+
+def _in_order(outcomes: Any) -> list[TenancyChanged]:
+    return sorted(outcomes, key=lambda outcome: (outcome.namespace, outcome.tenancy.key))
+
+
+def history_of(connection: Connection, namespace: str) -> list[TenancyChanged]:
+    """Oldest first. An entry with no state and no revocation is the end of a consent that gave nothing."""
+    bodies = connection.scalars(select(history.c.body).where(history.c.namespace == namespace))
+    found = map(TenancyChanged.model_validate_json, bodies)
+    return sorted(found, key=lambda entry: (entry.changed_at, not entry.revoked, entry.tenancy.key))
+
+
+def history_start(connection: Connection, namespace: str | None = None) -> datetime | None:
+    """The time before which history has gaps, if it has any."""
+    query = select(func.max(partitions.c.history_from))
+    if namespace:
+        query = query.where(partitions.c.id == partition_of(namespace))
+    start = connection.scalar(query)
+    return None if start is None else datetime.fromtimestamp(start, UTC)
+
+
+def watched_objects(connection: Connection, namespace: str | None = None) -> list[tuple[str, str, str]]:
+    """Namespace, GROUP/VERSION/Kind and name of each object of a `--watch-kind`."""
+    query = select(objects.c.namespace, objects.c.kind, objects.c.name).where(objects.c.kind.not_in(list(TENANCY_KINDS)))
+    if namespace:
+        query = query.where(objects.c.namespace == namespace)
+    return sorted((row.namespace, row.kind, row.name) for row in connection.execute(query))
+
+
+def count_by_state(connection: Connection) -> dict[State, int]:
+    rows = connection.execute(select(tenancies.c.state, func.count()).group_by(tenancies.c.state))
+    return dict.fromkeys(State, 0) | {State(state): count for state, count in rows if state}
+
+
+def events_set_aside(connection: Connection) -> list[tuple[int, str, str]]:
+    """Sequence, subject and problem of each unreadable event of the present log."""
+    present = select(set_aside).where(set_aside.c.epoch.in_(select(partitions.c.epoch)))
+    return sorted((row.sequence, row.subject, row.problem) for row in connection.execute(present))

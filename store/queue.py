@@ -1,0 +1,235 @@
+"""The work queue: what is due, in which order, and who holds it.
+
+Leasing a row empties its `due`, so a mark that arrives during the lease shows, and is kept.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cache
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, Executable, bindparam, case, delete, func, select, text, update
+
+from store.statements import insert_for
+from store.tables import work
+from tenantry.subjects import partition_of
+from tenantry.timing import backoff
+
+TENANT = "tenant"
+"""Bring one namespace's access in line."""
+MANAGER = "manager"
+"""A manager changed: mark its tenants."""
+LIST = "list"
+"""Write the tenant lists of one kind of manager, which is the name, in one namespace."""
+TENANCY_WORK = (MANAGER, LIST, TENANT)
+# Any other kind of work is a GROUP/VERSION/Kind, and calls for its handler.
+
+MAX_BACKOFF_SECONDS = 300
+OUTAGE_BACKOFF_SECONDS = 8
+"""An outage ends for all at once, and work must not be asleep for minutes then."""
+
+
+class Priority(IntEnum):
+    REVOKE = 0
+    GRANT = 1
+    ECHO = 2
+    """Drift, or our own writes coming back. Unlike the two above, it never shortens a back-off."""
+    RESYNC = 3
+
+
+class Key(NamedTuple):
+    kind: str
+    namespace: str
+    name: str = ""
+
+
+class Mark(NamedTuple):
+    key: Key
+    priority: Priority
+    verify: bool = False
+    """Read the cluster even if the log shows nothing to do."""
+
+
+@dataclass(frozen=True)
+class Lease:
+    key: Key
+    priority: Priority
+    attempts: int
+    verify_at: float | None
+    memo: str | None
+
+
+@dataclass
+class Result:
+    again_at: float | None = None
+    """When to look again though nothing is marked."""
+    verify_at: float | None = None
+    """When the slow pass is due."""
+    rest: float = 0.0
+    """For how many seconds echoes have to wait."""
+    error: str | None = None
+    """If set, the work is tried again with back-off."""
+    most_backoff: float = MAX_BACKOFF_SECONDS
+    memo: str | None = None
+    marks: list[Mark] = field(default_factory=list)
+
+
+_AT_KEY = (work.c.kind == bindparam("k"), work.c.namespace == bindparam("ns"), work.c.name == bindparam("n"))
+_HELD = select(work.c.kind, work.c.namespace, work.c.name, work.c.priority, work.c.due, work.c.verify_at).where(
+    work.c.owner == bindparam("worker")
+)
+_DUE = (
+    select(work.c.namespace, work.c.name, work.c.priority, work.c.attempts, work.c.verify_at, work.c.memo)
+    .where(
+        work.c.kind == bindparam("kind"),
+        work.c.due <= bindparam("now"),
+        work.c.owner.is_(None),
+        # Spelling the priorities out lets the index skip all that is not due yet.
+        work.c.priority.in_([text(str(int(priority))) for priority in Priority]),
+        bindparam("partitions").bitwise_rshift(work.c.partition).bitwise_and(1) == 1,
+    )
+    .order_by(work.c.priority, work.c.due)
+    .limit(bindparam("limit"))
+)
+_UPDATE = update(work).where(*_AT_KEY)
+_DELETE = delete(work).where(*_AT_KEY)
+
+
+def lock(connection: Connection) -> None:
+    """Writers of the queue take turns, as they do on SQLite: batches would otherwise deadlock."""
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql("SELECT pg_advisory_xact_lock(1, hashtext(current_schema()))")
+
+
+def partition_mask(partitions: Iterable[int]) -> int:
+    return sum(1 << partition for partition in set(partitions))
+
+
+@cache
+def _mark_statement(dialect: str) -> Executable:
+    insert = insert_for(dialect, work)
+    new = insert.excluded
+    least, greatest = (func.min, func.max) if dialect == "sqlite" else (func.least, func.greatest)
+    wanted = case((new.priority <= int(Priority.GRANT), new.due), else_=greatest(new.due, work.c.not_before))
+    return insert.on_conflict_do_update(
+        index_elements=list(work.primary_key),
+        set_={
+            "priority": least(work.c.priority, new.priority),
+            "due": least(func.coalesce(work.c.due, wanted), wanted),
+            "verify_at": func.coalesce(new.verify_at, work.c.verify_at),
+        },
+    )
+
+
+def mark(connection: Connection, marks: Iterable[Mark], now: float) -> None:
+    merged: dict[Key, tuple[int, bool]] = {}
+    for key, priority, verify in marks:
+        before = merged.get(key, (priority, False))
+        merged[key] = min(int(priority), int(before[0])), verify or before[1]
+    if not merged:
+        return
+    lock(connection)
+    rows = [
+        {
+            "kind": key.kind,
+            "namespace": key.namespace,
+            "name": key.name,
+            "partition": partition_of(key.namespace),
+            "priority": priority,
+            "due": now,
+            "verify_at": 0.0 if verify else None,
+        }
+        for key, (priority, verify) in merged.items()
+    ]
+    connection.execute(_mark_statement(connection.dialect.name), rows)
+
+
+def lease(connection: Connection, worker: str, partitions: int, kind: str, limit: int, now: float) -> list[Lease]:
+    """Call `lock` first."""
+    due = connection.execute(_DUE, {"kind": kind, "now": now, "partitions": partitions, "limit": limit})
+    leases = [
+        Lease(Key(kind, row.namespace, row.name), Priority(row.priority), row.attempts, row.verify_at, row.memo)
+        for row in due
+    ]
+    if leases:
+        taken = {"owner": worker, "due": None, "verify_at": None, "priority": int(Priority.RESYNC)}
+        connection.execute(_UPDATE, [_at(found.key) | taken for found in leases])
+    return leases
+
+
+def finish(connection: Connection, worker: str, done: Sequence[tuple[Lease, Result]], now: float) -> None:
+    """Call `lock` first."""
+    if not done:
+        return
+    held = {Key(row.kind, row.namespace, row.name): row for row in connection.execute(_HELD, {"worker": worker})}
+    updates, idle, marks = [], [], []
+    for leased, result in done:
+        marks += result.marks
+        if (row := held.get(leased.key)) is None:
+            # Another worker has had it since, and our late writes may have undone its work.
+            marks.append(Mark(leased.key, Priority.REVOKE, verify=True))
+        elif values := _released(leased, result, row, now):
+            updates.append(_at(leased.key) | values)
+        else:
+            idle.append(_at(leased.key))
+    for statement, rows in ((_UPDATE, updates), (_DELETE, idle)):
+        if rows:
+            connection.execute(statement, rows)
+    mark(connection, marks, now)
+
+
+def _released(leased: Lease, result: Result, row: Any, now: float) -> dict[str, Any] | None:
+    """The row after its lease, or None if nothing is left to remember."""
+    failed = result.error is not None
+    not_before = now + (backoff(leased.attempts, most=result.most_backoff) if failed else result.rest)
+    verify_at = result.verify_at if row.verify_at is None else row.verify_at
+    times: list[tuple[float, int]] = []
+    if failed:
+        # The first retries keep their place in line; one that fails for ever must not stay ahead of others.
+        times.append((not_before, leased.priority if leased.attempts < 3 else Priority.ECHO))
+    if result.again_at is not None:
+        times.append((result.again_at, Priority.GRANT))
+    if verify_at is not None:
+        times.append((max(verify_at, not_before), Priority.RESYNC))
+    if row.due is not None:
+        times.append((row.due if row.priority <= Priority.GRANT else max(row.due, not_before), row.priority))
+    if not times and not result.rest:
+        return None
+    due, priority = min(times, default=(None, Priority.RESYNC))
+    return {
+        "owner": None,
+        "due": due,
+        "priority": int(min(priority, row.priority)),
+        "not_before": not_before,
+        "verify_at": verify_at,
+        "attempts": leased.attempts + 1 if failed else 0,
+        "error": result.error,
+        "memo": result.memo,
+    }
+
+
+def _at(key: Key) -> dict[str, Any]:
+    return {"k": key.kind, "ns": key.namespace, "n": key.name}
+
+
+def depth(connection: Connection, kinds: Sequence[str], now: float) -> dict[str, int]:
+    waiting = select(work.c.kind, func.count()).where(work.c.kind.in_(kinds), work.c.due <= now).group_by(work.c.kind)
+    return dict.fromkeys(kinds, 0) | {kind: count for kind, count in connection.execute(waiting)}
+
+
+def failing(connection: Connection) -> list[tuple[Key, int, str]]:
+    """Work that is being retried: its key, how often it has failed, and the last error."""
+    rows = connection.execute(select(work).where(work.c.error.is_not(None)))
+    return sorted((Key(row.kind, row.namespace, row.name), row.attempts, row.error) for row in rows)
+
+
+def drop_unclaimed(connection: Connection, before: float) -> None:
+    """Forgets work that nobody took, as for a kind with no handler. A new handler starts with every object."""
+    lock(connection)
+    connection.execute(
+        delete(work).where(
+            work.c.owner.is_(None),
+            (work.c.due.is_(None)) | (work.c.kind.not_in(TENANCY_WORK) & (work.c.due < before)),
+        )
+    )

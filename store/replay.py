@@ -1,0 +1,86 @@
+"""Rebuilds SQL from the log alone."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+
+from sqlalchemy import Connection, delete, select, update
+
+from store import membership, projection, tables
+from store.database import Database
+from store.membership import Cursor
+from store.projection import Batch
+from store.schema import read_setting, write_setting
+from tenantry import subjects
+from tenantry.errors import TenantryError
+from tenantry.events import LogCompacted
+from tenantry.log.reader import Reader, Record
+from tenantry.log.stream import Log, LogState
+
+_UNFINISHED = "replay_unfinished"
+_PROJECTED = (tables.objects, tables.tenancies, tables.history, tables.set_aside)
+
+
+async def replay(log: Log, database: Database, *, replace: bool, progress: Callable[[int, int], None]) -> int:
+    """Returns how many events it applied. Each batch is a transaction, so another run continues a broken one."""
+    state, compacted = await log.state(), await log.compaction()
+    cursors = await database.run(partial(_begin, database=database, replace=replace, state=state, compacted=compacted))
+    applied = 0
+    # One reader in the log's own order gives full batches; each partition still has its own cursor.
+    after = min(cursor.sequence for cursor in cursors.values())
+    async with Reader.open(log, subjects.matching(log.name), after=after) as reader:
+        async for records in reader.batches():
+            batches = _by_partition(records, cursors)
+            projected = await database.run(partial(projection.project, log=log.name, batches=batches))
+            if projected.overtaken:
+                raise TenantryError(f"something else is writing to {database.address}: stop it, and replay again")
+            for batch in batches:
+                cursors[batch.partition] = Cursor(state.epoch, batch.records[-1].sequence)
+            applied += projected.applied
+            progress(applied, applied + reader.pending)
+    if (await log.state()).epoch != state.epoch or await log.compaction() != compacted:
+        raise TenantryError("the log was compacted or made anew during the replay: run it again with --replace")
+    await database.run(mark_finished)
+    return applied
+
+
+def is_unfinished(connection: Connection) -> bool:
+    return read_setting(connection, _UNFINISHED) is not None
+
+
+def mark_finished(connection: Connection) -> None:
+    connection.execute(delete(tables.settings).where(tables.settings.c.name == _UNFINISHED))
+
+
+def _begin(
+    connection: Connection, database: Database, replace: bool, state: LogState, compacted: LogCompacted | None
+) -> dict[int, Cursor]:
+    has_rows = any(connection.execute(select(table).limit(1)).first() for table in _PROJECTED)
+    if has_rows and not replace and not is_unfinished(connection):
+        raise TenantryError(
+            f"the database at {database.address} already holds rows of the installation {database.installation}: "
+            "give --replace to rebuild it, which drops any history that the log no longer has"
+        )
+    if membership.living(connection, time.time()):
+        raise TenantryError(
+            f"a worker is using the database at {database.address}: stop it, or replay into another database"
+        )
+    if replace:
+        for table in _PROJECTED:
+            connection.execute(delete(table))
+        connection.execute(update(tables.partitions).values(epoch="", sequence=0, history_from=None))
+    write_setting(connection, _UNFINISHED, state.epoch)
+    for partition, cursor in membership.cursors(connection).items():
+        projection.start_reading(connection, partition, cursor, state, compacted)
+    return membership.cursors(connection)
+
+
+def _by_partition(records: list[Record], cursors: dict[int, Cursor]) -> list[Batch]:
+    found: dict[int, list[Record]] = {}
+    partitions = {str(partition): partition for partition in cursors}
+    for record in records:
+        # By the subject's own token, exactly as a worker's filter would sort it.
+        partition = partitions.get(record.subject.split(".")[3])
+        if partition is not None and record.sequence > cursors[partition].sequence:
+            found.setdefault(partition, []).append(record)
+    return [Batch(partition, cursors[partition], records) for partition, records in found.items()]

@@ -1,0 +1,94 @@
+"""Whether a database is this installation's and this release's, and making it so."""
+
+from sqlalchemy import Connection, inspect, select, text
+
+from store import tables
+from store.database import Database, NoSchema
+from store.statements import upsert
+from tenantry.errors import TenantryError
+
+REVISIONS = ("0001",)
+"""Every revision that this release knows, oldest first. Kept here because Alembic is slow to import."""
+
+
+def upgrade(database: Database) -> str | None:
+    """Migrates to this release's schema, and returns the revision that was there."""
+    from alembic import command
+    from alembic.config import Config
+
+    if database.file:
+        try:
+            database.file.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise TenantryError(f"cannot use the database at {database.address}: {error.strerror}") from error
+    with database.transaction() as connection:
+        if not database.is_sqlite:
+            connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = 0"))
+            connection.execute(text("SELECT pg_advisory_xact_lock(hashtext(:name))"), {"name": database.schema})
+            if not inspect(connection).has_schema(database.schema):
+                connection.exec_driver_sql(f'CREATE SCHEMA "{database.schema}"')
+        before = _revision(connection, database)
+        if before is None and inspect(connection).get_table_names():
+            raise TenantryError(f"the database at {database.address} holds tables that are not Tenantry's")
+        if before != REVISIONS[-1]:
+            config = Config(attributes={"connection": connection})
+            config.set_main_option("script_location", "migrations:")
+            command.upgrade(config, "head")
+        identity = {"installation": database.installation, "dry_run": str(database.dry_run)}
+        upsert(connection, tables.settings, [{"name": k, "value": v} for k, v in identity.items()], replace=False)
+        _check_identity(connection, database, writing=True)
+    return before
+
+
+def check(database: Database, *, writing: bool = True) -> bool:
+    """Raises unless the database can be used. Returns whether it holds a dry run's records."""
+    fix = "`tenantry db upgrade" + (" --dry-run`" if database.dry_run else "`")
+    if database.file and not database.file.exists():
+        raise NoSchema(f"there is no database at {database.address}: run {fix}, or `tenantry run`")
+    with database.transaction(write=False) as connection:
+        revision = _revision(connection, database)
+        if revision is None:
+            raise NoSchema(
+                f"the database at {database.address} has no tables for the installation "
+                f"{database.installation}: run {fix}"
+            )
+        if revision != REVISIONS[-1]:
+            raise TenantryError(f"the database at {database.address} is behind this release: run {fix}")
+        return _check_identity(connection, database, writing=writing)
+
+
+def _revision(connection: Connection, database: Database) -> str | None:
+    if not inspect(connection).has_table("alembic_version"):
+        return None
+    revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
+    if revision not in (None, *REVISIONS):
+        raise TenantryError(
+            f"the database at {database.address} is ahead of this release (its schema is {revision}): upgrade "
+            "Tenantry, or rebuild a database for this release with `tenantry replay --database-url NEW`"
+        )
+    return revision
+
+
+def _check_identity(connection: Connection, database: Database, *, writing: bool) -> bool:
+    found = {row.name: row.value for row in connection.execute(select(tables.settings))}
+    if found.get("installation") != database.installation:
+        raise TenantryError(
+            f"the database at {database.address} belongs to the installation {found.get('installation')}, "
+            f"not to {database.installation}: change --installation or --database-url"
+        )
+    dry_run = found.get("dry_run") == "True"
+    if dry_run != database.dry_run and (writing or database.dry_run):
+        raise TenantryError(
+            f"the database at {database.address} holds the records of a {'dry' if dry_run else 'real'} run, "
+            "and the two never mix: give another --database-url"
+        )
+    return dry_run
+
+
+def read_setting(connection: Connection, name: str) -> str | None:
+    value: str | None = connection.scalar(select(tables.settings.c.value).where(tables.settings.c.name == name))
+    return value
+
+
+def write_setting(connection: Connection, name: str, value: str) -> None:
+    upsert(connection, tables.settings, [{"name": name, "value": value}])

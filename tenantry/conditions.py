@@ -1,0 +1,62 @@
+"""Status conditions. Each names its installation, in the message: upstream's schema has no other room."""
+
+import re
+from datetime import UTC, datetime
+from typing import Any
+
+from tenantry.facts import Report
+from tenantry.names import digest
+
+READY = "Ready"
+RECONCILED = "Reconciled"
+BESIDE_OPERATOR = "TenantryReconciled"
+TYPES = (READY, RECONCILED, BESIDE_OPERATOR)
+NOT_SEEN = "NotSeen"
+"""The reason of the default condition that the CRDs give to a new object."""
+
+_SIGNATURE = re.compile(r" \[installation ([-a-z0-9]{1,63})\]\Z")
+Condition = dict[str, Any]
+
+
+def timestamp(moment: datetime) -> str:
+    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def condition(type_: str, true: bool, reason: str, message: str, generation: int, installation: str) -> Condition:
+    return {
+        "type": type_,
+        "status": str(true),
+        "reason": str(reason),
+        "message": f"{message[:4000]} [installation {installation}]",
+        "observedGeneration": generation,
+    }
+
+
+def report(found: Condition) -> Report:
+    signature = _SIGNATURE.search(str(found.get("message", "")))
+    return Report(
+        digest=digest([found.get(key) for key in ("status", "reason", "message", "observedGeneration")]),
+        installation=signature[1] if signature else None,
+        generation=found.get("observedGeneration") or 0,
+        true=found.get("status") == "True",
+    )
+
+
+def conditions_of(body: dict[str, Any]) -> list[Condition]:
+    return (body.get("status") or {}).get("conditions") or []
+
+
+def reports_of(body: dict[str, Any]) -> dict[str, Report]:
+    return {found["type"]: report(found) for found in conditions_of(body) if found.get("type") in TYPES}
+
+
+def merged(body: dict[str, Any], wanted: Condition | None, installation: str, now: datetime) -> list[Condition]:
+    """The object's conditions, with `wanted` in place of all that this installation wrote before."""
+    kept, since = [], timestamp(now)
+    for found in conditions_of(body):
+        if wanted and found.get("type") == wanted["type"]:
+            if found.get("status") == wanted["status"]:
+                since = found.get("lastTransitionTime") or since
+        elif report(found).installation != installation:
+            kept.append(found)
+    return [*kept, {**wanted, "lastTransitionTime": since}] if wanted else kept

@@ -1,0 +1,155 @@
+"""The events on the log. Within a format version, fields are only ever added, with defaults."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+import orjson
+from pydantic import AwareDatetime, Field, TypeAdapter, ValidationError
+
+from tenantry import subjects
+from tenantry.facts import ConsentKind, Facts, Frozen, ManagerRef, Name, NamespaceName, Right
+from tenantry.names import plain
+from tenantry.reasons import Reason, State
+
+FORMAT_VERSION = 1
+TENANCY = "Tenancy"
+# Bounded, so that every time can be converted to any zone and stored.
+Moment = Annotated[
+    AwareDatetime, Field(ge=datetime(1970, 1, 1, tzinfo=UTC), lt=datetime(9999, 1, 1, tzinfo=UTC))
+]
+
+
+class Unreadable(ValueError):
+    """The message is not an event that this release can use."""
+
+
+class _Event(Frozen):
+    version: Literal[1] = 1
+    time: Moment
+
+
+class ObjectSeen(_Event):
+    type: Literal["ObjectSeen"] = "ObjectSeen"
+    namespace: NamespaceName
+    kind: Name
+    object: Facts
+
+    @property
+    def name(self) -> str:
+        return self.object.name
+
+    @property
+    def resource_version(self) -> str:
+        return self.object.resource_version
+
+
+class ObjectGone(_Event):
+    type: Literal["ObjectGone"] = "ObjectGone"
+    namespace: NamespaceName
+    kind: Name
+    name: Name
+    resource_version: str = ""
+
+
+class Version(Frozen):
+    """Which object a decision rested on. An auditor joins this with the API server's audit log."""
+
+    uid: str = ""
+    resource_version: str = ""
+
+
+class Tenancy(Frozen):
+    """One consent together with the manager that it names."""
+
+    consent_kind: ConsentKind
+    consent: Name
+    manager: ManagerRef
+
+    @property
+    def key(self) -> str:
+        named = self.manager.as_named
+        return f"{self.consent_kind}/{self.consent}/{named.namespace}/{named.name}"
+
+
+class TenancyChanged(_Event):
+    type: Literal["TenancyChanged"] = "TenancyChanged"
+    namespace: NamespaceName
+    tenancy: Tenancy
+    state: State | None
+    """None once the consent is gone and nothing of it is left."""
+    reason: Reason
+    message: str
+    rights: tuple[Right, ...] = ()
+    labels: tuple[str, ...] = ()
+    listed: bool = False
+    """Whether the namespace belongs on the manager's list."""
+    revoked: bool = False
+    """Whether access ended with this change."""
+    consent_version: Version = Version()
+    manager_version: Version = Version()
+    since: Moment
+    """When the present state began."""
+    changed_at: Moment
+    """The entry of history that this belongs to. Saying the same again keeps it, so that it adds none."""
+    recovered: bool = False
+    """The tenancy is older than this log."""
+
+    @property
+    def granted(self) -> bool:
+        return bool(self.rights or self.labels)
+
+
+class LogCompacted(_Event):
+    type: Literal["LogCompacted"] = "LogCompacted"
+    before: Moment
+    through: dict[int, int]
+    """For each partition, the highest sequence that was ever removed."""
+
+    @property
+    def namespace(self) -> str:
+        return subjects.NO_NAMESPACE
+
+
+Observation = ObjectSeen | ObjectGone
+Event = ObjectSeen | ObjectGone | TenancyChanged | LogCompacted
+_EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="type")])
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def compaction_subject(log: str) -> str:
+    return subjects.subject(log, subjects.NO_NAMESPACE, subjects.OUTCOME, "Log", "compacted")
+
+
+def subject_of(log: str, event: Event) -> str:
+    if isinstance(event, LogCompacted):
+        return compaction_subject(log)
+    if isinstance(event, TenancyChanged):
+        return subjects.subject(log, event.namespace, subjects.OUTCOME, TENANCY, event.tenancy.key)
+    return subjects.subject(log, event.namespace, subjects.OBSERVATION, event.kind, event.name)
+
+
+def parse(log: str, subject: str, data: bytes) -> Event:
+    """NATS rights cover subjects, not bodies, so a body counts only on the subject that belongs to it."""
+    try:
+        event = _EVENT.validate_json(data)
+    except ValidationError as error:
+        raise Unreadable(_why_unreadable(data, error)) from error
+    if subject_of(log, event) != subject:
+        raise Unreadable("its body does not belong on its subject")
+    return event
+
+
+def _why_unreadable(data: bytes, error: ValidationError) -> str:
+    try:
+        body = orjson.loads(data)
+    except orjson.JSONDecodeError:
+        return "it is not JSON"
+    version = body.get("version") if isinstance(body, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        return f"it has format version {version}, and this release reads up to {FORMAT_VERSION}"
+    # Only the place and the kind of error: the content could be anything.
+    first = error.errors()[0]
+    return plain(f"{'.'.join(map(str, first['loc'])) or 'type'}: {first['type']}")

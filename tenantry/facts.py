@@ -1,0 +1,193 @@
+"""What Tenantry knows of each kind of object: the allow-list of what may enter the log and SQL."""
+
+from typing import Annotated, Literal
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StringConstraints
+
+from tenantry.names import digest
+
+# PostgreSQL cannot store NUL, nor index a key of more than 2,700 bytes.
+MAX_NAME_LENGTH = 600
+Name = Annotated[str, StringConstraints(max_length=MAX_NAME_LENGTH, pattern=r"^[^\x00]*$")]
+NamespaceName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$")]
+ManagerKind = Literal["ArgoCD", "Manager"]
+ConsentKind = Literal["NamespaceManagement", "Consent"]
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class ManagerRef(Frozen):
+    kind: ManagerKind
+    namespace: Name
+    name: Name = ""
+    """Empty where a NamespaceManagement names a namespace in which no instance has been found."""
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}" if self.name else f"{self.kind} in {self.namespace}"
+
+    @property
+    def mark(self) -> str:
+        return f"{self.kind}/{self.namespace}/{self.name}"
+
+    @property
+    def as_named(self) -> "ManagerRef":
+        """As much of this as a consent spells out."""
+        return ManagerRef(kind=self.kind, namespace=self.namespace) if self.kind == "ArgoCD" else self
+
+
+class Right(Frozen):
+    """One RoleBinding in a tenant, for a ServiceAccount of the manager's namespace."""
+
+    binding: Annotated[Name, StringConstraints(pattern=r"^[a-z0-9][-a-z0-9.]*$")]
+    service_account: Name
+    role_kind: Literal["Role", "ClusterRole"]
+    role: Name
+
+
+class Grant(Frozen):
+    manager: ManagerRef
+    consents: tuple[Name, ...] = ()
+    rights: tuple[Right, ...] = ()
+    labels: tuple[Name, ...] = ()
+    """Keys of Namespace labels. The value of each is the manager's namespace."""
+
+
+class Claim(Frozen):
+    """The annotation on a tenant's Namespace that records, on the cluster itself, what was given there."""
+
+    version: Literal[1] = 1
+    grants: tuple[Grant, ...] = ()
+    labels: dict[str, str] = {}
+    """The labels that Tenantry set, as against those that it found."""
+
+
+class Identity(Frozen):
+    name: Name
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    deleting: bool = False
+
+    def fingerprint(self) -> str:
+        """Changes exactly when something that a worker reads has changed."""
+        return digest(self.model_dump(mode="json", exclude={"resource_version", "generation"}))
+
+    def intent(self) -> str:
+        """Changes when a person acts, and not when Tenantry's own writes come back."""
+        return f"{self.uid}/{self.generation}"
+
+
+class NamespaceFacts(Identity):
+    type: Literal["namespace"] = "namespace"
+    labels: dict[str, str] = {}
+    installation: str | None = None
+    claim: Claim = Claim()
+
+    def own_labels(self) -> dict[str, str]:
+        return {key: value for key, value in self.claim.labels.items() if self.labels.get(key) == value}
+
+    def foreign_labels(self) -> dict[str, str]:
+        own = self.own_labels()
+        return {key: value for key, value in self.labels.items() if key not in own}
+
+    def intent(self) -> str:
+        return digest([self.uid, self.deleting, self.foreign_labels()])
+
+
+class Report(Frozen):
+    """A status condition on a consent, without its text."""
+
+    digest: str
+    installation: str | None = None
+    generation: int = 0
+    true: bool = False
+
+
+class Ceiling(Frozen):
+    cluster_roles: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()
+
+
+class ConsentFacts(Identity):
+    type: Literal["consent"] = "consent"
+    kind: ConsentKind
+    created: str = ""
+    manager: ManagerRef
+    ceiling: Ceiling | None = None
+    expires: AwareDatetime | None = None
+    problem: str | None = None
+    reports: dict[str, Report] = {}
+
+    def fingerprint(self) -> str:
+        # The status repeats the generation, so here it is read.
+        return digest(self.model_dump(mode="json", exclude={"resource_version"}))
+
+
+class Requirement(Frozen):
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+    def holds(self, labels: dict[str, str]) -> bool:
+        value = labels.get(self.key)
+        return {
+            "In": value in self.values,
+            "NotIn": value not in self.values,
+            "Exists": value is not None,
+            "DoesNotExist": value is None,
+        }.get(self.operator, False)
+
+
+class ManagerFacts(Identity):
+    type: Literal["manager"] = "manager"
+    kind: ManagerKind
+    namespace: Name
+    created: str = ""
+    allow: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+    selector: tuple[Requirement, ...] = ()
+    problem: str | None = None
+    # Of a Manager:
+    grants: tuple[tuple[Name, Name], ...] = ()
+    """Pairs of ServiceAccount and ClusterRole."""
+    label: Name | None = None
+    config_map: str | None = None
+    restart: tuple[str, ...] = ()
+    # Of an ArgoCD:
+    controller: bool = True
+    server: bool = True
+    operated: bool = False
+
+    @property
+    def ref(self) -> ManagerRef:
+        return ManagerRef(kind=self.kind, namespace=self.namespace, name=self.name)
+
+    def fingerprint(self) -> str:
+        # A Manager's status repeats its generation; an ArgoCD's moves with hundreds of fields that nobody reads.
+        return digest([super().fingerprint(), self.generation if self.kind == "Manager" else 0])
+
+
+class OwnedFacts(Identity):
+    """A Role or RoleBinding that carries our mark."""
+
+    type: Literal["owned"] = "owned"
+    kind: Literal["Role", "RoleBinding"]
+    manager: str = ""
+    content: str = ""
+    role: str = ""
+    marked: bool = True
+    """Whether both the label and the annotation are in place."""
+
+
+class WatchedFacts(Identity):
+    """An object of which only the identity and a digest are kept."""
+
+    type: Literal["watched"] = "watched"
+    content: str = ""
+
+
+Facts = Annotated[
+    NamespaceFacts | ConsentFacts | ManagerFacts | OwnedFacts | WatchedFacts, Field(discriminator="type")
+]

@@ -1,0 +1,74 @@
+"""Kinds of Kubernetes object, and their paths on the API server."""
+
+import re
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from tenantry.errors import UsageError
+from tenantry.names import quoted
+
+_KIND = re.compile(r"(?:([a-z0-9][-a-z0-9.]{0,252})/)?([a-z][-a-z0-9]{0,62})/([A-Za-z][-A-Za-z0-9]{0,62})")
+
+
+@dataclass(frozen=True)
+class Kind:
+    api_version: str
+    name: str
+    plural: str
+
+    def __str__(self) -> str:
+        return f"{self.api_version}/{self.name}"
+
+    def path(self, namespace: str | None = None, name: str | None = None, subresource: str = "") -> str:
+        parts = [group_path(self.api_version)]
+        if namespace is not None and self != NAMESPACE:
+            parts += ["namespaces", _segment(namespace)]
+        parts.append(self.plural)
+        if name is not None:
+            parts.append(_segment(name))
+        if subresource:
+            parts.append(subresource)
+        return "/".join(parts)
+
+
+def _segment(text: str) -> str:
+    # These would address the collection or its parent: a delete must never land there.
+    if text in ("", ".", ".."):
+        raise ValueError(f"{quoted(text)} is not a name")
+    return quote(text, safe="")
+
+
+def group_path(api_version: str) -> str:
+    return f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"
+
+
+def split_kind(text: str) -> tuple[str, str]:
+    """The apiVersion and kind of `GROUP/VERSION/Kind`."""
+    if not _KIND.fullmatch(text):
+        raise UsageError(
+            f"{quoted(text)} is not a kind: write GROUP/VERSION/Kind, such as "
+            "opensearch.opster.io/v1/OpenSearchCluster, or v1/ConfigMap for the core group"
+        )
+    api_version, _, name = text.rpartition("/")
+    return api_version, name
+
+
+NAMESPACE = Kind("v1", "Namespace", "namespaces")
+SECRET = Kind("v1", "Secret", "secrets")
+CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
+EVENT = Kind("v1", "Event", "events")
+DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments")
+ROLE = Kind("rbac.authorization.k8s.io/v1", "Role", "roles")
+ROLE_BINDING = Kind("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings")
+ARGOCD = Kind("argoproj.io/v1beta1", "ArgoCD", "argocds")
+NAMESPACE_MANAGEMENT = Kind("argoproj.io/v1beta1", "NamespaceManagement", "namespacemanagements")
+MANAGER = Kind("tenantry.dev/v1alpha1", "Manager", "managers")
+CONSENT = Kind("tenantry.dev/v1alpha1", "Consent", "consents")
+
+MANAGER_KIND_OF = {NAMESPACE_MANAGEMENT.name: ARGOCD.name, CONSENT.name: MANAGER.name}
+CONSENT_KIND_OF = {manager: consent for consent, manager in MANAGER_KIND_OF.items()}
+
+# In events these go by their bare name, and a `--watch-kind` by GROUP/VERSION/Kind, so the two never meet.
+TENANCY_KINDS = {
+    kind.name: kind for kind in (NAMESPACE, ARGOCD, NAMESPACE_MANAGEMENT, MANAGER, CONSENT, ROLE, ROLE_BINDING)
+}

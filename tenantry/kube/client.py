@@ -1,0 +1,224 @@
+"""Calls to the API server: bounded in number, patient with 429, and with errors classed."""
+
+import asyncio
+import contextlib
+import ssl
+import time
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+from urllib.parse import urlencode
+
+import aiohttp
+import orjson
+from kubernetes.aio.client import ApiClient
+
+from tenantry import metrics
+from tenantry.errors import TenantryError, Unavailable, one_line
+from tenantry.kinds import Kind
+from tenantry.kube import credentials
+from tenantry.kube.errors import ApiError, Conflict, Expired, Forbidden, NotFound, NotServed
+from tenantry.names import plain
+from tenantry.settings import ClusterSettings, redacted
+
+Body = dict[str, Any]
+
+MERGE_PATCH = "application/merge-patch+json"
+APPLY_PATCH = "application/apply-patch+yaml"
+_TIMEOUT = aiohttp.ClientTimeout(total=20, sock_connect=5)
+_CREDENTIALS_SECONDS = 60
+_PAGE = 500
+_NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, TimeoutError)
+
+
+class Kube:
+    def __init__(self, configuration: Any, settings: ClusterSettings, at_once: int) -> None:
+        self.settings = settings
+        self.server = redacted(configuration.host)
+        self._host: str = configuration.host
+        self._token: str | None = configuration.api_key.get("BearerToken")
+        self._token_read_at = time.monotonic()
+        self._slots = asyncio.Semaphore(at_once)
+        self._quiet_until = 0.0
+        self.before_write: Callable[[], None] = lambda: None
+        """Called at the last moment, and may raise to stop the write."""
+        try:
+            self._api = ApiClient(configuration)
+        except OSError as error:
+            raise TenantryError(f"cannot use the kubeconfig's certificates: {one_line(error)}") from error
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def connect(cls, settings: ClusterSettings, *, at_once: int = 32) -> AsyncIterator["Kube"]:
+        kube = cls(*await credentials.load(settings), at_once)
+        try:
+            yield kube
+        finally:
+            await kube._api.close()
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: Body | None = None,
+        *,
+        query: dict[str, str] | None = None,
+        content_type: str = "application/json",
+    ) -> Body:
+        tries = 0
+        while True:
+            async with self._slots:
+                try:
+                    response = await self._send(method, path, body, query, content_type, _TIMEOUT)
+                    data = await response.read()
+                except _NETWORK_ERRORS as error:
+                    raise self._unreachable(error) from error
+            if response.status < 300:
+                return _decode(data)
+            refusal = self._refusal(response, data)
+            tries += 1
+            # Neither was acted on, so even a write can be sent again.
+            if tries > {429: 3, 401: 1}.get(response.status, 0):
+                raise refusal
+
+    async def get(self, kind: Kind, namespace: str | None, name: str) -> Body | None:
+        try:
+            return await self.request("GET", kind.path(namespace, name))
+        except NotFound:
+            return None
+
+    async def pages(self, kind: Kind, namespace: str | None, selector: str | None = None) -> AsyncIterator[Body]:
+        query = {"limit": str(_PAGE)} | ({"labelSelector": selector} if selector else {})
+        while True:
+            page = await self.request("GET", kind.path(namespace), query=query)
+            if "items" not in page:
+                raise Unavailable(f"the API server's answer is not a list of {kind.plural}")
+            page["items"] = page["items"] or []
+            yield page
+            query["continue"] = page["metadata"].get("continue")
+            if not query["continue"]:
+                return
+
+    async def items(self, kind: Kind, namespace: str | None, selector: str | None = None) -> list[Body]:
+        return [item async for page in self.pages(kind, namespace, selector) for item in page["items"]]
+
+    async def create(self, kind: Kind, namespace: str | None, body: Body) -> Body:
+        typed = {"apiVersion": kind.api_version, "kind": kind.name, **body}
+        return await self.request("POST", kind.path(namespace), typed)
+
+    async def patch(
+        self, kind: Kind, namespace: str | None, name: str, version: str, patch: Body, subresource: str = ""
+    ) -> Body:
+        """A merge patch that is a Conflict unless the object is still at this resourceVersion."""
+        patch = patch | {"metadata": patch.get("metadata", {}) | {"resourceVersion": version}}
+        return await self.request("PATCH", kind.path(namespace, name, subresource), patch, content_type=MERGE_PATCH)
+
+    async def delete(self, kind: Kind, namespace: str, name: str, uid: str) -> Body | None:
+        """Deletes this very object and no successor. Returns it if finalizers still hold it."""
+        try:
+            left = await self.request("DELETE", kind.path(namespace, name), {"preconditions": {"uid": uid}})
+        except NotFound:
+            return None
+        return left if left.get("metadata", {}).get("finalizers") else None
+
+    @contextlib.asynccontextmanager
+    async def watch(self, path: str, query: dict[str, str], seconds: int) -> AsyncIterator[AsyncIterator[Body]]:
+        """One watch, which the server ends after `seconds`: an open one would outlive its RBAC.
+
+        Bookmarks can stay away for minutes, so that ending is also the only sign of a live connection.
+        """
+        query = query | {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
+        timeout = aiohttp.ClientTimeout(total=None, connect=10, sock_read=seconds + 5)
+        try:
+            response = await self._send("GET", path, None, query, "application/json", timeout)
+            if response.status >= 300:
+                raise self._refusal(response, await response.read())
+        except _NETWORK_ERRORS as error:
+            raise self._unreachable(error) from error
+        try:
+            yield self._events(response)
+        finally:
+            response.release()
+
+    async def _events(self, response: aiohttp.ClientResponse) -> AsyncIterator[Body]:
+        try:
+            async for line in response.content:
+                event = _decode(line)
+                if event["type"] == "ERROR":
+                    # Even a 410 arrives this way, inside HTTP 200.
+                    raise _error(event["object"].get("code", 500), event["object"], "")
+                yield event
+        except _NETWORK_ERRORS as error:
+            raise self._unreachable(error) from error
+
+    async def _send(
+        self,
+        method: str,
+        path: str,
+        body: Body | None,
+        query: dict[str, str] | None,
+        content_type: str,
+        timeout: aiohttp.ClientTimeout,
+    ) -> aiohttp.ClientResponse:
+        while (pause := self._quiet_until - time.monotonic()) > 0:
+            await asyncio.sleep(pause)
+        if time.monotonic() - self._token_read_at > _CREDENTIALS_SECONDS:
+            await self._read_credentials()
+        if method != "GET":
+            self.before_write()
+        headers = {"Accept": "application/json", "Content-Type": content_type, "User-Agent": "tenantry"}
+        if self._token:
+            headers["Authorization"] = self._token.strip()
+        url = f"{self._host}{path}?{urlencode(query)}" if query else self._host + path
+        answer = await self._api.call_api(method, url, headers, body, _request_timeout=timeout)
+        response: aiohttp.ClientResponse = answer.response
+        return response
+
+    async def _read_credentials(self) -> None:
+        self._token_read_at = time.monotonic()
+        # A file caught half written leaves the old credentials in use; if they are spent, the 401 says so.
+        with contextlib.suppress(TenantryError, OSError):
+            configuration, _ = await credentials.load(self.settings)
+            self._token = configuration.api_key.get("BearerToken") or self._token
+            if configuration.cert_file:
+                context: ssl.SSLContext = self._api.rest_client.ssl_context
+                context.load_cert_chain(configuration.cert_file, configuration.key_file)
+
+    def _unreachable(self, error: BaseException) -> Unavailable:
+        metrics.API_ERRORS.labels("network").inc()
+        cause = "no answer in time" if isinstance(error, TimeoutError) else one_line(error)
+        if isinstance(error, aiohttp.ClientHttpProxyError):
+            cause = f"the proxy answered {error.status}"
+        return Unavailable(f"cannot reach the API server at {self.server}: {cause}")
+
+    def _refusal(self, response: aiohttp.ClientResponse, data: bytes) -> TenantryError:
+        if response.status == 429:
+            asked = response.headers.get("Retry-After", "")
+            pause = min(int(asked), 60) if asked.isdecimal() else 1
+            self._quiet_until = max(self._quiet_until, time.monotonic() + pause)
+        elif response.status == 401:
+            self._token_read_at = min(self._token_read_at, time.monotonic() - _CREDENTIALS_SECONDS)
+        try:
+            status = _decode(data)
+        except Unavailable:
+            status = {}
+        return _error(response.status, status, data.decode(errors="replace"))
+
+
+def _decode(data: bytes) -> Body:
+    with contextlib.suppress(orjson.JSONDecodeError):
+        body = orjson.loads(data)
+        if isinstance(body, dict):
+            return body
+    raise Unavailable("the API server's answer is not a JSON object")
+
+
+def _error(code: int, status: Body, text: str) -> TenantryError:
+    message = plain(" ".join(str(status.get("message") or text).split()), 600)
+    if code not in (404, 409, 410):
+        metrics.API_ERRORS.labels(str(code)).inc()
+    if code in (401, 408, 429) or code >= 500:
+        return Unavailable(f"the API server answered {code}: {message}")
+    if code == 404:
+        # Only a Status that names an object says that the object is gone. A proxy's 404 does not.
+        return (NotFound if (status.get("details") or {}).get("name") else NotServed)(code, message)
+    return {403: Forbidden, 409: Conflict, 410: Expired}.get(code, ApiError)(code, message)

@@ -1,0 +1,74 @@
+"""Which kinds the API server serves. Discovery needs no RBAC, and names no namespace."""
+
+import difflib
+
+from tenantry.errors import TenantryError, UsageError
+from tenantry.kinds import Kind, group_path, split_kind
+from tenantry.kube.client import Body, Kube
+from tenantry.kube.errors import Forbidden, NotFound, NotServed
+from tenantry.timing import each
+
+
+async def _resources(kube: Kube, api_version: str) -> list[Body]:
+    try:
+        listed = await kube.request("GET", group_path(api_version))
+    except (NotFound, NotServed):
+        return []
+    return [resource for resource in listed.get("resources") or () if "/" not in resource["name"]]
+
+
+async def is_served(kube: Kube, kind: Kind) -> bool:
+    return any(resource["name"] == kind.plural for resource in await _resources(kube, kind.api_version))
+
+
+async def items_if_served(kube: Kube, kind: Kind, namespace: str | None) -> list[Body]:
+    """The objects of a custom kind; none if its CRD is not installed."""
+    try:
+        return await kube.items(kind, namespace)
+    except NotServed:
+        return []
+    except Forbidden:
+        # RBAC answers before routing does, and nobody gives rights on a kind that is not there.
+        if await is_served(kube, kind):
+            raise
+        return []
+
+
+def check_watchable(text: str) -> str:
+    if split_kind(text) == ("v1", "Secret"):
+        raise UsageError("v1/Secret cannot be watched: nothing of a Secret may enter the log, not even a digest")
+    return text
+
+
+async def resolve(kube: Kube, text: str) -> Kind | None:
+    """The namespaced kind `GROUP/VERSION/Kind`, or None if it is not served."""
+    api_version, name = split_kind(text)
+    for resource in await _resources(kube, api_version):
+        if resource["kind"] != name:
+            continue
+        if not resource["namespaced"]:
+            raise UsageError(f"{text} is cluster-scoped, and only namespaced kinds can be used")
+        if "watch" not in resource["verbs"]:
+            raise UsageError(f"the API server cannot watch {text}")
+        return Kind(api_version, name, resource["name"])
+    return None
+
+
+async def near_misses(kube: Kube, text: str) -> list[str]:
+    groups = (await kube.request("GET", "/apis")).get("groups") or ()
+    versions = ["v1", *(version["groupVersion"] for group in groups for version in group["versions"])]
+
+    async def kinds_in(api_version: str) -> list[str]:
+        try:
+            return [f"{api_version}/{found['kind']}" for found in await _resources(kube, api_version)]
+        except TenantryError:
+            return []  # One broken aggregated API must not hide the rest.
+
+    served = [kind for kinds in await each(versions, kinds_in) for kind in kinds]
+    name = split_kind(text)[1].lower()
+
+    def likeness(kind: str) -> float:
+        return difflib.SequenceMatcher(None, name, kind.rpartition("/")[2].lower()).ratio()
+
+    alike = sorted((kind for kind in served if likeness(kind) >= 0.75), key=likeness, reverse=True)
+    return alike[:3] or difflib.get_close_matches(text, served, cutoff=0.8)

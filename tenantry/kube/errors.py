@@ -1,0 +1,31 @@
+"""Definite answers from the API server. All that is not definite is `Unavailable`."""
+
+from tenantry.errors import TenantryError
+
+
+class ApiError(TenantryError):
+    """The API server understood the request, and refused it."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Forbidden(ApiError):
+    """403. Never the same as "no objects"."""
+
+
+class NotFound(ApiError):
+    """404 for an object, or for its namespace."""
+
+
+class NotServed(ApiError):
+    """404 for the path itself: the kind's CRD is not installed."""
+
+
+class Conflict(ApiError):
+    """409: the object exists already, or has changed since it was read."""
+
+
+class Expired(ApiError):
+    """410: the resourceVersion is too old, and only a new list helps."""

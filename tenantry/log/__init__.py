@@ -1,0 +1,1 @@
+"""The event log and the liveness bucket, on NATS JetStream."""

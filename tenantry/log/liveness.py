@@ -1,0 +1,104 @@
+"""Watchers' heartbeats, in a key-value bucket. They say what the scope is, and never enter the log."""
+
+import contextlib
+from collections.abc import AsyncIterator, Callable, Iterable
+from datetime import datetime
+from enum import StrEnum
+
+import nats.errors
+from nats.aio.msg import Msg
+from pydantic import AwareDatetime, ValidationError
+
+from tenantry.facts import Frozen
+from tenantry.log.stream import Log
+from tenantry.timing import each
+
+ALL_NAMESPACES = "_all"
+HEARTBEAT_SECONDS = 4.0
+STALE_SECONDS = 15.0
+
+
+class WatcherState(StrEnum):
+    WATCHING = "Watching"
+    WAITING = "Waiting"
+    FORBIDDEN = "Forbidden"
+    STALE = "Stale"
+
+
+class Heartbeat(Frozen):
+    namespace: str
+    watcher: str
+    host: str
+    pid: int
+    time: AwareDatetime
+    state: WatcherState
+    serving: bool
+    """Whether a change of consent or manager here would be noticed."""
+    message: str = ""
+    kinds: dict[str, str | None] = {}
+    """Each kind's error."""
+    last_contact: AwareDatetime | None = None
+    stopped: bool = False
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}.{self.watcher}"
+
+    def as_of(self, now: datetime) -> "Heartbeat":
+        if self.stopped or (now - self.time).total_seconds() <= STALE_SECONDS:
+            return self
+        silent = {"state": WatcherState.STALE, "serving": False, "message": "its heartbeats have stopped"}
+        return self.model_copy(update=silent)
+
+
+async def send_heartbeat(log: Log, heartbeat: Heartbeat) -> None:
+    await log.connection.send(f"$KV.{log.bucket}.{heartbeat.key}", heartbeat.model_dump_json().encode())
+
+
+def _parse(log: Log, subject: str, data: bytes) -> Heartbeat | None:
+    try:
+        heartbeat = Heartbeat.model_validate_json(data)
+    except ValidationError:
+        return None
+    # A watcher's rights cover its own key, so it cannot speak for another namespace.
+    return heartbeat if subject == f"$KV.{log.bucket}.{heartbeat.key}" else None
+
+
+async def read_heartbeats(log: Log) -> list[Heartbeat]:
+    stream = f"KV_{log.bucket}"
+
+    async def read(subject: str) -> Heartbeat | None:
+        return _parse(log, subject, (await log.last_message(stream, subject))[1])
+
+    found = await each(await log.subjects(f"$KV.{log.bucket}.>", stream), read, at_once=32)
+    return [heartbeat for heartbeat in found if heartbeat]
+
+
+@contextlib.asynccontextmanager
+async def following_heartbeats(log: Log, receive: Callable[[Heartbeat], None]) -> AsyncIterator[None]:
+    """Hands over the stored heartbeats, and then each one as it is sent."""
+
+    async def on_message(message: Msg) -> None:
+        if heartbeat := _parse(log, message.subject, message.data):
+            receive(heartbeat)
+
+    subscription = await (await log.connection.client()).subscribe(f"$KV.{log.bucket}.>", cb=on_message)
+    try:
+        for heartbeat in await read_heartbeats(log):
+            receive(heartbeat)
+        yield
+    finally:
+        with contextlib.suppress(nats.errors.Error):
+            await subscription.unsubscribe()
+
+
+def by_namespace(heartbeats: Iterable[Heartbeat], now: datetime) -> dict[str, Heartbeat]:
+    """For each namespace, the healthiest of its watchers."""
+    order = list(reversed(WatcherState))
+    aged = (heartbeat.as_of(now) for heartbeat in heartbeats)
+    ranked = sorted(aged, key=lambda found: (found.serving, order.index(found.state), found.time))
+    return {heartbeat.namespace: heartbeat for heartbeat in ranked}
+
+
+def is_watched(watchers: dict[str, Heartbeat], namespace: str) -> bool:
+    return any(key in watchers and watchers[key].serving for key in (namespace, ALL_NAMESPACES))

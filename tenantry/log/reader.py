@@ -1,0 +1,122 @@
+"""Reads the log in order from a given sequence. The position is the caller's to keep; NATS keeps none."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+
+import nats.errors
+import orjson
+from nats.aio.msg import Msg
+
+from tenantry.errors import Unavailable
+from tenantry.log.stream import Log
+from tenantry.timing import wait_for_event
+
+BATCH = 1000
+_PULL_SECONDS = 4
+
+
+class Record(NamedTuple):
+    sequence: int
+    subject: str
+    data: bytes
+    stored_ns: int
+
+
+class Reader:
+    """A pull loop on a plain subscription, which drains several times faster than the client's `fetch`."""
+
+    def __init__(self, log: Log, consumer: str, inbox: str, pending: int, arrived: asyncio.Event) -> None:
+        self.pending = pending
+        """How many more the server had when it last sent one."""
+        self._log, self._consumer, self._inbox, self._arrived = log, consumer, inbox, arrived
+        self._generation = log.connection.generation
+        self._records: list[Record] = []
+        self._delivered = 0
+        self._asked = 0
+        self._answer_due = 0.0
+        self._broken: str | None = None
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def open(
+        cls, log: Log, matching: str, *, after: int = 0, arrived: asyncio.Event | None = None, purpose: str = ""
+    ) -> AsyncIterator["Reader"]:
+        config = {
+            "description": purpose,
+            "filter_subject": matching,
+            "deliver_policy": "by_start_sequence",
+            "opt_start_seq": after + 1,
+            "ack_policy": "none",
+            "mem_storage": True,
+            "num_replicas": 1,
+            "inactive_threshold": 30 * 10**9,
+        }
+        info = await log.connection.api(
+            f"CONSUMER.CREATE.{log.stream}", {"stream_name": log.stream, "config": config}
+        )
+        client = await log.connection.client()
+        reader = cls(log, info["name"], client.new_inbox(), info["num_pending"], arrived or asyncio.Event())
+        subscription = await client.subscribe(reader._inbox, cb=reader._receive)
+        try:
+            yield reader
+        finally:
+            with contextlib.suppress(nats.errors.Error, Unavailable):
+                await subscription.unsubscribe()
+                # Nobody waits for the answer: the server also drops an idle consumer by itself.
+                await log.connection.send(
+                    f"$JS.API.CONSUMER.DELETE.{log.stream}.{reader._consumer}", b"", reader._inbox
+                )
+
+    @property
+    def buffered(self) -> int:
+        return len(self._records)
+
+    async def take(self, limit: int = BATCH) -> list[Record]:
+        """What has arrived, without waiting. After Unavailable, open a new reader at the last position."""
+        if self._broken or self._generation != self._log.connection.generation:
+            raise Unavailable(f"reading the log was interrupted: {self._broken or 'NATS reconnected'}")
+        records, self._records = self._records[:limit], self._records[limit:]
+        if self._records:
+            return records
+        if self._asked <= 0:
+            self._asked, self._answer_due = BATCH, time.monotonic() + _PULL_SECONDS + 2
+            await self._log.connection.send(
+                f"$JS.API.CONSUMER.MSG.NEXT.{self._log.stream}.{self._consumer}",
+                orjson.dumps({"batch": BATCH, "expires": _PULL_SECONDS * 10**9}),
+                self._inbox,
+            )
+        elif not records and time.monotonic() > self._answer_due:
+            # On NATS 2.9 a deleted consumer looks just like an idle one, except that no pull ever expires.
+            raise Unavailable("reading the log was interrupted: NATS stopped answering")
+        return records
+
+    async def batches(self, *, follow: bool = False) -> AsyncIterator[list[Record]]:
+        """To the end of the log, or with `follow` for ever."""
+        while follow or self.pending or self._records:
+            self._arrived.clear()
+            if records := await self.take():
+                yield records
+            else:
+                await wait_for_event(self._arrived, 1)
+
+    async def _receive(self, message: Msg) -> None:
+        if message.reply.startswith("$JS.ACK."):
+            tokens = message.reply.split(".")
+            # The longer form has a domain and an account before the stream's name.
+            sequence, delivered, stored_ns, pending = map(int, tokens[5:9] if len(tokens) == 9 else tokens[7:11])
+            self._delivered += 1
+            self._asked -= 1
+            self._answer_due = max(self._answer_due, time.monotonic() + 2)
+            self.pending = pending
+            if delivered != self._delivered:
+                self._broken = "a message went missing"
+            elif not self._broken:
+                self._records.append(Record(sequence, message.subject, message.data, stored_ns))
+        elif (status := (message.headers or {}).get("Status")) in ("404", "408"):
+            self._asked = self.pending = 0
+        else:
+            self._broken = f"NATS answered {status}"
+        self._arrived.set()

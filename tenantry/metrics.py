@@ -1,0 +1,81 @@
+"""Every metric. No label holds a namespace or a name, so the number of series is bounded."""
+
+import prometheus_client
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
+REGISTRY = CollectorRegistry()
+
+EVENTS_PUBLISHED = Counter(
+    "tenantry_events_published_total", "Events added to the log.", ["family"], registry=REGISTRY
+)
+EVENTS_PROJECTED = Counter("tenantry_events_projected_total", "Events applied to SQL.", registry=REGISTRY)
+EVENTS_SET_ASIDE = Counter(
+    "tenantry_events_set_aside_total", "Events that could not be read.", registry=REGISTRY
+)
+PROJECTION_LAG = Gauge(
+    "tenantry_projection_lag_events",
+    "Events on the log that are not yet in SQL, for the partitions that this worker holds.",
+    ["partition"],
+    registry=REGISTRY,
+)
+QUEUE_DEPTH = Gauge("tenantry_queue_depth", "Work that is due and not started.", ["kind"], registry=REGISTRY)
+RECONCILE_DURATION = Histogram(
+    "tenantry_reconcile_duration_seconds", "Time for one piece of work.", ["kind", "result"], registry=REGISTRY
+)
+CONSENT_TO_ACCESS = Histogram(
+    "tenantry_consent_to_access_seconds",
+    "Time from when a watcher saw the later of the two sides agree until the access existed.",
+    buckets=(0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300),
+    registry=REGISTRY,
+)
+TENANCIES = Gauge("tenantry_tenancies", "Consents in each state.", ["state"], registry=REGISTRY)
+WATCHERS = Gauge("tenantry_watchers", "Watched namespaces in each state.", ["state"], registry=REGISTRY)
+WATCHER_STALENESS = Gauge(
+    "tenantry_watcher_staleness_seconds",
+    "The longest time since a namespace's watcher heard from the API server.",
+    registry=REGISTRY,
+)
+API_ERRORS = Counter(
+    "tenantry_api_errors_total",
+    "Failed calls to the API server, by HTTP status or `network`. 404, 409 and 410 are routine, and left out.",
+    ["code"],
+    registry=REGISTRY,
+)
+CHILD_RESTARTS = Counter(
+    "tenantry_child_restarts_total", "Processes that the supervisor started again.", registry=REGISTRY
+)
+
+Samples = dict[tuple[str, tuple[tuple[str, str], ...]], float]
+
+
+def samples() -> Samples:
+    return {
+        (sample.name, tuple(sample.labels.items())): sample.value
+        for family in REGISTRY.collect()
+        for sample in family.samples
+    }
+
+
+def is_cumulative(name: str) -> bool:
+    return name.endswith(("_total", "_bucket", "_count", "_sum"))
+
+
+def add(total: Samples, more: Samples) -> Samples:
+    return total | {key: total.get(key, 0.0) + value for key, value in more.items()}
+
+
+def exposition(values: Samples) -> bytes:
+    """The text format, for values that may have been gathered from several processes."""
+    families = list(REGISTRY.collect())
+    for family in families:
+        family.samples = []
+        for (name, labels), value in values.items():
+            if name == family.name or (is_cumulative(name) and name.rpartition("_")[0] == family.name):
+                family.add_sample(name, dict(labels), value)
+
+    class Gathered:
+        def collect(self) -> list[prometheus_client.Metric]:
+            return families
+
+    return prometheus_client.generate_latest(Gathered())

@@ -1,0 +1,27 @@
+"""Kubernetes names, and how users' text is made safe to store and to show."""
+
+import hashlib
+import json
+import re
+
+import orjson
+
+_DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+_NOT_PLAIN = re.compile(r"[^ -~]")
+
+
+def is_namespace(text: str) -> bool:
+    return _DNS_LABEL.fullmatch(text) is not None
+
+
+def plain(text: object, limit: int = 254) -> str:
+    """Printable ASCII of bounded length. No valid name or pattern for one is changed by this."""
+    return _NOT_PLAIN.sub("\ufffd", str(text)[:limit])
+
+
+def quoted(text: str, limit: int = 80) -> str:
+    return json.dumps(text if len(text) <= limit else text[:limit] + "...")
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(orjson.dumps(value, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]

@@ -1,0 +1,49 @@
+"""The states of a tenancy, and every reason for being in one. docs/reasons.md gives the fixes."""
+
+from enum import StrEnum
+
+
+class State(StrEnum):
+    MANAGED = "Managed"
+    PENDING = "Pending"
+    REFUSED = "Refused"
+    FAILED = "Failed"
+
+
+REVOKED = "Revoked"
+"""Not a state that a tenancy rests in: history shows it for the moment when access ended."""
+
+
+class Reason(StrEnum):
+    SUCCESS = "Success"
+    PARTLY_GRANTED = "PartlyGranted"
+
+    UNWATCHED = "Unwatched"
+    MANAGER_UNWATCHED = "ManagerUnwatched"
+    MANAGER_UNREADABLE = "ManagerUnreadable"
+    MANAGER_MISSING = "ManagerMissing"
+
+    NOT_ALLOWED = "NotAllowed"
+    DENIED = "Denied"
+    SELECTOR_MISMATCH = "SelectorMismatch"
+    INVALID_MANAGER = "InvalidManager"
+    INVALID_CONSENT = "InvalidConsent"
+    SELF_MANAGEMENT = "SelfManagement"
+    EXPIRED = "Expired"
+    CEILING_EXCEEDED = "CeilingExceeded"
+    NOT_GRANTABLE = "NotGrantable"
+    MANAGER_NOT_PERMITTED = "ManagerNotPermitted"
+    PROTECTED_NAMESPACE = "ProtectedNamespace"
+    FEATURE_DISABLED = "FeatureDisabled"
+    OPERATOR_DETECTED = "OperatorDetected"
+    LABEL_CONFLICT = "LabelConflict"
+    ALREADY_MANAGED = "AlreadyManaged"
+    OTHER_INSTALLATION = "OtherInstallation"
+
+    CONSENT_DELETED = "ConsentDeleted"
+    NAMESPACE_DELETED = "NamespaceDeleted"
+
+    NAME_TAKEN = "NameTaken"
+    FORBIDDEN = "Forbidden"
+    API_ERROR = "ApiError"
+    REVOCATION_BLOCKED = "RevocationBlocked"

@@ -1,0 +1,61 @@
+"""How to reach the cluster and the log. No I/O."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tenantry.errors import UsageError
+from tenantry.names import is_namespace, quoted
+
+MAX_INSTALLATION_LENGTH = 40
+
+
+def check_installation(name: str) -> str:
+    if not is_namespace(name) or len(name) > MAX_INSTALLATION_LENGTH:
+        raise UsageError(
+            f"--installation {quoted(name)} is not a name: use up to {MAX_INSTALLATION_LENGTH} "
+            'lower-case letters, digits and "-"'
+        )
+    return name
+
+
+def records_name(installation: str, dry_run: bool) -> str:
+    """The name under which records are kept. No installation's name holds "_", so the two never meet."""
+    return f"{installation}_dryrun" if dry_run else installation
+
+
+def redacted(url: str) -> str:
+    """The URL without credentials or query. It is not parsed, so a malformed one leaks nothing either."""
+    scheme, separator, rest = url.partition("://")
+    if not separator or not re.fullmatch(r"[a-z0-9+]+", scheme):
+        scheme, separator, rest = "", "", url
+    if re.search(r"[?&][a-z]*password=", rest):
+        rest = rest.partition("?")[0]
+    return scheme + separator + rest.rpartition("@")[2].partition("?")[0]
+
+
+@dataclass(frozen=True)
+class ClusterSettings:
+    kubeconfig: str | None = None
+    context: str | None = None
+    server: str | None = None
+    """If set, a kubeconfig that has come to name another server is refused."""
+
+
+@dataclass(frozen=True)
+class NatsSettings:
+    url: str = field(repr=False)
+    user: str | None = None
+    password: str | None = field(default=None, repr=False)
+    credentials: Path | None = None
+    ca: Path | None = None
+    cert: Path | None = None
+    key: Path | None = None
+
+
+@dataclass(frozen=True)
+class LogSettings:
+    nats: NatsSettings
+    name: str
+    replicas: int | None = None
+    max_bytes: int | None = None

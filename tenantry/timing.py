@@ -1,0 +1,80 @@
+"""Back-off, jitter, and waiting on tasks."""
+
+import asyncio
+import contextlib
+import random
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def jittered(seconds: float) -> float:
+    """Never longer than asked, so that a stated interval is an upper bound."""
+    return seconds * random.uniform(0.75, 1.0)
+
+
+def backoff(failures: int, *, most: float, first: float = 0.5) -> float:
+    return jittered(min(most, first * 2.0 ** min(failures, 30)))
+
+
+async def wait_for_event(event: asyncio.Event, seconds: float) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+
+
+async def run_until_first(*coroutines: Coroutine[Any, Any, object]) -> None:
+    """Ends when any one of them ends, with its error if it has one, after the rest have been cancelled."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        await cancel(tasks)
+    for task in done:
+        task.result()
+
+
+async def cancel(tasks: Iterable["asyncio.Future[Any]"]) -> None:
+    pending = set(tasks)
+    everything = list(pending)
+    while pending:
+        # Again and again, because nats-py swallows a cancellation that arrives during a flush.
+        for task in pending:
+            task.cancel()
+        _, pending = await asyncio.wait(pending, timeout=1)
+    await asyncio.gather(*everything, return_exceptions=True)
+
+
+async def each(items: Iterable[T], action: Callable[[T], Awaitable[R]], *, at_once: int = 8) -> list[R]:
+    """The results in order. After an error nothing new starts, and it is raised once all have stopped."""
+    listed = list(items)
+    if len(listed) <= 1:
+        return [await action(item) for item in listed]
+    waiting = enumerate(listed)
+    results: dict[int, R] = {}
+    errors: list[Exception] = []
+
+    async def drain() -> None:
+        for index, item in waiting:
+            try:
+                results[index] = await action(item)
+            except Exception as error:
+                errors.append(error)
+            if errors:
+                return
+
+    await asyncio.gather(*(drain() for _ in range(min(at_once, len(listed)))))
+    if errors:
+        raise errors[0]
+    return [results[index] for index in range(len(listed))]
+
+
+async def together(*steps: Awaitable[Any]) -> list[Any]:
+    """Like `asyncio.gather`, but no step is left running behind an error."""
+    results = await asyncio.gather(*steps, return_exceptions=True)
+    for result in results:
+        if isinstance(result, BaseException):
+            raise result
+    return results

@@ -1,0 +1,1 @@
+"""Watchers: list and watch the namespaces in scope, and publish what changed."""

@@ -1,0 +1,88 @@
+"""Turns a scope into watcher processes."""
+
+from dataclasses import replace
+
+from tenantry.errors import TenantryError, UsageError
+from tenantry.kinds import NAMESPACE
+from tenantry.kube import discovery
+from tenantry.kube.client import Kube
+from tenantry.kube.errors import ApiError, Forbidden
+from tenantry.log.liveness import ALL_NAMESPACES
+from tenantry.log.stream import Log
+from tenantry.logs import logger
+from tenantry.settings import ClusterSettings, LogSettings
+from watcher.child import Link
+from watcher.finder import Finder
+from watcher.kind_watch import WatchSettings
+from watcher.process import WatcherProcess
+from watcher.scope import Scope
+from watcher.supervisor import Child, Supervisor
+
+
+async def check_against_cluster(kube: Kube, scope: Scope, settings: WatchSettings) -> WatchSettings:
+    """Refuses what can never work, and warns of a kind that is not there yet."""
+    if not (scope.is_explicit or scope.is_everything):
+        try:
+            await kube.request("GET", NAMESPACE.path(), query={"limit": "1", "labelSelector": scope.selector or ""})
+        except Forbidden as error:
+            raise TenantryError(f"globs and selectors need the right to list namespaces: {error}") from error
+        except ApiError as error:
+            raise UsageError(f"--namespace-selector is not a label selector: {error}") from error
+    near_misses = {}
+    for kind in settings.kinds:
+        if "/" in kind and await discovery.resolve(kube, kind) is None:
+            near_misses[kind] = await discovery.near_misses(kube, kind)
+            logger.warning("unknown kind; waiting for its CRD", kind=kind, did_you_mean=near_misses[kind])
+    return replace(settings, near_misses=near_misses)
+
+
+class Fleet:
+    def __init__(
+        self,
+        supervisor: Supervisor,
+        cluster: ClusterSettings,
+        log: LogSettings,
+        settings: WatchSettings,
+        namespaces_per_process: int,
+    ) -> None:
+        self._supervisor, self._cluster, self._log, self._settings = supervisor, cluster, log, settings
+        self._room = namespaces_per_process
+        self._assigned: dict[Child, frozenset[str]] = {}
+
+    def start(self, scope: Scope) -> None:
+        async def find(link: Link) -> None:
+            async with Kube.connect(self._cluster) as kube, Log.open(self._log) as log:
+                await Finder(kube, log, self._settings, scope, link.health, link.send).run()
+
+        if scope.is_everything:
+            self._cover(frozenset({ALL_NAMESPACES}))
+        elif scope.is_explicit:
+            self._cover(scope.names)
+        else:
+            self._supervisor.start(Child("namespace finder", find, on_message=self._cover))
+
+    def _cover(self, namespaces: frozenset[str]) -> None:
+        """A namespace stays in its process, so that a change of scope disturbs no other."""
+        new = sorted(namespaces.difference(*self._assigned.values()))
+        for child, before in list(self._assigned.items()):
+            room = self._room - len(before & namespaces)
+            after, new = (before & namespaces).union(new[:room]), new[room:]
+            if not after:
+                del self._assigned[child]
+                self._supervisor.retire(child)
+            elif after != before:
+                self._assign(child, after)
+        for start in range(0, len(new), self._room):
+            child = Child("watcher", self._watch)
+            self._assign(child, frozenset(new[start : start + self._room]))
+            self._supervisor.start(child)
+
+    def _assign(self, child: Child, namespaces: frozenset[str]) -> None:
+        first = "all namespaces" if ALL_NAMESPACES in namespaces else min(namespaces)
+        child.name = f"watcher of {first}" + (f" and {len(namespaces) - 1} more" if len(namespaces) > 1 else "")
+        self._assigned[child] = namespaces
+        self._supervisor.tell(child, namespaces)
+
+    async def _watch(self, link: Link) -> None:
+        async with Kube.connect(self._cluster) as kube, Log.open(self._log) as log:
+            await WatcherProcess(kube, log, self._settings, link.health).run(link.messages())

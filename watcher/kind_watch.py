@@ -1,0 +1,186 @@
+"""List, then watch, one kind in one namespace or in all, for ever."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import Enum, auto
+
+from tenantry import events, marks
+from tenantry.errors import TenantryError, UsageError
+from tenantry.kinds import NAMESPACE, ROLE, ROLE_BINDING, TENANCY_KINDS, Kind
+from tenantry.kube import discovery
+from tenantry.kube.client import Body, Kube
+from tenantry.kube.errors import Expired, Forbidden, NotServed
+from tenantry.log.stream import Log
+from tenantry.logs import Outage
+from tenantry.timing import backoff, each, jittered, run_until_first, wait_for_event
+from watcher.mirror import Key, Mirror
+
+_MISSING_KIND_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class WatchSettings:
+    installation: str
+    kinds: tuple[str, ...]
+    resync_seconds: float
+    watch_seconds: float
+    near_misses: dict[str, list[str]] = field(default_factory=dict)
+
+
+class Phase(Enum):
+    STARTING = auto()
+    WATCHING = auto()
+    MISSING = auto()
+    FORBIDDEN = auto()
+    FAILING = auto()
+
+
+class KindWatch:
+    def __init__(
+        self, kube: Kube, log: Log, settings: WatchSettings, namespace: str | None, kind: str, changed: Callable[[], None]
+    ) -> None:
+        self.kind = kind
+        self.phase = Phase.STARTING
+        self.last_contact: datetime | None = None
+        self.is_empty = True
+        self._kube, self._settings, self._namespace, self._changed = kube, settings, namespace, changed
+        self._mirror = Mirror(log, settings.installation, namespace, kind)
+        self._selector = marks.selector(settings.installation) if kind in (ROLE.name, ROLE_BINDING.name) else None
+        self._outage = Outage("cannot watch", namespace=namespace or "*", kind=kind)
+        self._resync = asyncio.Event()
+        self._failures = 0
+
+    @property
+    def error(self) -> str | None:
+        return self._outage.error
+
+    def resync(self) -> None:
+        self._resync.set()
+
+    async def run(self) -> None:
+        # Only a fresh list finds what a restored etcd lost, and only a fresh restore what the log lost.
+        while True:
+            self._resync.clear()
+            self._mirror.distrust()
+            await run_until_first(self._keep_watching(), self._until_resync())
+
+    async def _until_resync(self) -> None:
+        while True:
+            await wait_for_event(self._resync, jittered(self._settings.resync_seconds))
+            # A first list that takes longer than the interval must still get to finish.
+            if self._resync.is_set() or self.phase is not Phase.STARTING:
+                return
+
+    async def _keep_watching(self) -> None:
+        while True:
+            started = time.monotonic()
+            try:
+                await self._list_and_watch()
+                pause = _MISSING_KIND_SECONDS if self.phase is Phase.MISSING else 0.0
+            except (Expired, NotServed):
+                pause = 0.0
+            except TenantryError as error:
+                forbidden = isinstance(error, Forbidden)
+                self._enter(Phase.FORBIDDEN if forbidden else Phase.FAILING, str(error), contact=forbidden)
+                pause = backoff(self._failures, most=10 if forbidden else 5)
+                self._failures += 1
+            await asyncio.sleep(max(jittered(pause), started + 0.5 - time.monotonic()))
+
+    async def _list_and_watch(self) -> None:
+        await self._mirror.restore()
+        try:
+            kind = TENANCY_KINDS.get(self.kind) or await discovery.resolve(self._kube, self.kind)
+        except UsageError as error:
+            self._enter(Phase.MISSING, str(error))
+            return
+        if kind == NAMESPACE and self._namespace:
+            await self._watch_own_namespace(self._namespace)
+        elif kind and (version := await self._list(kind)):
+            self._enter(Phase.WATCHING)
+            while True:
+                version = await self._watch(kind, kind.path(self._namespace), version)
+        else:
+            await self._forget(self._mirror.present(), None)
+            alike = self._settings.near_misses.get(self.kind)
+            hint = f"; did you mean {' or '.join(alike)}?" if alike else ""
+            self._enter(Phase.MISSING, f"the API server does not serve this kind: its CRD is not installed{hint}")
+
+    async def _list(self, kind: Kind) -> str | None:
+        """The version to watch from, or None if the kind is not served."""
+        gone, version = self._mirror.present(), None
+        try:
+            async for page in self._kube.pages(kind, self._namespace, self._selector):
+                gone.difference_update(map(self._mirror.key_of, page["items"]))
+                await each(page["items"], lambda body: self._record(kind, body), at_once=32)
+                version = str(page["metadata"]["resourceVersion"])
+        except NotServed:
+            return None
+        except Forbidden:
+            # RBAC answers before routing does, so a missing CRD may look like this too.
+            if await discovery.is_served(self._kube, kind):
+                raise
+            return None
+        await self._forget(gone, kind)
+        return version
+
+    async def _watch_own_namespace(self, name: str) -> None:
+        # A Role can neither list Namespaces nor select one by field, which leaves this deprecated path.
+        # An old Namespace's own version is too old to watch from, so each round starts with a read.
+        if body := await self._kube.get(NAMESPACE, None, name):
+            await self._record(NAMESPACE, body)
+        else:
+            await self._forget({(name, name)}, NAMESPACE)
+        self._set_empty(body is None)
+        await self._watch(NAMESPACE, f"/api/v1/watch/namespaces/{name}", "")
+
+    async def _watch(self, kind: Kind, path: str, version: str) -> str:
+        query = {"resourceVersion": version, "labelSelector": self._selector or ""}
+        seconds = max(1, round(jittered(self._settings.watch_seconds)))
+        started = time.monotonic()
+        async with self._kube.watch(path, {key: value for key, value in query.items() if value}, seconds) as stream:
+            self._enter(Phase.WATCHING)
+            self._failures = 0
+            async for event in stream:
+                body = event["object"]
+                version = body["metadata"]["resourceVersion"]
+                self.last_contact = events.now()
+                if event["type"] != "BOOKMARK":
+                    await self._record(kind, body, gone=event["type"] == "DELETED")
+                    if kind == NAMESPACE:
+                        self._set_empty(event["type"] == "DELETED")
+        # A server that ends each watch at once must not be asked in a busy loop.
+        await asyncio.sleep(started + 0.5 - time.monotonic())
+        return version
+
+    async def _record(self, kind: Kind, body: Body, *, gone: bool = False) -> None:
+        version = body["metadata"]["resourceVersion"]
+        await self._mirror.update(
+            self._mirror.key_of(body), None if gone else body, version, lambda key: self._read(kind, key)
+        )
+
+    async def _forget(self, keys: set[Key], kind: Kind | None) -> None:
+        await each(keys, lambda key: self._mirror.update(key, None, "", lambda k: self._read(kind, k)), at_once=32)
+
+    async def _read(self, kind: Kind | None, key: Key) -> Body | None:
+        body = await self._kube.get(kind, *key) if kind else None
+        # Our watch would never tell us of an object that it does not select.
+        return None if body and self._selector and marks.INSTALLATION not in marks.labels_of(body) else body
+
+    def _set_empty(self, empty: bool) -> None:
+        if self._namespace and empty != self.is_empty:
+            self.is_empty = empty
+            self._changed()
+
+    def _enter(self, phase: Phase, error: str | None = None, *, contact: bool = True) -> None:
+        if contact:
+            self.last_contact = events.now()
+        if (phase, error) != (self.phase, self.error):
+            self.phase = phase
+            if error:
+                self._outage.began(error)
+            else:
+                self._outage.ended()
+            self._changed()

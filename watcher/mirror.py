@@ -1,0 +1,123 @@
+"""Keeps the log's last event for each object of one kind equal to the object, publishing only differences."""
+
+import contextlib
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from tenantry import events, subjects
+from tenantry.errors import Unavailable
+from tenantry.events import ObjectGone, ObjectSeen, Observation
+from tenantry.extract import Body, extract, watched_facts
+from tenantry.facts import MAX_NAME_LENGTH
+from tenantry.kinds import NAMESPACE
+from tenantry.log.stream import Log, Overtaken, TooLarge
+from tenantry.logs import logger
+from tenantry.timing import each
+
+Key = tuple[str, str]
+"""Namespace and name."""
+_GONE = "gone"
+
+
+class _Known(NamedTuple):
+    sequence: int = 0
+    fingerprint: str = _GONE
+    read_at: int = 0
+    """A resourceVersion that we read ahead of our own watch, whose events up to it are then old news."""
+
+
+class Mirror:
+    def __init__(self, log: Log, installation: str, namespace: str | None, kind: str) -> None:
+        self._log, self._installation, self._namespace, self._kind = log, installation, namespace, kind
+        self._known: dict[Key, _Known] = {}
+        self._trusted = False
+
+    def distrust(self) -> None:
+        self._trusted = False
+
+    async def restore(self) -> None:
+        """Call this before listing: what it finds must not be newer than the list."""
+        if self._trusted:
+            return
+        known: dict[Key, _Known] = {}
+
+        async def read(subject: str) -> None:
+            last = await self._log.last(subject)
+            if isinstance(last.event, ObjectSeen):
+                known[last.event.namespace, last.event.name] = _Known(last.sequence, _fingerprint(last.event))
+
+        matching = subjects.matching(
+            self._log.name, namespace=self._namespace, family=subjects.OBSERVATION, kind=self._kind
+        )
+        await each(await self._log.subjects(matching), read, at_once=32)
+        self._known, self._trusted = known, True
+
+    def present(self) -> set[Key]:
+        return {key for key, known in self._known.items() if known.fingerprint != _GONE}
+
+    def key_of(self, body: Body) -> Key:
+        metadata = body["metadata"]
+        return metadata["name" if self._kind == NAMESPACE.name else "namespace"], metadata["name"]
+
+    async def update(
+        self, key: Key, body: Body | None, version: str, read: Callable[[Key], Awaitable[Body | None]]
+    ) -> None:
+        """Records the object, or with no body its absence. `read` fetches it anew if another watcher got in."""
+        if len(key[1]) > MAX_NAME_LENGTH:
+            logger.warning("object left out: its name is too long", kind=self._kind, namespace=key[0])
+            return
+        event, known = self._event(key, body, version), self._known.get(key, _Known())
+        if _fingerprint(event) == known.fingerprint or 0 < _number(version) <= known.read_at:
+            return
+        try:
+            self._known[key] = await self._publish(key, event, known.sequence, read)
+        except BaseException:
+            # A publish that timed out, or was cancelled, may still have been stored.
+            self.distrust()
+            raise
+
+    async def _publish(
+        self, key: Key, event: Observation, after: int, read: Callable[[Key], Awaitable[Body | None]]
+    ) -> _Known:
+        first, read_at = _fingerprint(event), 0
+        for _ in range(10):
+            with contextlib.suppress(Overtaken):
+                return _Known(await self._append(event, after), _fingerprint(event), read_at)
+            last = await self._log.last(events.subject_of(self._log.name, event))
+            after = last.sequence
+            theirs = last.event if isinstance(last.event, Observation) else None
+            logged = _fingerprint(theirs) if theirs else None
+            if theirs and (logged, theirs.resource_version) == (_fingerprint(event), event.resource_version):
+                return _Known(after, _fingerprint(event), read_at)
+            # Ask the API server which of us is right. Comparing versions would let a forged one silence us.
+            body = await read(key)
+            version = body["metadata"]["resourceVersion"] if body else ""
+            event, read_at = self._event(key, body, version), _number(version)
+            if logged == _fingerprint(event) != first:
+                return _Known(after, _fingerprint(event), read_at)
+        raise Unavailable(f"another publisher keeps overtaking this watcher on {self._kind} in {key[0]}")
+
+    async def _append(self, event: Observation, after: int) -> int:
+        try:
+            return await self._log.append(event, after=after)
+        except TooLarge:
+            if not isinstance(event, ObjectSeen):
+                raise
+            # Without its facts the event still wakes a worker, which reads the object itself.
+            metadata = {"name": event.name, "uid": event.object.uid, "resourceVersion": event.resource_version}
+            bare = watched_facts({"metadata": metadata})
+            return await self._log.append(event.model_copy(update={"object": bare}), after=after)
+
+    def _event(self, key: Key, body: Body | None, version: str) -> Observation:
+        namespace, name = key
+        if body and (facts := extract(self._kind, body, self._installation)):
+            return ObjectSeen(time=events.now(), namespace=namespace, kind=self._kind, object=facts)
+        return ObjectGone(time=events.now(), namespace=namespace, kind=self._kind, name=name, resource_version=version)
+
+
+def _fingerprint(event: Observation) -> str:
+    return event.object.fingerprint() if isinstance(event, ObjectSeen) else _GONE
+
+
+def _number(version: str) -> int:
+    return int(version) if version.isdecimal() else 0

@@ -1,0 +1,155 @@
+"""One watcher process: the namespaces that it was given, and their heartbeats."""
+
+import asyncio
+import contextlib
+import os
+import secrets
+import socket
+from collections.abc import AsyncIterator
+
+from tenantry import events
+from tenantry.errors import Unavailable
+from tenantry.health import Health
+from tenantry.kinds import MANAGER_KIND_OF, NAMESPACE
+from tenantry.kube.client import Kube
+from tenantry.log import liveness
+from tenantry.log.liveness import Heartbeat, WatcherState
+from tenantry.log.stream import Log, LogState, NoLog
+from tenantry.logs import Outage, logger
+from tenantry.timing import cancel, run_until_first, wait_for_event
+from watcher.kind_watch import KindWatch, Phase, WatchSettings
+
+_SIDES = {*MANAGER_KIND_OF, *MANAGER_KIND_OF.values()}
+
+
+class WatcherProcess:
+    def __init__(self, kube: Kube, log: Log, settings: WatchSettings, health: Health) -> None:
+        self._kube, self._log, self._settings, self._health = kube, log, settings, health
+        self._id = secrets.token_hex(4)
+        self._watches: dict[str, list[KindWatch]] = {}
+        self._tasks: dict[str, list[asyncio.Task[None]]] = {}
+        self._sent: dict[str, Heartbeat] = {}
+        self._changed = asyncio.Event()
+        self._outage = Outage("waiting for the log")
+        self._log_seen: tuple[tuple[int, int], LogState] | None = None
+
+    async def run(self, assignments: AsyncIterator[frozenset[str]]) -> None:
+        """Each assignment is the whole set of namespaces, in which ALL_NAMESPACES stands for a cluster-wide watch."""
+        while not await self._check_log():
+            await asyncio.sleep(1)
+        try:
+            await run_until_first(self._follow(assignments), self._beat(), self._keep_checking_log())
+        finally:
+            for namespace in list(self._watches):
+                await self._stop(namespace)
+
+    async def _follow(self, assignments: AsyncIterator[frozenset[str]]) -> None:
+        async for namespaces in assignments:
+            for namespace in sorted(self._watches.keys() - namespaces):
+                await self._stop(namespace)
+            for namespace in sorted(namespaces - self._watches.keys()):
+                self._start(namespace)
+
+    def _start(self, key: str) -> None:
+        namespace = None if key == liveness.ALL_NAMESPACES else key
+        logger.info("watcher started", namespace=namespace or "*", pid=os.getpid())
+        self._watches[key] = [
+            KindWatch(self._kube, self._log, self._settings, namespace, kind, self._changed.set)
+            for kind in self._settings.kinds
+        ]
+        self._tasks[key] = [asyncio.create_task(watch.run()) for watch in self._watches[key]]
+        self._changed.set()
+
+    async def _stop(self, key: str) -> None:
+        stopped = {"state": WatcherState.STALE, "serving": False, "stopped": True, "message": "it was stopped"}
+        last_word = self._heartbeat(key).model_copy(update=stopped)
+        del self._watches[key]
+        self._sent.pop(key, None)
+        await cancel(self._tasks.pop(key))
+        with contextlib.suppress(Unavailable):
+            await liveness.send_heartbeat(self._log, last_word)
+        logger.info("watcher stopped", namespace="*" if key == liveness.ALL_NAMESPACES else key)
+
+    async def _beat(self) -> None:
+        while True:
+            self._changed.clear()
+            self._health.beat("the heartbeat")
+            for task in (task for tasks in self._tasks.values() for task in tasks if task.done()):
+                task.result()  # A watch that crashed takes the process with it, and the supervisor starts another.
+            heartbeats = [self._heartbeat(key) for key in self._watches]
+            stale = next((found for found in heartbeats if found.state is WatcherState.STALE), None)
+            starting = any(watch.phase is Phase.STARTING for kinds in self._watches.values() for watch in kinds)
+            self._health.set_problem("watches", stale.message if stale else "still listing" if starting else None)
+            with contextlib.suppress(Unavailable):
+                for heartbeat in filter(self._is_news, heartbeats):
+                    await liveness.send_heartbeat(self._log, heartbeat)
+                    self._sent[heartbeat.namespace] = heartbeat
+            await wait_for_event(self._changed, liveness.HEARTBEAT_SECONDS)
+            await asyncio.sleep(0.02)  # Kinds change together; one heartbeat tells of them all.
+
+    def _is_news(self, heartbeat: Heartbeat) -> bool:
+        sent = self._sent.get(heartbeat.namespace)
+        return (
+            sent is None
+            or (sent.state, sent.serving, sent.kinds) != (heartbeat.state, heartbeat.serving, heartbeat.kinds)
+            or abs((heartbeat.time - sent.time).total_seconds()) > liveness.HEARTBEAT_SECONDS / 2
+        )
+
+    def _heartbeat(self, key: str) -> Heartbeat:
+        watches = self._watches[key]
+        state, message = _state_of(watches, key)
+        sides = [watch for watch in watches if watch.kind in _SIDES]
+        return Heartbeat(
+            namespace=key,
+            watcher=self._id,
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            time=events.now(),
+            state=state,
+            message=message,
+            serving=all(watch.phase in (Phase.WATCHING, Phase.MISSING) for watch in sides),
+            kinds={watch.kind: watch.error for watch in watches},
+            last_contact=max((watch.last_contact for watch in watches if watch.last_contact), default=None),
+        )
+
+    async def _keep_checking_log(self) -> None:
+        while True:
+            await asyncio.sleep(1 if self._outage.error else liveness.HEARTBEAT_SECONDS)
+            await self._check_log()
+
+    async def _check_log(self) -> bool:
+        """Starts over if the log may have lost something: after a reconnect, or if it was made anew."""
+        try:
+            try:
+                state = await self._log.state()
+            except NoLog:
+                state = await self._log.ensure()
+        except Unavailable as error:
+            self._outage.began(str(error))
+            self._health.set_problem("log", str(error))
+            return False
+        self._outage.ended()
+        self._health.set_problem("log", None)
+        if not self._log_seen:
+            self._health.set_problem("watches", "still listing")
+        else:
+            generation, before = self._log_seen
+            rewound = state.last_sequence < before.last_sequence
+            if generation != self._log.connection.generation or state.epoch != before.epoch or rewound:
+                for watch in (watch for watches in self._watches.values() for watch in watches):
+                    watch.resync()
+        self._log_seen = self._log.connection.generation, state
+        return True
+
+
+def _state_of(watches: list[KindWatch], key: str) -> tuple[WatcherState, str]:
+    for phase, state in (
+        (Phase.FAILING, WatcherState.STALE),
+        (Phase.FORBIDDEN, WatcherState.FORBIDDEN),
+        (Phase.STARTING, WatcherState.WAITING),
+    ):
+        if watch := next((watch for watch in watches if watch.phase is phase), None):
+            return state, f"{watch.kind}: {watch.error or 'still listing'}"
+    if key != liveness.ALL_NAMESPACES and any(w.kind == NAMESPACE.name and w.is_empty for w in watches):
+        return WatcherState.WAITING, "the namespace does not exist"
+    return WatcherState.WATCHING, ""

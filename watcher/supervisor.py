@@ -1,0 +1,225 @@
+"""Forks child processes, starts dead ones again, and takes them all along when it ends.
+
+It has no event loop of its own, which keeps forking safe. Children share its memory copy-on-write.
+"""
+
+import contextlib
+import gc
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection, Pipe, wait
+from typing import Any, NoReturn
+
+from tenantry import metrics
+from tenantry.health import STALL_SECONDS, Endpoints, HealthReport
+from tenantry.logs import logger
+from tenantry.service import die_with
+from tenantry.timing import backoff
+from watcher.child import Link, Main, run_child
+
+_STOP_SECONDS = 10
+_SILENT_SECONDS = 60
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+
+@dataclass(eq=False)
+class Child:
+    name: str
+    main: Main | Callable[[], NoReturn]
+    is_program: bool = False
+    """`main` replaces the process with another program, which reports nothing and is stopped last."""
+    on_message: Callable[[Any], None] = lambda message: None
+    orders: object = None
+    """The latest message for the child, which a restarted one gets again."""
+    pid: int | None = None
+    pipe: Connection | None = None
+    report: HealthReport = field(default_factory=lambda: HealthReport(unready=("still starting",)))
+    heard_at: float = 0.0
+    started_at: float = 0.0
+    start_after: float = 0.0
+    failures: int = 0
+    retired: bool = False
+
+
+class Supervisor:
+    def __init__(self, endpoints: Endpoints) -> None:
+        self._endpoints = endpoints
+        self._children: list[Child] = []
+        self._stopping = False
+        self._of_the_dead: metrics.Samples = {}
+        self._ticked_at = time.monotonic()
+        self._wake, self._waker = socket.socketpair()
+
+    def __enter__(self) -> "Supervisor":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for programs in (False, True):
+            self._stop([child for child in self._children if child.is_program == programs])
+
+    def start(self, child: Child) -> None:
+        self._children.append(child)
+        self._fork(child)
+
+    def tell(self, child: Child, orders: object) -> None:
+        child.orders = orders
+        if child.pipe:
+            with contextlib.suppress(OSError):
+                child.pipe.send(orders)
+
+    def retire(self, child: Child) -> None:
+        child.retired = True
+        _signal(child, signal.SIGTERM)
+
+    def run(self) -> None:
+        """Until SIGTERM or Ctrl-C."""
+        self._waker.setblocking(False)
+        signal.set_wakeup_fd(self._waker.fileno())
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        for number in _STOP_SIGNALS:
+            if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:
+                signal.signal(number, self._ask_to_stop)
+        self._ticked_at = time.monotonic()
+        self._endpoints.source = self._report
+        while not self._stopping:
+            self._listen()
+            self._tend()
+            time.sleep(0.05)  # Hundreds of reports a second must not each cost a round of all children.
+
+    def _ask_to_stop(self, *_: object) -> None:
+        self._stopping = True
+
+    def _listen(self) -> None:
+        pipes = {child.pipe: child for child in self._children if child.pipe}
+        starting = any(child.pid is None for child in self._children)
+        for ready in wait([self._wake, *pipes], 0.1 if starting else 2):
+            if not isinstance(ready, Connection):
+                self._wake.recv(4096)
+                continue
+            child = pipes[ready]
+            try:
+                message = ready.recv()
+            except (EOFError, OSError):
+                ready.close()
+                child.pipe = None
+                continue
+            child.heard_at = time.monotonic()
+            if isinstance(message, HealthReport):
+                child.report = message
+            else:
+                child.on_message(message)
+
+    def _tend(self) -> None:
+        now = time.monotonic()
+        paused, self._ticked_at = now - self._ticked_at > STALL_SECONDS, now
+        for child in list(self._children):
+            if paused:
+                child.heard_at = now  # The machine slept; the silence is not the child's.
+            if (code := _exit_code(child)) is not None:
+                self._bury(child, code)
+            elif child.pid and not child.is_program and now - child.heard_at > _SILENT_SECONDS:
+                logger.error("child process is silent; ending it", child=child.name, pid=child.pid)
+                _signal(child, signal.SIGKILL)
+            if child.pid is None and child.retired:
+                self._children.remove(child)
+            elif child.pid is None and now >= child.start_after and not self._stopping:
+                metrics.CHILD_RESTARTS.inc()
+                self._fork(child)
+
+    def _bury(self, child: Child, code: int) -> None:
+        # Counters must not run backwards when a process ends.
+        counted = {key: value for key, value in child.report.samples.items() if metrics.is_cumulative(key[0])}
+        self._of_the_dead = metrics.add(self._of_the_dead, counted)
+        child.report = HealthReport(unready=("being restarted",))
+        if child.pipe:
+            child.pipe.close()
+        child.pid = child.pipe = None
+        if not (child.retired or self._stopping):
+            child.failures = child.failures + 1 if time.monotonic() - child.started_at < 30 else 1
+            pause = backoff(child.failures - 1, most=30)
+            child.start_after = time.monotonic() + pause
+            logger.warning("child process ended", child=child.name, exit_code=code, restart_in=round(pause, 1))
+
+    def _fork(self, child: Child) -> None:
+        ours, theirs = Pipe()
+        parent = os.getpid()
+        gc.freeze()  # Or the collector's bookkeeping would copy every shared page.
+        # Until the child has its own handlers, a signal for it would run ours.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+        pid = os.fork()
+        if pid == 0:
+            code = 1
+            try:
+                die_with(parent)
+                ours.close()
+                code = self._become(child, theirs)
+            finally:
+                os._exit(code)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        theirs.close()
+        child.pid, child.pipe = pid, ours
+        child.started_at = child.heard_at = time.monotonic()
+        if child.orders is not None:
+            self.tell(child, child.orders)
+
+    def _become(self, child: Child, pipe: Connection) -> int:
+        signal.set_wakeup_fd(-1)
+        for number in (*_STOP_SIGNALS, signal.SIGCHLD):
+            signal.signal(number, signal.SIG_DFL)
+        # A sibling that kept these open would hide the supervisor's end from the others.
+        for other in self._children:
+            if other.pipe:
+                other.pipe.close()
+        self._endpoints.close_in_child()
+        main: Any = child.main
+        if child.is_program:
+            os.setsid()
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
+            main()
+        metrics.CHILD_RESTARTS.reset()
+        return run_child(main, Link(pipe, self._endpoints.has_metrics))
+
+    def _stop(self, children: list[Child]) -> None:
+        self._stopping = True
+        for child in children:
+            _signal(child, signal.SIGTERM)
+            _signal(child, signal.SIGCONT)
+        deadline = time.monotonic() + _STOP_SECONDS
+        for child in children:
+            while child.pid and _exit_code(child) is None:
+                if time.monotonic() > deadline:
+                    _signal(child, signal.SIGKILL)
+                time.sleep(0.01)
+            child.pid = None
+
+    def _report(self) -> HealthReport:
+        now, stalled, unready = time.monotonic(), [], []
+        samples = metrics.add(metrics.samples(), self._of_the_dead)
+        if now - self._ticked_at > STALL_SECONDS:
+            stalled.append("the supervisor has stalled")
+        for child in list(self._children):
+            if child.is_program or child.retired:
+                continue
+            if child.pid and now - child.heard_at > STALL_SECONDS:
+                stalled.append(f"{child.name}: the process has stalled")
+            stalled += [f"{child.name}: {problem}" for problem in child.report.stalled]
+            unready += [f"{child.name}: {problem}" for problem in child.report.unready]
+        for child in list(self._children):
+            samples = metrics.add(samples, child.report.samples)
+        return HealthReport(tuple(stalled), tuple(unready), samples)
+
+
+def _signal(child: Child, number: int) -> None:
+    if child.pid:
+        os.kill(child.pid, number)
+
+
+def _exit_code(child: Child) -> int | None:
+    if child.pid is None:
+        return None
+    pid, status = os.waitpid(child.pid, os.WNOHANG)
+    return os.waitstatus_to_exitcode(status) if pid else None
