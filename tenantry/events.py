@@ -14,9 +14,7 @@ from tenantry.reasons import Reason, State
 FORMAT_VERSION = 1
 TENANCY = "Tenancy"
 # Bounded, so that every time can be converted to any zone and stored.
-Moment = Annotated[
-    AwareDatetime, Field(ge=datetime(1970, 1, 1, tzinfo=UTC), lt=datetime(9999, 1, 1, tzinfo=UTC))
-]
+Moment = Annotated[AwareDatetime, Field(ge=datetime(1970, 1, 1, tzinfo=UTC), lt=datetime(9999, 1, 1, tzinfo=UTC))]
 
 
 class Unreadable(ValueError):

@@ -73,7 +73,7 @@ def namespace_facts(body: Body) -> NamespaceFacts:
 
 def consent_facts(kind: str, body: Body) -> ConsentFacts:
     spec = body.get("spec") or {}
-    common = _identity(body) | {
+    common: Body = _identity(body) | {
         "created": body["metadata"].get("creationTimestamp") or "",
         "reports": reports_of(body),
     }
@@ -149,9 +149,7 @@ def _manager_fields(spec: Body) -> Body:
             )
             for term in (*equal, *(selector.get("matchExpressions") or ()))
         ],
-        "grants": [
-            (plain(grant["serviceAccount"]), plain(grant["clusterRole"])) for grant in spec.get("grants") or ()
-        ],
+        "grants": [(plain(grant["serviceAccount"]), plain(grant["clusterRole"])) for grant in spec.get("grants") or ()],
         "label": plain(spec["label"], 320) if spec.get("label") else None,
         "config_map": publish.get("configMap"),
         "restart": _texts(publish.get("restart")),

@@ -188,6 +188,4 @@ class WatchedFacts(Identity):
     content: str = ""
 
 
-Facts = Annotated[
-    NamespaceFacts | ConsentFacts | ManagerFacts | OwnedFacts | WatchedFacts, Field(discriminator="type")
-]
+Facts = Annotated[NamespaceFacts | ConsentFacts | ManagerFacts | OwnedFacts | WatchedFacts, Field(discriminator="type")]

@@ -6,13 +6,9 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
 REGISTRY = CollectorRegistry()
 
-EVENTS_PUBLISHED = Counter(
-    "tenantry_events_published_total", "Events added to the log.", ["family"], registry=REGISTRY
-)
+EVENTS_PUBLISHED = Counter("tenantry_events_published_total", "Events added to the log.", ["family"], registry=REGISTRY)
 EVENTS_PROJECTED = Counter("tenantry_events_projected_total", "Events applied to SQL.", registry=REGISTRY)
-EVENTS_SET_ASIDE = Counter(
-    "tenantry_events_set_aside_total", "Events that could not be read.", registry=REGISTRY
-)
+EVENTS_SET_ASIDE = Counter("tenantry_events_set_aside_total", "Events that could not be read.", registry=REGISTRY)
 PROJECTION_LAG = Gauge(
     "tenantry_projection_lag_events",
     "Events on the log that are not yet in SQL, for the partitions that this worker holds.",

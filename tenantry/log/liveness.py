@@ -7,7 +7,7 @@ from enum import StrEnum
 
 import nats.errors
 from nats.aio.msg import Msg
-from pydantic import AwareDatetime, ValidationError
+from pydantic import AwareDatetime, Field, ValidationError
 
 from tenantry.facts import Frozen
 from tenantry.log.stream import Log
@@ -35,7 +35,7 @@ class Heartbeat(Frozen):
     serving: bool
     """Whether a change of consent or manager here would be noticed."""
     message: str = ""
-    kinds: dict[str, str | None] = {}
+    kinds: dict[str, str | None] = Field(default_factory=dict)
     """Each kind's error."""
     last_contact: AwareDatetime | None = None
     stopped: bool = False

@@ -54,9 +54,7 @@ class Reader:
             "num_replicas": 1,
             "inactive_threshold": 30 * 10**9,
         }
-        info = await log.connection.api(
-            f"CONSUMER.CREATE.{log.stream}", {"stream_name": log.stream, "config": config}
-        )
+        info = await log.connection.api(f"CONSUMER.CREATE.{log.stream}", {"stream_name": log.stream, "config": config})
         client = await log.connection.client()
         reader = cls(log, info["name"], client.new_inbox(), info["num_pending"], arrived or asyncio.Event())
         subscription = await client.subscribe(reader._inbox, cb=reader._receive)

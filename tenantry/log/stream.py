@@ -73,9 +73,7 @@ class Log:
         if not description.startswith(_DESCRIPTION):
             raise TenantryError(f"the NATS stream {self.stream} is not Tenantry's: choose another --installation")
         state = info["state"]
-        return LogState(
-            description.removeprefix(_DESCRIPTION), state["last_seq"], state["messages"], state["bytes"]
-        )
+        return LogState(description.removeprefix(_DESCRIPTION), state["last_seq"], state["messages"], state["bytes"])
 
     async def ensure(self) -> LogState:
         """Creates the stream and the bucket where they are missing, and applies the sizes that were given."""
@@ -90,7 +88,7 @@ class Log:
         }
         # `created` is no stable identity on NATS 2.9; a value in the description is.
         epoch = f"{events.now().isoformat()}/{secrets.token_hex(4)}"
-        log = {"subjects": [f"tenantry.{self.name}.*.*.*.*.*"], "description": _DESCRIPTION + epoch}
+        log = {"subjects": [f"tenantry.{self.name}.>"], "description": _DESCRIPTION + epoch}
         await self._ensure(f"KV_{self.bucket}", bucket, replicas)
         await self._ensure(self.stream, log, replicas | size)
         return await self.state()
