@@ -75,7 +75,7 @@ class Finder:
             await asyncio.sleep(0.1)
 
     def _report(self, names: set[str]) -> None:
-        if names != self._names:
+        if self._names is None or names != set(self._names):
             if self._names is None or self._names - names:
                 self._left.set()
             self._names = frozenset(names)

@@ -9,7 +9,6 @@ from tenantry.kube.client import Kube
 from tenantry.kube.errors import ApiError, Forbidden
 from tenantry.log.liveness import ALL_NAMESPACES
 from tenantry.log.stream import Log
-from tenantry.logs import logger
 from tenantry.settings import ClusterSettings, LogSettings
 from watcher.child import Link
 from watcher.finder import Finder
@@ -20,7 +19,7 @@ from watcher.supervisor import Child, Supervisor
 
 
 async def check_against_cluster(kube: Kube, scope: Scope, settings: WatchSettings) -> WatchSettings:
-    """Refuses what can never work, and warns of a kind that is not there yet."""
+    """Refuses what can never work, and finds what an unknown kind may have been meant to be."""
     if not (scope.is_explicit or scope.is_everything):
         try:
             await kube.request("GET", NAMESPACE.path(), query={"limit": "1", "labelSelector": scope.selector or ""})
@@ -32,7 +31,6 @@ async def check_against_cluster(kube: Kube, scope: Scope, settings: WatchSetting
     for kind in settings.kinds:
         if "/" in kind and await discovery.resolve(kube, kind) is None:
             near_misses[kind] = await discovery.near_misses(kube, kind)
-            logger.warning("unknown kind; waiting for its CRD", kind=kind, did_you_mean=near_misses[kind])
     return replace(settings, near_misses=near_misses)
 
 

@@ -40,7 +40,13 @@ class Phase(Enum):
 
 class KindWatch:
     def __init__(
-        self, kube: Kube, log: Log, settings: WatchSettings, namespace: str | None, kind: str, changed: Callable[[], None]
+        self,
+        kube: Kube,
+        log: Log,
+        settings: WatchSettings,
+        namespace: str | None,
+        kind: str,
+        changed: Callable[[], None],
     ) -> None:
         self.kind = kind
         self.phase = Phase.STARTING
