@@ -181,7 +181,9 @@ def start_reading(
         _history_lacks(connection, partition, compacted.before.timestamp())
     # Tenancies and history stay. Objects come back as watchers publish them; the deleted ones never do.
     dropped = connection.execute(
-        delete(objects).where(objects.c.partition == partition).returning(objects.c.namespace, objects.c.kind, objects.c.name)
+        delete(objects)
+        .where(objects.c.partition == partition)
+        .returning(objects.c.namespace, objects.c.kind, objects.c.name)
     )
     marks = [Mark(Key(kind, namespace, name), Priority.RESYNC) for namespace, kind, name in dropped if "/" in kind]
     known = connection.scalars(select(tenancies.c.namespace).where(tenancies.c.state.is_not(None)).distinct())

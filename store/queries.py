@@ -62,7 +62,9 @@ def history_start(connection: Connection, namespace: str | None = None) -> datet
 
 def watched_objects(connection: Connection, namespace: str | None = None) -> list[tuple[str, str, str]]:
     """Namespace, GROUP/VERSION/Kind and name of each object of a `--watch-kind`."""
-    query = select(objects.c.namespace, objects.c.kind, objects.c.name).where(objects.c.kind.not_in(list(TENANCY_KINDS)))
+    query = select(objects.c.namespace, objects.c.kind, objects.c.name).where(
+        objects.c.kind.not_in(list(TENANCY_KINDS))
+    )
     if namespace:
         query = query.where(objects.c.namespace == namespace)
     return sorted((row.namespace, row.kind, row.name) for row in connection.execute(query))

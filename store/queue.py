@@ -9,7 +9,7 @@ from enum import IntEnum
 from functools import cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Executable, bindparam, case, delete, func, select, text, update
+from sqlalchemy import Connection, Executable, Integer, bindparam, case, delete, func, literal_column, select, update
 
 from store.statements import insert_for
 from store.tables import work
@@ -86,8 +86,8 @@ _DUE = (
         work.c.due <= bindparam("now"),
         work.c.owner.is_(None),
         # Spelling the priorities out lets the index skip all that is not due yet.
-        work.c.priority.in_([text(str(int(priority))) for priority in Priority]),
-        bindparam("partitions").bitwise_rshift(work.c.partition).bitwise_and(1) == 1,
+        work.c.priority.in_([literal_column(str(int(priority))) for priority in Priority]),
+        bindparam("partitions", type_=Integer).bitwise_rshift(work.c.partition).bitwise_and(1) == 1,
     )
     .order_by(work.c.priority, work.c.due)
     .limit(bindparam("limit"))
@@ -215,7 +215,7 @@ def _at(key: Key) -> dict[str, Any]:
 
 def depth(connection: Connection, kinds: Sequence[str], now: float) -> dict[str, int]:
     waiting = select(work.c.kind, func.count()).where(work.c.kind.in_(kinds), work.c.due <= now).group_by(work.c.kind)
-    return dict.fromkeys(kinds, 0) | {kind: count for kind, count in connection.execute(waiting)}
+    return dict.fromkeys(kinds, 0) | {row[0]: row[1] for row in connection.execute(waiting)}
 
 
 def failing(connection: Connection) -> list[tuple[Key, int, str]]:
@@ -229,7 +229,6 @@ def drop_unclaimed(connection: Connection, before: float) -> None:
     lock(connection)
     connection.execute(
         delete(work).where(
-            work.c.owner.is_(None),
-            (work.c.due.is_(None)) | (work.c.kind.not_in(TENANCY_WORK) & (work.c.due < before)),
+            work.c.owner.is_(None), (work.c.due.is_(None)) | (work.c.kind.not_in(TENANCY_WORK) & (work.c.due < before))
         )
     )

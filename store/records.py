@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache
 
-from sqlalchemy import Connection, bindparam, select, union
+from sqlalchemy import Connection, Text, bindparam, select, union
 
 from store import queue
 from store.membership import Cursor
@@ -16,7 +16,7 @@ from tenantry.events import ObjectSeen, TenancyChanged
 from tenantry.facts import ConsentFacts, ManagerFacts, NamespaceFacts, OwnedFacts
 from tenantry.kinds import CONSENT_KIND_OF, TENANCY_KINDS
 
-_IN_NAMESPACES = bindparam("namespaces", expanding=True)
+_IN_NAMESPACES = bindparam("namespaces", expanding=True, type_=Text)
 _TENANT_KINDS = [kind for kind in TENANCY_KINDS if kind not in CONSENT_KIND_OF]
 _BODIES = select(objects.c.body).where(objects.c.namespace.in_(_IN_NAMESPACES))
 _TENANT_OBJECTS = _BODIES.where(objects.c.kind.in_(_TENANT_KINDS))
@@ -60,7 +60,7 @@ def load_tenants(connection: Connection, namespaces: Sequence[str]) -> dict[str,
                 record._saw(seen.time)
         for row in connection.execute(_OUTCOMES, {"namespaces": chunk}):
             outcome = TenancyChanged.model_validate_json(row.body)
-            records[outcome.namespace].outcomes[outcome.tenancy.key] = outcome, Cursor(row.epoch, row.sequence)
+            records[outcome.namespace].outcomes[outcome.tenancy.key] = (outcome, Cursor(row.epoch, row.sequence))
     named = {namespace: record.manager_namespaces() for namespace, record in records.items()}
     managers: dict[str, list[tuple[ManagerFacts, datetime]]] = {}
     for manager, time in _load_managers(connection, set().union(*named.values())):
@@ -101,7 +101,9 @@ class ListRecord:
 def load_list(connection: Connection, manager_kind: str, namespace: str) -> ListRecord:
     of_manager = (tenancies.c.manager_namespace == namespace, tenancies.c.manager_kind == manager_kind)
     rows = connection.execute(
-        select(tenancies.c.namespace, tenancies.c.manager_name, tenancies.c.listed, tenancies.c.granted).where(*of_manager)
+        select(tenancies.c.namespace, tenancies.c.manager_name, tenancies.c.listed, tenancies.c.granted).where(
+            *of_manager
+        )
     ).all()
     listed: dict[str, set[str]] = {}
     managed: dict[str, set[str]] = {}
