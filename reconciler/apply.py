@@ -40,7 +40,7 @@ class Applier:
         applied, tenant = Applied(), situation.tenant
         if tenant is None:
             return applied
-        await each(changes.remove, lambda owned: self._remove(tenant.name, owned, applied))
+        await each(changes.remove, lambda owned: self._remove(situation.namespace, owned, applied))
         claimed = situation.claim(self._installation).grants
         kept = {wanted.grant.manager for wanted in decision.wanted}
         blocked = [grant for grant in claimed if grant.manager.mark in applied.blocked and grant.manager not in kept]
@@ -50,7 +50,9 @@ class Applier:
         except Conflict:
             raise
         except TenantryError as error:
-            applied.blocked |= {grant.manager.mark: error for grant in claimed if grant not in (w.grant for w in wanted)}
+            applied.blocked |= {
+                grant.manager.mark: error for grant in claimed if grant not in (w.grant for w in wanted)
+            }
             for one in wanted:
                 if one.grant not in claimed or _lacks_label(tenant, one):
                     applied.failed[one.grant.manager.mark] = error
@@ -72,7 +74,9 @@ class Applier:
             # The same error whichever call ends first, or each retry would be a new outcome.
             applied.blocked[owned.manager] = min(error, applied.blocked.get(owned.manager, error), key=str)
 
-    async def _claim(self, tenant: NamespaceFacts, wanted: Sequence[Wanted], blocked: Sequence[Grant]) -> NamespaceFacts:
+    async def _claim(
+        self, tenant: NamespaceFacts, wanted: Sequence[Wanted], blocked: Sequence[Grant]
+    ) -> NamespaceFacts:
         patch = namespace_patch(tenant, self._installation, wanted, blocked)
         if patch is None:
             return tenant
@@ -124,7 +128,9 @@ def _must_wait(wanted: Wanted, blocked: Sequence[Grant], applied: Applied) -> bo
     if before is None or wanted.established:
         return False
     mark = wanted.grant.manager.mark
-    applied.failed[mark] = TenantryError(f"the access of {before.manager} has to go first: {applied.blocked[before.manager.mark]}")
+    applied.failed[mark] = TenantryError(
+        f"the access of {before.manager} has to go first: {applied.blocked[before.manager.mark]}"
+    )
     applied.undone.add(mark)
     return True
 
@@ -138,7 +144,9 @@ def why_failed(error: TenantryError) -> Why:
     return Why(Reason.API_ERROR, f"{error}{hint}; the worker keeps trying")
 
 
-def as_failed(situation: Situation, verdict: Verdict, error: TenantryError, installation: str, *, blocked: bool) -> Verdict:
+def as_failed(
+    situation: Situation, verdict: Verdict, error: TenantryError, installation: str, *, blocked: bool
+) -> Verdict:
     """The verdict as it stands if the cluster could not be brought in line with it, and still holds what it held."""
     why = why_failed(error)
     if blocked:
@@ -156,13 +164,19 @@ def as_applied(situation: Situation, decision: Decision, applied: Applied, insta
     verdicts = []
     for verdict in decision.verdicts:
         manager, previous = verdict.tenancy.manager, situation.previous.get(verdict.tenancy.key)
-        held = {g.manager.mark for g in claimed if g.manager.as_named == manager.as_named and verdict.tenancy.consent in g.consents}
+        held = {
+            g.manager.mark
+            for g in claimed
+            if g.manager.as_named == manager.as_named and verdict.tenancy.consent in g.consents
+        }
         if previous and previous.granted:
             held.add(previous.tenancy.manager.mark)
         if stuck := sorted(held & applied.blocked.keys()):
             verdict = as_failed(situation, verdict, applied.blocked[stuck[0]], installation, blocked=True)
         elif verdict.granted and manager.mark in applied.failed:
             given = Offer(listed=False) if manager.mark in applied.undone else replace(verdict.given, listed=False)
-            verdict = replace(verdict, state=State.FAILED, why=why_failed(applied.failed[manager.mark]), caveat=None, given=given)
+            verdict = replace(
+                verdict, state=State.FAILED, why=why_failed(applied.failed[manager.mark]), caveat=None, given=given
+            )
         verdicts.append(verdict)
     return verdicts

@@ -72,7 +72,9 @@ class Coverage:
         self._news.clear()
         now = events.now()
         self._heartbeats = {
-            key: found for key, found in self._heartbeats.items() if (now - found.time).total_seconds() < _FORGET_SECONDS
+            key: found
+            for key, found in self._heartbeats.items()
+            if (now - found.time).total_seconds() < _FORGET_SECONDS
         }
         before, self._watchers = self._watchers, liveness.by_namespace(self._heartbeats.values(), now)
         self._lost = {key: at for key, at in self._lost.items() if at + _SETTLE_SECONDS > now.timestamp()}

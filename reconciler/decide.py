@@ -8,7 +8,15 @@ from reconciler import rules
 from reconciler.managers import argocd, generic
 from reconciler.model import Decision, Offer, Situation, Verdict, Wanted, Why, place_of
 from reconciler.policy import Policy
-from reconciler.screen import established, manager_unwatched, namespace_deleted, screen, tenancy_of, unwatched, which_field
+from reconciler.screen import (
+    established,
+    manager_unwatched,
+    namespace_deleted,
+    screen,
+    tenancy_of,
+    unwatched,
+    which_field,
+)
 from tenantry.conditions import timestamp
 from tenantry.events import Tenancy
 from tenantry.facts import ConsentFacts, Grant, ManagerFacts, ManagerRef, NamespaceFacts
@@ -23,7 +31,12 @@ def decide(situation: Situation, policy: Policy) -> Decision:
     # Where two managers want one label, the present one stays, and otherwise the older consent wins.
     consents = sorted(
         situation.consents,
-        key=lambda found: (established(situation, policy, found.manager) is None, found.created, found.name, found.kind),
+        key=lambda found: (
+            established(situation, policy, found.manager) is None,
+            found.created,
+            found.name,
+            found.kind,
+        ),
     )
     verdicts: list[Verdict] = []
     holders: dict[str, Verdict] = {}
@@ -136,7 +149,10 @@ def _judge_unreadable(
         "give the worker that right"
     )
     pending = Verdict(
-        tenancy_of(consent, held.manager if held else None), State.PENDING, Why(Reason.MANAGER_UNREADABLE, problem), consent
+        tenancy_of(consent, held.manager if held else None),
+        State.PENDING,
+        Why(Reason.MANAGER_UNREADABLE, problem),
+        consent,
     )
     if held is None or situation.now >= deadline:
         return pending
@@ -183,7 +199,9 @@ def _beside_operator(verdict: Verdict, policy: Policy) -> Verdict:
     if verdict.tenancy.manager.kind != "ArgoCD":
         return verdict
     if policy.argocd != "label":
-        return replace(verdict, beside_operator=bool(verdict.manager and argocd.yields_to_operator(verdict.manager, policy)))
+        return replace(
+            verdict, beside_operator=bool(verdict.manager and argocd.yields_to_operator(verdict.manager, policy))
+        )
     note = (
         "Tenantry sets only the label; argocd-operator gives the access"
         if verdict.granted

@@ -81,9 +81,13 @@ class Dispatcher:
         now = time.time()
         queue.finish(sql, self._worker, done, now)
         leases = [
-            lease for kind, slots in free.items() for lease in queue.lease(sql, self._worker, self._partitions, kind, slots, now)
+            lease
+            for kind, slots in free.items()
+            for lease in queue.lease(sql, self._worker, self._partitions, kind, slots, now)
         ]
-        return leases, records.load_tenants(sql, [lease.key.namespace for lease in leases if lease.key.kind == queue.TENANT])
+        return leases, records.load_tenants(
+            sql, [lease.key.namespace for lease in leases if lease.key.kind == queue.TENANT]
+        )
 
     async def _work(self, lane: Lane, lease: Lease, record: TenantRecord) -> None:
         kind, namespace, name = lease.key
@@ -97,9 +101,18 @@ class Dispatcher:
             result = Result(error=one_line(error), verify_at=0, memo=lease.memo, most_backoff=60)
         if result.error:
             result.error = plain(result.error, 1000)
-            logger.warning("work failed; will retry", work=kind, namespace=namespace, name=name, attempt=lease.attempts + 1, error=result.error)
+            logger.warning(
+                "work failed; will retry",
+                work=kind,
+                namespace=namespace,
+                name=name,
+                attempt=lease.attempts + 1,
+                error=result.error,
+            )
         label = kind if kind in queue.TENANCY_WORK else "handler"
-        metrics.RECONCILE_DURATION.labels(label, "error" if result.error else "success").observe(time.monotonic() - started)
+        metrics.RECONCILE_DURATION.labels(label, "error" if result.error else "success").observe(
+            time.monotonic() - started
+        )
         self._running[kind].discard(asyncio.current_task())
         self._done.append((lease, result))
         self.marked([kind, *(mark.key.kind for mark in result.marks)])

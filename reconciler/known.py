@@ -27,7 +27,9 @@ def known_situation(
         consents=tuple(record.consents),
         owned=tuple(record.owned),
         managers=tuple(record.managers),
-        forbidden={(kind, name): datetime.fromtimestamp(since, UTC) for kind, name, since in orjson.loads(memo or "[]")},
+        forbidden={
+            (kind, name): datetime.fromtimestamp(since, UTC) for kind, name, since in orjson.loads(memo or "[]")
+        },
         previous={key: outcome for key, (outcome, _) in record.outcomes.items()},
     )
     return situation if watched(namespace) else _without_what_ended_unseen(situation, record)
@@ -38,7 +40,8 @@ def _without_what_ended_unseen(situation: Situation, record: TenantRecord) -> Si
     outcomes = situation.previous.values()
     ended = {(outcome.tenancy.key, outcome.consent_version.uid) for outcome in outcomes if outcome.state is None}
     situation = replace(
-        situation, consents=tuple(found for found in situation.consents if (tenancy_of(found).key, found.uid) not in ended)
+        situation,
+        consents=tuple(found for found in situation.consents if (tenancy_of(found).key, found.uid) not in ended),
     )
     tenant, seen_at = situation.tenant, record.tenant_seen_at
     if tenant is None or seen_at is None:

@@ -86,13 +86,19 @@ class ListReconciler:
         installation, recorded = self.policy.installation, set[str]().union(*record.listed.values())
         secrets = await cluster_secret.find(self.kube, namespace)
         instances = await self.reader.managers(("ArgoCD", namespace)) if watched and recorded else []
-        instances = [found for found in instances if not (found.deleting or argocd.yields_to_operator(found, self.policy))]
-        may_add = bool(instances) and self.policy.argocd in ("auto", "full") and not self.policy.is_cluster_wide(namespace)
+        instances = [
+            found for found in instances if not (found.deleting or argocd.yields_to_operator(found, self.policy))
+        ]
+        may_add = (
+            bool(instances) and self.policy.argocd in ("auto", "full") and not self.policy.is_cluster_wide(namespace)
+        )
         roll = Roll(ManagerRef(kind="ArgoCD", namespace=namespace), recorded, record.doubtful, may_add)
         rolls.append(roll)
         for secret in filter(cluster_secret.entries, secrets):
             present = cluster_secret.listed_by_us(secret, installation)
-            tenants = await self.roster.confirm(roll, present, cluster_secret.needs_no_entry(secret, installation, recorded))
+            tenants = await self.roster.confirm(
+                roll, present, cluster_secret.needs_no_entry(secret, installation, recorded)
+            )
             if await cluster_secret.update(self.kube, installation, secret, tenants):
                 logger.info("tenant list written", namespace=namespace, tenants=len(tenants))
         if not secrets and (tenants := await self.roster.confirm(roll, set())):

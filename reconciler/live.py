@@ -69,7 +69,7 @@ class LiveReader:
 
     def _needs(self, situation: Situation) -> Needs:
         claim = situation.claim(self._policy.installation)
-        manager_kinds = {
+        manager_kinds: set[str] = {
             *(consent.manager.kind for consent in situation.consents),
             *(grant.manager.kind for grant in claim.grants),
             *(outcome.tenancy.manager.kind for outcome in situation.previous.values() if outcome.state),
@@ -92,11 +92,15 @@ class LiveReader:
             each((ROLE, ROLE_BINDING) if needs.rbac else (), lambda kind: self._owned(kind, namespace)),
         )
         bodies = {
-            (kind, item["metadata"]["name"]): item for kind, items in zip(kinds, consents, strict=True) for item in items
+            (kind, item["metadata"]["name"]): item
+            for kind, items in zip(kinds, consents, strict=True)
+            for item in items
         }
         now = events.now()
         forbidden: dict[Place, datetime] = {
-            place: known.forbidden.get(place, now) for place, found in zip(places, managers, strict=True) if found is None
+            place: known.forbidden.get(place, now)
+            for place, found in zip(places, managers, strict=True)
+            if found is None
         }
         situation = replace(
             known,
@@ -150,7 +154,9 @@ class LiveReader:
         self._running[place] = self._next.pop(place)
         try:
             kind, namespace = place
-            return [manager_facts(kind, item) for item in await items_if_served(self._kube, TENANCY_KINDS[kind], namespace)]
+            return [
+                manager_facts(kind, item) for item in await items_if_served(self._kube, TENANCY_KINDS[kind], namespace)
+            ]
         finally:
             del self._running[place]
 

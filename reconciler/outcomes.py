@@ -55,7 +55,9 @@ def _outcome(
         return new
     if says_the_same(previous, new):
         return previous
-    return new.model_copy(update={"changed_at": previous.changed_at, "revoked": previous.revoked, "tenancy": previous.tenancy})
+    return new.model_copy(
+        update={"changed_at": previous.changed_at, "revoked": previous.revoked, "tenancy": previous.tenancy}
+    )
 
 
 def same_entry(one: TenancyChanged, other: TenancyChanged) -> bool:

@@ -39,7 +39,7 @@ class Projector:
     ) -> None:
         self.epoch = ""
         self.caught_up = asyncio.Event()
-        self._log, self._database, self._worker, self._health, self._marked = log, database, worker, health, marked
+        self._log, self._database, self._worker, self._health, self._marked = (log, database, worker, health, marked)
         self._feeds: dict[int, _Feed] = {}
         self._arrived = asyncio.Event()
         self._outage = Outage("waiting for the log")
@@ -141,7 +141,9 @@ class Projector:
         metrics.EVENTS_PROJECTED.inc(projected.applied)
         metrics.EVENTS_SET_ASIDE.inc(len(projected.set_aside))
         for aside in projected.set_aside:
-            logger.warning("event set aside", sequence=aside["sequence"], subject=aside["subject"], problem=aside["problem"])
+            logger.warning(
+                "event set aside", sequence=aside["sequence"], subject=aside["subject"], problem=aside["problem"]
+            )
         for event in projected.watched:
             api_version, _, kind = event.kind.rpartition("/")
             logger.info(

@@ -64,7 +64,9 @@ class Publisher:
                 roll.errors.append(error)
                 why = why_failed(error)
             if watched:
-                await self._write_status(body, Why(why.reason, "; ".join([why.message, *notes])), len(record.managed.get(name, ())))
+                await self._write_status(
+                    body, Why(why.reason, "; ".join([why.message, *notes])), len(record.managed.get(name, ()))
+                )
         return min(times, default=None)
 
     async def _publish(self, manager: ManagerFacts, roll: Roll, ours: list[Body], notes: list[str]) -> list[float]:
@@ -101,16 +103,30 @@ class Publisher:
 
     async def _write_status(self, body: Body, why: Why, tenants: int) -> None:
         installation, metadata = self.policy.installation, body["metadata"]
-        wanted = conditions.condition(conditions.READY, why.reason is Reason.SUCCESS, *why, metadata["generation"], installation)
-        present, counted = conditions.reports_of(body).get(conditions.READY), (body.get("status") or {}).get("tenants")
+        wanted = conditions.condition(
+            conditions.READY, why.reason is Reason.SUCCESS, *why, metadata["generation"], installation
+        )
+        present, counted = (
+            conditions.reports_of(body).get(conditions.READY),
+            (body.get("status") or {}).get("tenants"),
+        )
         if (present, counted) == (conditions.report(wanted), tenants):
             return
         # Of two installations, the first to speak keeps the word, unless only the other has tenants.
-        theirs = present and present.installation not in (None, installation) and present.generation == metadata["generation"]
+        theirs = (
+            present
+            and present.installation not in (None, installation)
+            and present.generation == metadata["generation"]
+        )
         if theirs and (counted or not tenants):
             return
         status = {"tenants": tenants, "conditions": conditions.merged(body, wanted, installation, events.now())}
         with contextlib.suppress(NotFound):
             await self.kube.patch(
-                MANAGER, metadata["namespace"], metadata["name"], metadata["resourceVersion"], {"status": status}, "status"
+                MANAGER,
+                metadata["namespace"],
+                metadata["name"],
+                metadata["resourceVersion"],
+                {"status": status},
+                "status",
             )

@@ -40,7 +40,9 @@ class Reporter:
         if not situation.watched(situation.namespace):
             # Outside the scope, only the end of a grant is written.
             had_access = {key for key, outcome in situation.previous.items() if outcome.granted}
-            verdicts = [found for found in verdicts if found.tenancy.key in had_access and found.state is not State.MANAGED]
+            verdicts = [
+                found for found in verdicts if found.tenancy.key in had_access and found.state is not State.MANAGED
+            ]
         label_mode = self.policy.argocd == "label"
         writes = (status_write(situation, found, self.policy.installation, label_mode=label_mode) for found in verdicts)
         return [write for write in writes if write]
@@ -78,7 +80,11 @@ class Reporter:
         previous, position = record.outcomes.get(outcome.tenancy.key, (None, None))
         # The pass's own clock reading is from before the writes, and access began or ended only after them.
         now = max(events.now(), outcome.time)
-        times = {field: now for field in ("since", "changed_at") if outcome is not previous and getattr(outcome, field) == outcome.time}
+        times = {
+            field: now
+            for field in ("since", "changed_at")
+            if outcome is not previous and getattr(outcome, field) == outcome.time
+        }
         outcome = outcome.model_copy(update=times | {"time": now})
         if not await self.journal.record(outcome, position):
             return

@@ -65,7 +65,11 @@ class TenantReconciler:
         except Forbidden as error:
             if known.tenant and not known.tenant.deleting:
                 return await self._unreadable(lease, record, known, decision, error)
-            if known.tenant is None and (known.consents or self.coverage.watched(known.namespace)) and lease.attempts < 3:
+            if (
+                known.tenant is None
+                and (known.consents or self.coverage.watched(known.namespace))
+                and lease.attempts < 3
+            ):
                 return await self._unreadable(lease, record, known, decision, error)
             # With namespaced rights, 403 is all that a deleted namespace ever answers.
             live = Live(replace(known, tenant=None, consents=(), owned=(), forbidden={}))
@@ -92,7 +96,9 @@ class TenantReconciler:
             # The outcome that would have marked the lists may be what failed.
             managers = {grant.manager for grant in situation.claim(installation).grants}
             managers.update(outcome.tenancy.manager for outcome in situation.previous.values() if outcome.granted)
-            result.marks = [Mark(Key(queue.LIST, found.namespace, found.kind), Priority.ECHO, True) for found in managers]
+            result.marks = [
+                Mark(Key(queue.LIST, found.namespace, found.kind), Priority.ECHO, True) for found in managers
+            ]
         return result
 
     def _needs_cluster(self, record: TenantRecord, known: Situation, decision: Decision, verify: bool) -> bool:
@@ -158,7 +164,9 @@ class TenantReconciler:
         times = [at for verdict in decision.verdicts if (at := self._settles_at(situation, verdict)) > now]
         if decision.look_again:
             times.append(decision.look_again.timestamp())
-        if decision.wanted or any(verdict.state for verdict in decision.verdicts if situation.watched(situation.namespace)):
+        if decision.wanted or any(
+            verdict.state for verdict in decision.verdicts if situation.watched(situation.namespace)
+        ):
             interval = self.policy.resync_seconds
             sides = {situation.namespace, *(wanted.grant.manager.namespace for wanted in decision.wanted)}
             if not all(map(situation.watched, sides)):

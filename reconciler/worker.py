@@ -58,7 +58,7 @@ class WorkerSettings:
 
 class Worker:
     def __init__(self, kube: Kube, log: Log, database: Database, settings: WorkerSettings, health: Health) -> None:
-        self._kube, self._log, self._database, self._settings, self._health = kube, log, database, settings, health
+        self._kube, self._log, self._database, self._settings, self._health = (kube, log, database, settings, health)
         self._coverage = Coverage(log)
         self._outage = Outage("waiting for the database")
         self._valid_until = 0.0

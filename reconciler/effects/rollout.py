@@ -26,7 +26,7 @@ async def roll(kube: Kube, name: str, config_map: Body, least_interval: float, n
         return Rolled(note=f"Deployment {name} of spec.publish.restart does not exist")
     if marks.annotations_of(deployment).get(marks.RESTART) != "true":
         return Rolled(note=f'Deployment {name} is not restarted until it has the annotation {marks.RESTART}: "true"')
-    scope, template = digest(scope_config.scope_of(config_map)), marks.annotations_of(deployment["spec"]["template"])
+    scope, template = (digest(scope_config.scope_of(config_map)), marks.annotations_of(deployment["spec"]["template"]))
     if template.get(marks.SCOPE) == scope:
         return Rolled()
     first, last = scope_config.burst_of(config_map)

@@ -51,12 +51,24 @@ async def obtain(kube: Kube, installation: str, manager: ManagerFacts, ours: lis
 
 
 async def write(
-    kube: Kube, installation: str, namespace: str, name: str, manager: str, present: Body | None, tenants: set[str], now: float
+    kube: Kube,
+    installation: str,
+    namespace: str,
+    name: str,
+    manager: str,
+    present: Body | None,
+    tenants: set[str],
+    now: float,
 ) -> Body:
     scope = listing.join(tenants | {namespace})
     metadata = marks.ownership(installation, f"Manager/{namespace}/{manager}")
     unchanged = present is not None and scope_of(present) == scope
-    if present and unchanged and Marked.on(present, installation).ours == tenants and marks.INSTALLATION in marks.labels_of(present):
+    if (
+        present
+        and unchanged
+        and Marked.on(present, installation).ours == tenants
+        and marks.INSTALLATION in marks.labels_of(present)
+    ):
         return present
     first, last = burst_of(present or {})
     if not unchanged:

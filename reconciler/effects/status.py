@@ -33,9 +33,7 @@ def status_write(situation: Situation, verdict: Verdict, installation: str, *, l
     unsigned = type_ in consent.reports and consent.reports[type_].installation is None
     if verdict.beside_operator and (label_mode or unsigned):
         type_ = BESIDE_OPERATOR
-    wanted = conditions.condition(
-        type_, verdict.state is State.MANAGED, *verdict.why, consent.generation, installation
-    )
+    wanted = conditions.condition(type_, verdict.state is State.MANAGED, *verdict.why, consent.generation, installation)
     if ours == {type_: conditions.report(wanted)}:
         return None
     # Only the claimant overwrites another installation's word, unless that is about an older spec.

@@ -47,7 +47,7 @@ class HandlerClient:
             raise ValueError(f"an owned object must be in its owner's namespace, {resource.namespace}")
         if self._uid is None:
             raise ValueError(f"{resource.kind} {resource.name} is deleted, and can own nothing")
-        kind, name = await self._kinds.resolve(f"{manifest['apiVersion']}/{manifest['kind']}"), metadata["name"]
+        kind, name = (await self._kinds.resolve(f"{manifest['apiVersion']}/{manifest['kind']}"), metadata["name"])
         owner = {"apiVersion": resource.api_version, "kind": resource.kind, "name": resource.name, "uid": self._uid}
         metadata = metadata | {"namespace": resource.namespace, "ownerReferences": [owner | {"controller": True}]}
         if present := await self._owned(kind, name):
@@ -56,7 +56,9 @@ class HandlerClient:
         if self._is_dry("apply", kind, name):
             return body
         query = {"fieldManager": self._field_manager, "force": "true"}
-        return await self._kube.request("PATCH", kind.path(resource.namespace, name), body, query=query, content_type=APPLY_PATCH)
+        return await self._kube.request(
+            "PATCH", kind.path(resource.namespace, name), body, query=query, content_type=APPLY_PATCH
+        )
 
     async def delete(self, kind: str, name: str) -> None:
         resolved = await self._kinds.resolve(kind)
@@ -74,7 +76,9 @@ class HandlerClient:
         patch = {"metadata": {"uid": self._uid}, "status": status}
         try:
             path = kind.path(resource.namespace, resource.name, "status")
-            self._status = (await self._kube.request("PATCH", path, patch, content_type=MERGE_PATCH)).get("status") or {}
+            self._status = (await self._kube.request("PATCH", path, patch, content_type=MERGE_PATCH)).get(
+                "status"
+            ) or {}
         except (NotFound, NotServed) as error:
             if await self._kube.get(kind, resource.namespace, resource.name):
                 raise TenantryError(f"{kind} has no status subresource") from error
@@ -88,10 +92,14 @@ class HandlerClient:
             for owner in owners
         )
         if present and not is_ours:
-            raise TenantryError(f"{kind.name} {resource.namespace}/{name} exists, and {resource.kind} {resource.name} does not own it")
+            raise TenantryError(
+                f"{kind.name} {resource.namespace}/{name} exists, and {resource.kind} {resource.name} does not own it"
+            )
         return present
 
     def _is_dry(self, action: str, kind: Kind, name: str) -> bool:
         if self._dry_run:
-            logger.info("handler would write", action=action, kind=kind.name, namespace=self._resource.namespace, name=name)
+            logger.info(
+                "handler would write", action=action, kind=kind.name, namespace=self._resource.namespace, name=name
+            )
         return self._dry_run

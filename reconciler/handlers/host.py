@@ -24,7 +24,13 @@ _LEAST_DELAY_SECONDS = 0.1
 
 class HandlerHost:
     def __init__(
-        self, cluster: ClusterSettings, installation: str, coverage: Coverage, before_write: Callable[[], None], *, dry_run: bool
+        self,
+        cluster: ClusterSettings,
+        installation: str,
+        coverage: Coverage,
+        before_write: Callable[[], None],
+        *,
+        dry_run: bool,
     ) -> None:
         self._cluster, self._installation, self._coverage = cluster, installation, coverage
         self._before_write, self._dry_run = before_write, dry_run
@@ -77,8 +83,12 @@ class HandlerHost:
             except NotServed:
                 body = None
             api_version, kind = split_kind(handler.kind)
-            resource = Resource(api_version=api_version, kind=kind, namespace=key.namespace, name=key.name, body=body or {})
-            return await _call(handler, resource, HandlerClient(kube, kinds, self._installation, resource, dry_run=self._dry_run))
+            resource = Resource(
+                api_version=api_version, kind=kind, namespace=key.namespace, name=key.name, body=body or {}
+            )
+            return await _call(
+                handler, resource, HandlerClient(kube, kinds, self._installation, resource, dry_run=self._dry_run)
+            )
         except Unavailable as error:
             return Result(error=str(error), most_backoff=queue.OUTAGE_BACKOFF_SECONDS)
         except TenantryError as error:

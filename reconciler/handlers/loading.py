@@ -37,7 +37,9 @@ def _import(name: str) -> ModuleType:
     except Exception as error:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__)[1:] if _is_users(frame.filename)]
         where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
-        raise UsageError(f"--handlers {name} cannot be imported: {type(error).__name__}: {one_line(error)}{where}") from error
+        raise UsageError(
+            f"--handlers {name} cannot be imported: {type(error).__name__}: {one_line(error)}{where}"
+        ) from error
     if file and Path(module.__file__ or "").resolve() != file:
         raise UsageError(f"--handlers {name}: another module is named {file.stem} already, so rename the file")
     return module

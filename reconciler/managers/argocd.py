@@ -25,7 +25,11 @@ RULES: dict[str, Rules] = {
             "verbs": _READ_WRITE,
         },
         {"apiGroups": [""], "resources": ["events"], "verbs": ["create", "list"]},
-        {"apiGroups": ["batch"], "resources": ["jobs", "cronjobs", "cronjobs/finalizers"], "verbs": ["create", "update"]},
+        {
+            "apiGroups": ["batch"],
+            "resources": ["jobs", "cronjobs", "cronjobs/finalizers"],
+            "verbs": ["create", "update"],
+        },
     ],
 }
 

@@ -26,7 +26,8 @@ def offer(manager: ManagerFacts) -> Offer:
 def within_policy(asked: Offer, policy: Policy) -> tuple[Offer, Why | None]:
     given, roles, labels = _within(asked, policy.grantable_cluster_roles, policy.grantable_labels)
     fixes = [
-        f"{what} {names} is not grantable: remove it from the Manager's {field}, or have the administrator add it to {flag}"
+        f"{what} {names} is not grantable: remove it from the Manager's {field}, "
+        f"or have the administrator add it to {flag}"
         for what, names, field, flag in (
             ("ClusterRole", roles, "spec.grants", "--grantable-cluster-roles"),
             ("label", labels, "spec.label", "--grantable-labels"),
