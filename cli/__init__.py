@@ -1,0 +1,1 @@
+"""The `tenantry` command: the only place that wires the parts together."""

@@ -1,0 +1,83 @@
+"""Declares commands: shared groups of options, a variable for each option, an example and `--version`."""
+
+import copy
+import dataclasses
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any, get_args
+
+import typer
+from typer.models import OptionInfo
+
+Command = Callable[..., object]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import PackageNotFoundError, version
+
+        try:
+            print(f"tenantry {version('tenantry')}")
+        except PackageNotFoundError:
+            print("tenantry (not installed: running from a checkout)")
+        raise typer.Exit
+
+
+VERSION = typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+
+
+def register(app: typer.Typer, *commands: Command) -> None:
+    """A parameter whose type is a dataclass stands for all its fields. The docstring ends in `Example:` lines."""
+    for command in commands:
+        text, _, examples = inspect.cleandoc(command.__doc__ or "").partition("Example:")
+        epilog = "\b\nExample:\n" + "\n".join(f"  {line.strip()}" for line in examples.strip().splitlines())
+        app.command(command.__name__, help=text, epilog=epilog)(_flattened(command))
+
+
+def _flattened(command: Command) -> Command:
+    declared = inspect.signature(command).parameters
+    groups: dict[str, Any] = {
+        name: found.annotation for name, found in declared.items() if dataclasses.is_dataclass(found.annotation)
+    }
+    parameters = [found for name, found in declared.items() if name not in groups]
+    for group in groups.values():
+        parameters += inspect.signature(group).parameters.values()
+    parameters = [_with_variable(found).replace(kind=inspect.Parameter.KEYWORD_ONLY) for found in parameters]
+    parameters.append(
+        inspect.Parameter("version", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=Annotated[bool, VERSION])
+    )
+
+    def call(**values: Any) -> object:
+        del values["version"]
+        for name, group in groups.items():
+            values[name] = group(**{field.name: values.pop(field.name) for field in dataclasses.fields(group)})
+        try:
+            return command(**values)
+        except BrokenPipeError as error:
+            # The reader has what it wanted, as `head` does. Typer would call that a failure.
+            raise ReaderGone from error
+
+    call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    call.__annotations__ = {found.name: found.annotation for found in parameters}
+    return call
+
+
+class ReaderGone(Exception):
+    """Standard output was closed."""
+
+
+def _with_variable(parameter: inspect.Parameter) -> inspect.Parameter:
+    """`envvar=[]` opts out, and any other names come after TENANTRY_<NAME>."""
+    type_, info = get_args(parameter.annotation)[:2]
+    if not isinstance(info, OptionInfo) or info.envvar == []:
+        return parameter
+    info = copy.copy(info)
+    flags = [
+        flag for flag in (info.default, *(info.param_decls or ())) if isinstance(flag, str) and flag.startswith("--")
+    ]
+    name = flags[0][2:].partition("/")[0] if flags else parameter.name
+    info.envvar = [
+        f"TENANTRY_{name.upper().replace('-', '_')}",
+        *([info.envvar] if isinstance(info.envvar, str) else ()),
+    ]
+    return parameter.replace(annotation=Annotated[type_, info])

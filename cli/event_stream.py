@@ -1,0 +1,119 @@
+"""Prints the log as it is read, so that its length does not matter."""
+
+import asyncio
+import json
+import sys
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from cli.logs import reading_log
+from cli.options import Format, NatsOptions, RecordOptions
+from cli.output import Row, dump, instant, printable, to_second
+from tenantry import events, subjects
+from tenantry.errors import Unavailable
+from tenantry.events import LogCompacted, TenancyChanged
+from tenantry.log.reader import Reader, Record
+from tenantry.log.stream import Log
+from tenantry.reasons import REVOKED
+
+
+@dataclass(frozen=True)
+class EventFilter:
+    namespace: str | None
+    kind: str | None
+    since: datetime | None
+    until: datetime | None
+
+    def passes(self, row: Row) -> bool:
+        kind = row["kind"].lower()
+        return (
+            (not self.kind or self.kind.lower() in (kind, kind.rpartition("/")[2]))
+            and (not self.since or row["time"] >= instant(self.since))
+            and (not self.until or row["time"] <= instant(self.until))
+        )
+
+
+async def print_events(
+    records: RecordOptions, nats: NatsOptions, wanted: EventFilter, output: Format, *, follow: bool
+) -> None:
+    count = 0
+    async with reading_log(nats, records.installation, records.dry_run) as log:
+        compacted = await log.compaction()
+        if compacted and (wanted.since is None or wanted.since < compacted.before):
+            print(
+                f"The log was compacted: it is whole only from {to_second(instant(compacted.before))}.", file=sys.stderr
+            )
+        async for batch in _read(log, subjects.matching(log.name, namespace=wanted.namespace), follow):
+            for row in filter(wanted.passes, (_row(log, record) for record in batch)):
+                _print(row, output, first=not count, follow=follow)
+                count += 1
+            sys.stdout.flush()
+    if output is Format.JSON:
+        print("\n]" if count else "[]")
+    elif not count:
+        print(
+            "[]" if output is Format.YAML else "No event matches.",
+            file=sys.stdout if output is Format.YAML else sys.stderr,
+        )
+
+
+async def _read(log: Log, matching: str, follow: bool) -> AsyncIterator[list[Record]]:
+    after, epoch = 0, ""
+    while True:
+        try:
+            state = await log.state()
+            after, epoch = after if state.epoch == epoch else 0, state.epoch
+            async with Reader.open(log, matching, after=after) as reader:
+                async for batch in reader.batches(follow=follow):
+                    after = batch[-1].sequence
+                    yield batch
+                    if not follow and after >= state.last_sequence:
+                        break
+            return
+        except Unavailable:
+            if not follow:
+                raise
+            await asyncio.sleep(1)
+
+
+def _row(log: Log, record: Record) -> Row:
+    row: Row = {
+        "sequence": record.sequence,
+        "subject": record.subject,
+        "namespace": subjects.namespace_in(record.subject),
+    }
+    try:
+        event = events.parse(log.name, record.subject, record.data)
+    except events.Unreadable as error:
+        stored = instant(datetime.fromtimestamp(record.stored_ns / 1e9, UTC))
+        return row | {
+            "type": "Unreadable",
+            "time": stored,
+            "kind": "",
+            "name": "",
+            "summary": f"set aside: {error}",
+            "event": None,
+        }
+    if isinstance(event, TenancyChanged):
+        kind, name = events.TENANCY, event.tenancy.consent
+        summary = f"{REVOKED if event.revoked else event.state or 'Ended'} ({event.reason}): {event.message}"
+    elif isinstance(event, LogCompacted):
+        kind, name, summary = "Log", "", f"whole from {to_second(instant(event.before))}"
+    else:
+        kind, name, summary = event.kind, event.name, ""
+    details = {"kind": kind, "name": name, "summary": summary, "event": event.model_dump(mode="json")}
+    return row | {"type": event.type, "time": instant(event.time)} | details
+
+
+def _print(row: Row, output: Format, *, first: bool, follow: bool) -> None:
+    if output is Format.YAML:
+        dump([row], output)
+    elif output is Format.JSON:
+        sys.stdout.write(f"{json.dumps(row)}\n" if follow else f"{'[' if first else ','}\n  {json.dumps(row)}")
+    else:
+        line = "{:>8}  {:<20}  {:<20}  {:<14}  {}"
+        if first:
+            print(line.format("SEQUENCE", "TIME", "NAMESPACE", "TYPE", "OBJECT"))
+        what = " ".join(filter(None, (row["kind"], row["name"], row["summary"])))
+        print(printable(line.format(row["sequence"], to_second(row["time"]), row["namespace"], row["type"], what)))

@@ -1,0 +1,52 @@
+"""Finds an installation's log for a command."""
+
+import contextlib
+from collections.abc import AsyncIterator, Iterator
+
+from cli.options import NatsOptions
+from cli.private import DataFolder, PrivateNats
+from tenantry.errors import TenantryError
+from tenantry.log.stream import Log, NoLog
+from tenantry.settings import LogSettings, NatsSettings, records_name
+
+
+def find_nats(options: NatsOptions, *names: str) -> NatsSettings:
+    """The given NATS, or the private one of a running `run`."""
+    if options.nats_url:
+        return options.settings(options.nats_url)
+    for folder in map(DataFolder, names):
+        if folder.is_in_use() and (url := folder.nats_url()):
+            return options.settings(url)
+    raise TenantryError(
+        f"no NATS for the installation {names[-1].partition('_')[0]}: give --nats-url, or start `tenantry run`"
+    )
+
+
+@contextlib.contextmanager
+def nats_even_if_stopped(options: NatsOptions, name: str) -> Iterator[NatsSettings]:
+    """For repairs, which may need `run` stopped: its private NATS is then started for the duration."""
+    folder = DataFolder(name)
+    if options.nats_url or folder.is_in_use() or not folder.nats_url():
+        yield find_nats(options, name)
+        return
+    with folder.locked():
+        server = PrivateNats(folder)
+        with server.running():
+            yield options.settings(server.url)
+
+
+@contextlib.asynccontextmanager
+async def reading_log(options: NatsOptions, installation: str, dry_run: bool = False) -> AsyncIterator[Log]:
+    """`run --dry-run` has a log of its own, and `work --dry-run` reads the real one: this takes the one that exists."""
+    first, second = records_name(installation, dry_run), records_name(installation, not dry_run)
+    nats = find_nats(options, first, second)
+    async with Log.open(LogSettings(nats, first)) as log:
+        try:
+            await log.state()
+        except NoLog as error:
+            log = Log(log.connection, LogSettings(nats, second))
+            try:
+                await log.state()
+            except NoLog:
+                raise error from None
+        yield log

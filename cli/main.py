@@ -1,0 +1,61 @@
+"""The entry point: registers the commands, and turns errors into one line and an exit code."""
+
+import os
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+from cli.commands import listing, maintenance, serving
+from cli.declare import VERSION, ReaderGone, register
+from tenantry.errors import TenantryError, UsageError
+
+app = typer.Typer(
+    name="tenantry",
+    help="Gives a Kubernetes controller access to exactly the namespaces that both sides agreed on.",
+    epilog="Example: tenantry run --watch-namespace gitops,storefront",
+    context_settings={"help_option_names": ["-h", "--help"]},
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+db = typer.Typer(help="Look after the database.", epilog="Example: tenantry db upgrade", rich_markup_mode=None)
+
+
+@app.callback()
+@db.callback()
+def _group(version: Annotated[bool, VERSION] = False) -> None:
+    pass
+
+
+register(app, serving.run, serving.watch, serving.work)
+register(app, listing.tenants, listing.objects, listing.watchers, listing.history, listing.events)
+register(app, maintenance.replay, maintenance.compact, maintenance.crds)
+register(db, maintenance.upgrade)
+app.add_typer(db, name="db")
+
+
+def main() -> NoReturn:
+    # Go operators take this flag with one dash, and people bring it along that way.
+    arguments = [f"-{word}" if word.partition("=")[0] == "-watch-namespace" else word for word in sys.argv[1:]]
+    try:
+        code = app(arguments or ["--help"], prog_name="tenantry", standalone_mode=False)
+        sys.stdout.flush()
+    except TenantryError as error:
+        _fail(str(error), 2 if isinstance(error, UsageError) else 1)
+    except typer.Abort:
+        _fail("stopped", 1)
+    except typer.TyperException as error:
+        _fail(getattr(error, "format_message", error.__str__)(), getattr(error, "exit_code", 2))
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except (BrokenPipeError, ReaderGone):
+        # Or Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(0)
+    sys.exit(code or 0)
+
+
+def _fail(message: str, code: int) -> NoReturn:
+    line = "".join(character if character.isprintable() else " " for character in message)
+    print(f"tenantry: {line}", file=sys.stderr)
+    sys.exit(code)

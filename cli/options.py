@@ -1,0 +1,157 @@
+"""Options that several commands share."""
+
+import os
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from cli import values
+from tenantry.settings import ClusterSettings, LogSettings, NatsSettings, check_installation, records_name
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    YAML = "yaml"
+
+
+class LogLevel(StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+Output = Annotated[Format, Option("--output", "-o", help="How to print.")]
+InNamespace = Annotated[str | None, Option("--namespace", "-n", metavar="NS", help="Only this namespace.")]
+Namespace = Annotated[str, Argument(metavar="NS", help="The namespace.")]
+DatabaseUrl = Annotated[
+    str | None,
+    Option(metavar="URL", help="sqlite:///PATH or postgresql://HOST/NAME. By default, SQLite in your data folder."),
+]
+
+
+@dataclass(frozen=True)
+class InstallationOptions:
+    installation: Annotated[
+        str, Option(metavar="NAME", help="Keeps installations apart on one cluster, NATS and PostgreSQL.")
+    ] = "default"
+
+    def __post_init__(self) -> None:
+        check_installation(self.installation)
+
+
+@dataclass(frozen=True)
+class RecordOptions(InstallationOptions):
+    """Which installation's records, and where they are."""
+
+    database_url: DatabaseUrl = None
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="A dry run: it writes nothing to the cluster, and has records of its own.")
+    ] = False
+
+    @property
+    def name(self) -> str:
+        return records_name(self.installation, self.dry_run)
+
+
+@dataclass(frozen=True)
+class ClusterOptions:
+    kubeconfig: Annotated[
+        str | None,
+        Option(envvar="KUBECONFIG", metavar="FILE", help="By default, in-cluster credentials, then ~/.kube/config."),
+    ] = None
+    context: Annotated[str | None, Option(metavar="NAME", help="The kubeconfig's context to use.")] = None
+
+    def settings(self) -> ClusterSettings:
+        return ClusterSettings(self.kubeconfig, self.context)
+
+
+@dataclass(frozen=True, repr=False)
+class NatsOptions:
+    nats_url: Annotated[
+        str | None,
+        Option(metavar="URL", help="nats://HOST:PORT, or several with commas. By default, the private one of `run`."),
+    ] = None
+    nats_user: Annotated[str | None, Option(metavar="NAME", help="The NATS user.")] = None
+    nats_password: Annotated[
+        str | None, Option(metavar="TEXT", help="Its password. Prefer the variable: a flag shows in `ps`.")
+    ] = None
+    nats_credentials: Annotated[Path | None, Option(metavar="FILE", help="A NATS credentials file.")] = None
+    nats_ca: Annotated[Path | None, Option(metavar="FILE", help="The CA of the NATS server's certificate.")] = None
+    nats_cert: Annotated[Path | None, Option(metavar="FILE", help="A client certificate for NATS.")] = None
+    nats_key: Annotated[Path | None, Option(metavar="FILE", help="That certificate's key.")] = None
+
+    def settings(self, url: str) -> NatsSettings:
+        if not self.nats_url:
+            return NatsSettings(url)
+        return NatsSettings(
+            url, self.nats_user, self.nats_password, self.nats_credentials, self.nats_ca, self.nats_cert, self.nats_key
+        )
+
+
+@dataclass(frozen=True)
+class ServiceOptions:
+    """For the commands that keep running."""
+
+    stream_replicas: Annotated[
+        int | None, Option(min=1, max=5, metavar="N", help="Copies of the log in a NATS cluster. A new log has 1.")
+    ] = None
+    stream_max_bytes: Annotated[
+        str | None,
+        Option(metavar="SIZE", help="When the log is full, such as 10Gi. A new log has no limit of its own."),
+    ] = None
+    resync_interval: Annotated[
+        str, Option(metavar="DURATION", help="How often watchers list afresh, and workers check each grant live.")
+    ] = "20m"
+    metrics_bind_address: Annotated[str | None, Option(metavar="HOST:PORT", help="Serve /metrics there.")] = None
+    health_probe_bind_address: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Serve /healthz and /readyz there.")
+    ] = None
+    log_level: Annotated[LogLevel, Option(help="The least level to log.")] = LogLevel.INFO
+
+    @property
+    def resync_seconds(self) -> float:
+        return values.duration("--resync-interval", self.resync_interval, least=1)
+
+    def log_settings(self, nats: NatsSettings, name: str) -> LogSettings:
+        size = values.size("--stream-max-bytes", self.stream_max_bytes) if self.stream_max_bytes else None
+        return LogSettings(nats, name, self.stream_replicas, size)
+
+
+@dataclass(frozen=True)
+class ScopeOptions:
+    # Its variables are read below: typer would split them at spaces, and take " " for nothing.
+    watch_namespace: Annotated[
+        list[str] | None,
+        Option(
+            envvar=[],
+            metavar="LIST",
+            help="Names, globs and exclusions, as in ns1,team-*,!team-secret. Repeatable. By default, all namespaces. "
+            "[env var: TENANTRY_WATCH_NAMESPACE, WATCH_NAMESPACE]",
+        ),
+    ] = None
+    namespace_selector: Annotated[
+        str | None, Option(metavar="SELECTOR", help="Only namespaces with these labels, as in tier=search.")
+    ] = None
+    watch_kind: Annotated[
+        list[str] | None, Option(metavar="GROUP/VERSION/Kind", help="Also record objects of this kind. Repeatable.")
+    ] = None
+    namespaces_per_process: Annotated[
+        int, Option(min=1, metavar="N", help="How many namespaces one watcher process takes.")
+    ] = 1
+    watch_timeout: Annotated[
+        str, Option(metavar="DURATION", help="How long one watch lasts. A dead connection is noticed 5s after that.")
+    ] = "30s"
+
+    def namespaces(self) -> tuple[list[str], str]:
+        """The values, and where they came from."""
+        if self.watch_namespace:
+            return self.watch_namespace, "--watch-namespace"
+        for variable in ("TENANTRY_WATCH_NAMESPACE", "WATCH_NAMESPACE"):
+            if os.environ.get(variable):
+                return [os.environ[variable]], variable
+        return [], "--namespace-selector" if self.namespace_selector else "default"

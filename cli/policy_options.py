@@ -1,0 +1,156 @@
+"""The options that say what may be granted, and how a worker goes about it."""
+
+import os
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from cli import values
+from tenantry.errors import UsageError
+from tenantry.names import quoted
+
+if TYPE_CHECKING:
+    from reconciler.policy import Policy
+
+_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_ACCOUNT = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"
+_ROLE = r"[^\s/%*$]{1,253}"
+_LABEL = r"([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+
+
+class ArgoCDMode(StrEnum):
+    AUTO = "auto"
+    FULL = "full"
+    LABEL = "label"
+    OFF = "off"
+
+
+ArgoCD = Annotated[
+    ArgoCDMode,
+    Option(
+        help="full: own all of Argo CD's access. label: only the label, beside argocd-operator. "
+        "auto: full, until an instance shows an operator. off: ignore Argo CD."
+    ),
+]
+
+
+@dataclass(frozen=True)
+class PolicyOptions:
+    argocd: ArgoCD = ArgoCDMode.AUTO
+    allow_namespace_management: Annotated[
+        bool,
+        Option(
+            envvar="ALLOW_NAMESPACE_MANAGEMENT_IN_NAMESPACE_SCOPED_INSTANCES",
+            help="If false, all grants to Argo CD are withdrawn, and say so.",
+        ),
+    ] = True
+    controller_cluster_role: Annotated[
+        str | None,
+        Option(
+            envvar="CONTROLLER_CLUSTER_ROLE", metavar="NAME", help="Bind Argo CD's controller to this, not to a Role."
+        ),
+    ] = None
+    server_cluster_role: Annotated[
+        str | None,
+        Option(envvar="SERVER_CLUSTER_ROLE", metavar="NAME", help="Bind Argo CD's server to this, not to a Role."),
+    ] = None
+    controller_service_account: Annotated[
+        str | None, Option(metavar="NAME", help="By default, INSTANCE-argocd-application-controller.")
+    ] = None
+    server_service_account: Annotated[
+        str | None, Option(metavar="NAME", help="By default, INSTANCE-argocd-server.")
+    ] = None
+    argocd_cluster_config_namespaces: Annotated[
+        list[str] | None,
+        Option(
+            envvar="ARGOCD_CLUSTER_CONFIG_NAMESPACES",
+            metavar="GLOBS",
+            help="Argo CD instances there are cluster-scoped, and get no list of namespaces.",
+        ),
+    ] = None
+    grantable_cluster_roles: Annotated[
+        list[str] | None,
+        Option(metavar="NAMES", help="The ClusterRoles that a Manager may be given. By default, none."),
+    ] = None
+    grantable_labels: Annotated[
+        list[str] | None, Option(metavar="KEYS", help="The labels that a Manager may set. By default, none.")
+    ] = None
+    manager_namespaces: Annotated[
+        list[str] | None, Option(metavar="GLOBS", help="Only these may hold a manager. By default, any.")
+    ] = None
+    protected_namespaces: Annotated[
+        list[str] | None, Option(metavar="GLOBS", help="These are never tenants. By default, kube-*,openshift-*.")
+    ] = None
+    own_namespace: Annotated[
+        str | None,
+        Option(
+            envvar="POD_NAMESPACE", metavar="NS", help="Tenantry's own, which is never a tenant. By default, the Pod's."
+        ),
+    ] = None
+    forbidden_grace: Annotated[
+        str, Option(metavar="DURATION", help="A manager's namespace that answers 403 for this long has withdrawn.")
+    ] = "5m"
+    restart_interval: Annotated[
+        str, Option(metavar="DURATION", help="The least time between two restarts of a Manager's Deployment.")
+    ] = "1m"
+
+    def policy(self, installation: str, resync_seconds: float = 1200) -> "Policy":
+        from reconciler.policy import DEFAULT_PROTECTED, Policy
+
+        managers = values.namespace_globs("--manager-namespaces", self.manager_namespaces)
+        if self.manager_namespaces and not managers:
+            raise UsageError("--manager-namespaces names no namespace: list some, or leave it unset to permit any")
+        protected = values.namespace_globs("--protected-namespaces", self.protected_namespaces)
+        return Policy(
+            installation=installation,
+            argocd=self.argocd.value,
+            argocd_enabled=self.allow_namespace_management,
+            controller_cluster_role=_name("--controller-cluster-role", self.controller_cluster_role, _ROLE),
+            server_cluster_role=_name("--server-cluster-role", self.server_cluster_role, _ROLE),
+            controller_service_account=_name("--controller-service-account", self.controller_service_account, _ACCOUNT),
+            server_service_account=_name("--server-service-account", self.server_service_account, _ACCOUNT),
+            cluster_config_namespaces=values.namespace_globs(
+                "--argocd-cluster-config-namespaces", self.argocd_cluster_config_namespaces
+            ),
+            grantable_cluster_roles=_names("--grantable-cluster-roles", self.grantable_cluster_roles, _ROLE),
+            grantable_labels=_names("--grantable-labels", self.grantable_labels, _LABEL),
+            manager_namespaces=managers or ("*",),
+            protected_namespaces=protected if self.protected_namespaces else DEFAULT_PROTECTED,
+            own_namespace=values.namespace(self.own_namespace) if self.own_namespace else _pod_namespace(),
+            forbidden_grace_seconds=values.duration("--forbidden-grace", self.forbidden_grace, least=1),
+            restart_seconds=values.duration("--restart-interval", self.restart_interval),
+            resync_seconds=resync_seconds,
+        )
+
+
+@dataclass(frozen=True)
+class WorkerOptions:
+    handlers: Annotated[
+        list[str] | None, Option(metavar="MODULE", help="A module or .py file of handlers. Repeatable.")
+    ] = None
+    concurrency: Annotated[int, Option(min=1, max=500, metavar="N", help="Namespaces reconciled at once.")] = 16
+    handler_concurrency: Annotated[
+        int, Option(min=1, max=500, metavar="N", help="Objects handled at once, for each kind.")
+    ] = 8
+    api_concurrency: Annotated[
+        int, Option(min=1, metavar="N", help="Calls to the API server at once, for tenancy.")
+    ] = 32
+
+
+def _name(option: str, text: str | None, shape: str) -> str | None:
+    if text and not re.fullmatch(shape, text):
+        raise UsageError(f"{option} {quoted(text)} is not a valid name, and globs are not taken here")
+    return text or None
+
+
+def _names(option: str, texts: list[str] | None, shape: str) -> tuple[str, ...]:
+    return tuple(name for text in values.entries(texts) if (name := _name(option, text, shape)))
+
+
+def _pod_namespace() -> str | None:
+    in_pod = os.environ.get("KUBERNETES_SERVICE_HOST") and _POD_NAMESPACE.exists()
+    return _POD_NAMESPACE.read_text().strip() if in_pod else None

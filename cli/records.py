@@ -1,0 +1,43 @@
+"""Opens an installation's database for a command."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+
+from cli.options import RecordOptions
+from cli.private import DataFolder
+from store import replay, schema
+from store.database import Database, NoSchema
+from tenantry.errors import TenantryError
+
+
+def database_for(options: RecordOptions, *, create: bool = False) -> Database:
+    folder = DataFolder(options.name)
+    if create and not options.database_url:
+        folder.create()
+    return Database(options.database_url or folder.database_url, options.installation, dry_run=options.dry_run)
+
+
+@contextlib.contextmanager
+def reading(options: RecordOptions) -> Iterator[Database]:
+    """The real run's records; or the dry run's, if asked for or if there are no others. `dry_run` tells which."""
+    with contextlib.ExitStack() as stack:
+        database = stack.enter_context(database_for(options))
+        try:
+            database.dry_run = schema.check(database, writing=False)
+        except NoSchema as error:
+            database = stack.enter_context(
+                database_for(RecordOptions(options.installation, options.database_url, True))
+            )
+            try:
+                schema.check(database, writing=False)
+            except NoSchema:
+                raise error from None
+        if database.dry_run:
+            print("These are the records of a dry run: nothing was written to the cluster.", file=sys.stderr)
+        with database.transaction(write=False) as connection:
+            if replay.is_unfinished(connection):
+                raise TenantryError(
+                    f"the replay into {database.address} is unfinished: run `tenantry replay` again, or start a worker"
+                )
+        yield database

@@ -1,0 +1,76 @@
+"""The rows that listing commands print. Their keys are part of the interface."""
+
+from collections.abc import Sequence
+
+from cli.output import Row, instant
+from tenantry.events import TenancyChanged
+from tenantry.reasons import REVOKED, State
+
+
+def _sides(outcome: TenancyChanged) -> Row:
+    tenancy = outcome.tenancy
+    return {
+        "namespace": outcome.namespace,
+        "manager": tenancy.manager.namespace,
+        "managerName": tenancy.manager.name,
+        "managerKind": tenancy.manager.kind,
+        "consent": tenancy.consent,
+        "consentKind": tenancy.consent_kind,
+    }
+
+
+def _access(outcome: TenancyChanged) -> Row:
+    namespace = outcome.tenancy.manager.namespace
+    return {
+        "rights": [
+            {
+                "serviceAccount": f"{namespace}/{right.service_account}",
+                "roleKind": right.role_kind,
+                "role": right.role,
+                "binding": right.binding,
+            }
+            for right in outcome.rights
+        ],
+        "labels": dict.fromkeys(outcome.labels, namespace),
+    }
+
+
+def _why(outcome: TenancyChanged, dry_run: bool) -> Row:
+    would = (
+        "would grant" if outcome.state is State.MANAGED else "would revoke" if outcome.revoked else "would not grant"
+    )
+    message = f"dry run, {would}: {outcome.message}" if dry_run else outcome.message
+    return {"reason": outcome.reason, "message": message, "dryRun": dry_run}
+
+
+def tenant_row(outcome: TenancyChanged, dry_run: bool) -> Row:
+    since = {"since": instant(outcome.since)}
+    return _sides(outcome) | {"state": outcome.state} | _why(outcome, dry_run) | since | _access(outcome)
+
+
+def history_rows(entries: Sequence[TenancyChanged], dry_run: bool) -> list[Row]:
+    """`until` is when the same tenancy next changed, and `endedBecause` the reason of that change."""
+    rows: list[Row] = []
+    open_rows: dict[str, Row] = {}
+    for entry in entries:
+        if before := open_rows.pop(entry.tenancy.key, None):
+            before.update(until=instant(entry.changed_at), endedBecause=entry.reason)
+        if entry.state or entry.revoked:
+            row = {"time": instant(entry.changed_at), "until": None, **_sides(entry)}
+            row |= {"state": REVOKED if entry.revoked else entry.state, **_why(entry, dry_run)}
+            rows.append(row | {"endedBecause": None} | _access(entry))
+            if entry.state:
+                open_rows[entry.tenancy.key] = rows[-1]
+    return rows
+
+
+def manager_cell(row: Row) -> str:
+    return "/".join(filter(None, (row["manager"], row["managerName"])))
+
+
+def history_cell(row: Row) -> str:
+    if row["state"] != State.MANAGED:
+        return str(row["message"])
+    rights = [f"{right['serviceAccount']} as {right['roleKind']} {right['role']}" for right in row["rights"]]
+    labels = [f"label {key}={value}" for key, value in row["labels"].items()]
+    return ("would have " if row["dryRun"] else "") + "; ".join(rights + labels)

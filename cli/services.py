@@ -1,0 +1,217 @@
+"""Starts watchers, a worker, or both. Whatever can be checked is checked before anything is logged or forked."""
+
+import asyncio
+import contextlib
+import signal
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from cli import values
+from cli.logs import find_nats
+from cli.options import ClusterOptions, NatsOptions, RecordOptions, ScopeOptions, ServiceOptions
+from cli.policy_options import ArgoCDMode, PolicyOptions, WorkerOptions
+from cli.private import DataFolder, PrivateNats
+from tenantry import logs
+from tenantry.errors import Unavailable
+from tenantry.health import Endpoints, Health, parse_address
+from tenantry.kinds import ARGOCD, NAMESPACE_MANAGEMENT, TENANCY_KINDS
+from tenantry.kube import discovery
+from tenantry.kube.client import Kube
+from tenantry.log.stream import Log, NoLog
+from tenantry.logs import logger
+from tenantry.service import serve
+from tenantry.settings import ClusterSettings, LogSettings, redacted
+from watcher.fleet import Fleet, check_against_cluster
+from watcher.kind_watch import WatchSettings
+from watcher.scope import Scope, parse_scope
+from watcher.supervisor import Child, Supervisor
+
+if TYPE_CHECKING:
+    from reconciler.worker import WorkerSettings
+
+_NO_LEADER = 10008
+
+
+@dataclass
+class _Watching:
+    scope: Scope
+    source: str
+    settings: WatchSettings
+    per_process: int
+
+    @classmethod
+    def of(
+        cls, options: ScopeOptions, installation: str, service: ServiceOptions, argocd: ArgoCDMode, handled: list[str]
+    ) -> "_Watching":
+        given, source = options.namespaces()
+        scope = parse_scope(given, options.namespace_selector, source)
+        ignored = (ARGOCD.name, NAMESPACE_MANAGEMENT.name) if argocd is ArgoCDMode.OFF else ()
+        extra = map(discovery.check_watchable, values.entries([*(options.watch_kind or ()), *handled]))
+        kinds = (*(kind for kind in TENANCY_KINDS if kind not in ignored), *extra)
+        timeout = values.duration("--watch-timeout", options.watch_timeout, least=1)
+        return cls(
+            scope,
+            source,
+            WatchSettings(installation, kinds, service.resync_seconds, timeout),
+            options.namespaces_per_process,
+        )
+
+    def start(self, supervisor: Supervisor, cluster: ClusterSettings, log: LogSettings) -> None:
+        extra = [kind for kind in self.settings.kinds if kind not in TENANCY_KINDS]
+        logger.info(
+            "watching", scope=str(self.scope), source=self.source, kinds=extra, server=redacted(cluster.server or "")
+        )
+        for kind, alike in self.settings.near_misses.items():
+            logger.warning("unknown kind; waiting for its CRD", kind=kind, did_you_mean=alike)
+        Fleet(supervisor, cluster, log, self.settings, self.per_process).start(self.scope)
+
+
+def run_watchers(
+    scope: ScopeOptions,
+    installation: str,
+    cluster: ClusterOptions,
+    nats: NatsOptions,
+    service: ServiceOptions,
+    argocd: ArgoCDMode,
+) -> None:
+    watching = _Watching.of(scope, installation, service, argocd, [])
+    endpoints = _prepare(service, installation)
+    pinned = asyncio.run(_check_cluster(cluster.settings(), watching))
+    log = service.log_settings(find_nats(nats, installation), installation)
+    asyncio.run(_check_log(log, create=False))
+    with Supervisor(endpoints) as supervisor:
+        watching.start(supervisor, pinned, log)
+        supervisor.run()
+    logger.info("stopped")
+
+
+def run_worker(
+    records: RecordOptions,
+    cluster: ClusterOptions,
+    policy: PolicyOptions,
+    worker: WorkerOptions,
+    nats: NatsOptions,
+    service: ServiceOptions,
+    partitions: str,
+) -> None:
+    from cli.records import database_for
+    from store import schema
+
+    settings = _worker_settings(records, policy, worker, service, partitions, migrates=False)
+    endpoints, health = _prepare(service, records.installation, records.dry_run), Health()
+    with database_for(records) as database:
+        pinned = asyncio.run(_check_cluster(cluster.settings(), None))
+        # A dry worker reads what the real watchers publish, and adds nothing to it.
+        log = service.log_settings(find_nats(nats, records.installation), records.installation)
+        asyncio.run(_check_log(log, create=False))
+        schema.check(database)
+    asyncio.run(_check_log(log, create=True))
+    endpoints.source = health.report
+    serve(
+        _work(records, pinned, log, settings, worker.api_concurrency, health), health, (signal.SIGTERM, signal.SIGINT)
+    )
+    logger.info("stopped")
+
+
+def run_together(
+    scope: ScopeOptions,
+    records: RecordOptions,
+    cluster: ClusterOptions,
+    policy: PolicyOptions,
+    worker: WorkerOptions,
+    nats: NatsOptions,
+    service: ServiceOptions,
+) -> None:
+    from cli.records import database_for
+    from store import schema
+
+    settings = _worker_settings(records, policy, worker, service, "0-15", migrates=True)
+    handled = [handler.kind for handler in settings.handlers]
+    watching = _Watching.of(scope, records.installation, service, policy.argocd, handled)
+    endpoints, folder = _prepare(service, records.installation, records.dry_run), DataFolder(records.name)
+    pinned = asyncio.run(_check_cluster(cluster.settings(), watching))
+    with contextlib.ExitStack() as stack:
+        if not (nats.nats_url and records.database_url):
+            stack.enter_context(folder.locked())
+        with database_for(records) as database:
+            schema.upgrade(database)
+        supervisor, url = stack.enter_context(Supervisor(endpoints)), nats.nats_url
+        if not url:
+            private = PrivateNats(folder)
+            supervisor.start(Child("nats-server", private.become, is_program=True))
+            private.wait_until_ready()
+            url = private.url
+        # A dry run's watchers have a log of their own, or they would widen the real installation's scope.
+        log = service.log_settings(nats.settings(url), records.name)
+        asyncio.run(_check_log(log, create=True))
+        watching.start(supervisor, pinned, log)
+        supervisor.start(
+            Child("worker", lambda link: _work(records, pinned, log, settings, worker.api_concurrency, link.health))
+        )
+        supervisor.run()
+    logger.info("stopped")
+
+
+def _prepare(service: ServiceOptions, installation: str, dry_run: bool = False) -> Endpoints:
+    logs.configure(service.log_level, installation=installation, **({"dry_run": True} if dry_run else {}))
+    return Endpoints(
+        parse_address("--health-probe-bind-address", service.health_probe_bind_address),
+        parse_address("--metrics-bind-address", service.metrics_bind_address),
+    )
+
+
+def _worker_settings(
+    records: RecordOptions,
+    policy: PolicyOptions,
+    worker: WorkerOptions,
+    service: ServiceOptions,
+    partitions: str,
+    *,
+    migrates: bool,
+) -> "WorkerSettings":
+    from reconciler.handlers.loading import load_handlers
+    from reconciler.worker import WorkerSettings
+
+    return WorkerSettings(
+        policy.policy(records.installation, service.resync_seconds),
+        values.partitions(partitions),
+        worker.concurrency,
+        load_handlers(values.entries(worker.handlers)),
+        worker.handler_concurrency,
+        migrates,
+    )
+
+
+async def _check_cluster(cluster: ClusterSettings, watching: _Watching | None) -> ClusterSettings:
+    async with Kube.connect(cluster) as kube:
+        await kube.request("GET", "/version")
+        if watching:
+            watching.settings = await check_against_cluster(kube, watching.scope, watching.settings)
+        return kube.settings
+
+
+async def _check_log(settings: LogSettings, *, create: bool) -> None:
+    async with Log.open(settings) as log:
+        await log.connection.client()
+        try:
+            await (log.ensure() if create else log.state())
+        except Unavailable as error:
+            # A log that is still to be made, or a cluster that is electing a leader, is waited for.
+            if not (isinstance(error, NoLog) or getattr(error, "code", None) == _NO_LEADER):
+                raise
+
+
+async def _work(
+    records: RecordOptions,
+    cluster: ClusterSettings,
+    log_settings: LogSettings,
+    settings: "WorkerSettings",
+    at_once: int,
+    health: Health,
+) -> None:
+    from cli.records import database_for
+    from reconciler.worker import Worker
+
+    with database_for(records) as database:
+        async with Kube.connect(cluster, at_once=at_once) as kube, Log.open(log_settings) as log:
+            await Worker(kube, log, database, settings, health).run()

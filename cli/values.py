@@ -1,0 +1,79 @@
+"""Reads durations, times, sizes and lists as people write them in options."""
+
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+
+from tenantry.errors import UsageError
+from tenantry.names import is_namespace, quoted
+from tenantry.patterns import PatternError, compile_patterns, split_list
+from tenantry.subjects import PARTITIONS
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_PART = r"([0-9]{1,9}(?:\.[0-9]+)?)(ms|[smhdw])"
+_LONGEST = 50 * 365 * 86400
+
+
+def duration(option: str, text: str, *, least: float = 0) -> float:
+    if text != "0" and not re.fullmatch(f"(?:{_PART})+", text):
+        raise UsageError(f"{option} {quoted(text)} is not a duration: write it as in 30s, 10m or 90d")
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_PART, text))
+    if not least <= seconds <= _LONGEST:
+        raise UsageError(f"{option} {quoted(text)} must be between {least:g}s and 50 years")
+    return seconds
+
+
+def moment(option: str, text: str) -> datetime:
+    """A time with no zone is UTC, as all that Tenantry prints is. A duration is that long ago."""
+    if re.fullmatch(f"(?:{_PART})+", text):
+        return datetime.now(UTC) - timedelta(seconds=duration(option, text))
+    try:
+        found = datetime.fromisoformat(text)
+        return (found if found.tzinfo else found.replace(tzinfo=UTC)).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise UsageError(
+            f"{option} {quoted(text)} is not a time: write 2027-03-01T09:30:00Z, or 2h for two hours ago"
+        ) from None
+
+
+def size(option: str, text: str) -> int:
+    found = re.fullmatch(r"([1-9][0-9]{0,15})(?:([KMGT])(i?))?B?", text)
+    if not found:
+        raise UsageError(f"{option} {quoted(text)} is not a size: write bytes, or 512Mi, or 10G")
+    unit: int = (1024 if found[3] else 1000) ** " KMGT".index(found[2] or " ")
+    return min(int(found[1]) * unit, 2**62)
+
+
+def partitions(text: str) -> frozenset[int]:
+    chosen: set[int] = set()
+    for part in text.split(","):
+        found = re.fullmatch(r"([0-9]{1,2})(?:-([0-9]{1,2}))?", part.strip())
+        if not found or not int(found[1]) <= int(found[2] or found[1]) < PARTITIONS:
+            raise UsageError(
+                f"--partitions {quoted(text)} must list numbers from 0 to {PARTITIONS - 1}, such as 0-7 or 0,3,8-11"
+            )
+        chosen.update(range(int(found[1]), int(found[2] or found[1]) + 1))
+    return frozenset(chosen)
+
+
+def entries(values: Sequence[str] | None) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(entry for value in values or () for entry in split_list(value)))
+
+
+def namespace(text: str) -> str:
+    if not is_namespace(text):
+        raise UsageError(f"{quoted(text)} is not the name of a namespace")
+    return text
+
+
+def namespace_globs(option: str, values: Sequence[str] | None) -> tuple[str, ...]:
+    """An entry that could never match is refused: it would silently protect, or permit, nothing."""
+    globs = entries(values)
+    try:
+        broken = list(compile_patterns(globs).broken)
+    except PatternError as error:
+        raise UsageError(f"{option} is refused because {error}") from error
+    strange = (glob for glob in globs if re.search(r"[^-a-z0-9*?\[\]!{},]|(?<!\[)!", glob))
+    for glob, why in [*broken, *((glob, "no namespace can match it") for glob in strange)]:
+        raise UsageError(f"{option} entry {quoted(glob)} is not a namespace name or glob: {why}")
+    return globs
