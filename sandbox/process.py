@@ -124,9 +124,11 @@ class Server(ABC):
             if not self.running or time.monotonic() > deadline:
                 what = f"was not ready in {START_TIMEOUT} s" if self.running else "exited"
                 self.kill()
-                last = self.log.read_text(errors="replace").strip().splitlines()[-3:]
-                raise TenantryError(f"{self.name} {what}: {' | '.join(last)[-600:]}")
+                raise TenantryError(f"{self.name} {what}: {self.last_words()}")
             time.sleep(0.05)
+
+    def last_words(self) -> str:
+        return " | ".join(self.log.read_text(errors="replace").strip().splitlines()[-3:])[-600:]
 
     def stop(self) -> None:
         """Shut down in good order."""

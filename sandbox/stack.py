@@ -11,7 +11,7 @@ import tenantry
 from sandbox.binaries import Progress, cache_folder
 from sandbox.control_plane import ControlPlane
 from sandbox.nats import Nats
-from sandbox.process import HOST, Tether
+from sandbox.process import HOST, Server, Tether
 from tenantry.errors import UsageError
 
 if TYPE_CHECKING:
@@ -105,6 +105,12 @@ class Sandbox:
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
+
+    @property
+    def servers(self) -> list[Server]:
+        plane = self.control_plane
+        optional = [self.postgres] if self.postgres else []
+        return [plane.etcd, plane.apiserver, plane.controller_manager, self.nats, *optional]
 
     @property
     def variables(self) -> dict[str, str]:

@@ -1,0 +1,78 @@
+"""Commands that start real servers on this machine."""
+
+import shlex
+import signal
+import sys
+import time
+from typing import Annotated
+
+from typer import Option
+
+from tenantry.errors import TenantryError
+
+
+def demo() -> None:
+    """Play a grant, a refusal, a withdrawal, a scope and two installations on a local control plane, then clean up.
+
+    It never uses your kubeconfig. The first run downloads the servers.
+
+    Example:
+        tenantry demo
+    """
+    from rich.console import Console
+
+    from cli.demo import cases
+    from cli.demo.stage import Stage
+    from sandbox.stack import Sandbox
+
+    _stop_as_on_ctrl_c()
+    started, console = time.monotonic(), Console(highlight=False, markup=False)
+    with Sandbox(audit=True, progress=console.print) as box:
+        stage = Stage(box, console)
+        for play in (cases.tenant, cases.scope, cases.isolation):
+            play(stage)
+    stage.say(f"All {stage.checks} checks passed in {time.monotonic() - started:.0f} s, and the servers are gone.")
+    console.print("To try it by hand, `tenantry sandbox` leaves them running.")
+
+
+def sandbox(
+    postgres: Annotated[
+        bool, Option("--postgres", help="Also start PostgreSQL, and use it in place of SQLite.")
+    ] = False,
+) -> None:
+    """Run a local control plane and NATS until Ctrl-C, and print the variables that point Tenantry and kubectl there.
+
+    Example:
+        tenantry sandbox
+        tenantry sandbox --postgres > sandbox.env
+    """
+    import contextlib
+
+    from sandbox.stack import Sandbox
+
+    def say(line: str) -> None:
+        print(line, file=sys.stderr)
+
+    _stop_as_on_ctrl_c()
+    with contextlib.suppress(KeyboardInterrupt), Sandbox(postgres=postgres, progress=say) as box:
+        # In one write, so that a script that waits for the file to fill reads all of it.
+        sys.stdout.write("".join(f"export {name}={shlex.quote(value)}\n" for name, value in box.variables.items()))
+        sys.stdout.flush()
+        say("Ready. Export these in another shell, and try `tenantry run`. Ctrl-C stops the servers and deletes all.")
+        while not (ended := [server for server in box.servers if not server.running]):
+            time.sleep(0.5)
+        raise TenantryError(f"{ended[0].name} has ended, so the sandbox is stopped: {ended[0].last_words()}")
+
+
+def _stop_as_on_ctrl_c() -> None:
+    def stop(*_: object) -> None:
+        # A second Ctrl-C must not cut the clean-up short.
+        for number in numbers:
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)
+    for number in numbers:
+        signal.signal(number, stop)

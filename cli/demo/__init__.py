@@ -1,0 +1,1 @@
+"""`tenantry demo`: three cases, played with the real command on real servers."""

@@ -1,0 +1,127 @@
+"""What the cases are played with: narration, the real command, and checks that end the demo if they fail."""
+
+import shlex
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.text import Text
+
+from sandbox.audit import Request
+from sandbox.process import Server
+from sandbox.stack import Sandbox
+from tenantry.errors import TenantryError
+
+_COMMAND = (sys.executable, "-P", "-m", "cli")
+_PATIENCE_SECONDS = 90
+_ACCOUNTS = "tenantry"
+
+
+class Installation(Server):
+    """A `tenantry run` with cluster-wide rights, under a ServiceAccount that tells it apart in the audit log."""
+
+    def __init__(self, box: Sandbox, name: str, arguments: Sequence[str], variables: dict[str, str]) -> None:
+        super().__init__(name, box.folder / "installations" / name)
+        self._box, self._arguments = box, arguments
+        self._environment = box.environment | {
+            # Wherever this very code was imported from.
+            "PYTHONPATH": str(Path(__file__).parents[2]),
+            "KUBECONFIG": str(box.admin.kubeconfig(self.folder / "kubeconfig", f"{_ACCOUNTS}/{name}")),
+            "TENANTRY_INSTALLATION": name,
+            "TENANTRY_DATABASE_URL": f"sqlite:///{self.folder}/tenantry.db",
+            **variables,
+        }
+
+    def command(self) -> list[str]:
+        return [*_COMMAND, *self._arguments]
+
+    def spawn_options(self) -> dict[str, Any]:
+        return {"cwd": self.folder, "env": self._environment}
+
+    def ready(self) -> bool:
+        return "worker started" in self.log.read_text()
+
+    def ask(self, *arguments: str) -> str:
+        done = subprocess.run(
+            [*_COMMAND, *arguments], stdin=subprocess.DEVNULL, capture_output=True, text=True, **self.spawn_options()
+        )
+        if done.returncode and not done.stdout:
+            raise TenantryError(f"`tenantry {shlex.join(arguments)}` failed: {done.stderr}")
+        return str(done.stdout)
+
+    def requests(self) -> list[Request]:
+        return self._box.control_plane.audit.requests(user=f"system:serviceaccount:{_ACCOUNTS}:{self.name}")
+
+
+class Stage:
+    def __init__(self, box: Sandbox, console: Console) -> None:
+        self.admin, self.checks = box.admin, 0
+        self._box, self._console = box, console
+        self.create_namespaces(_ACCOUNTS)
+        self.admin.apply(
+            {
+                "apiVersion": "rbac.authorization.k8s.io/v1",
+                "kind": "ClusterRoleBinding",
+                "metadata": {"name": _ACCOUNTS},
+                "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"},
+                "subjects": [{"kind": "Group", "name": f"system:serviceaccounts:{_ACCOUNTS}"}],
+            }
+        )
+
+    def heading(self, text: str) -> None:
+        self._console.print(Text(f"\n{text}", "bold underline"))
+
+    def say(self, text: str) -> None:
+        self._console.print(Text(f"\n{text}"))
+
+    def create_namespaces(self, *names: str) -> None:
+        for name in names:
+            self.admin.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+
+    def apply(self, manifest: str, namespace: str | None = None) -> None:
+        self.admin.apply_yaml((files(__package__) / "manifests" / f"{manifest}.yaml").read_text(), namespace)
+
+    @contextmanager
+    def running(self, name: str, *arguments: str, **variables: str) -> Iterator[Installation]:
+        self._prompt(["run", "--installation", name, *arguments], variables)
+        installation = Installation(self._box, name, ["run", *arguments], variables)
+        try:
+            installation.start(wait=False)
+            yield installation
+        finally:
+            installation.kill()
+
+    def show(self, installation: Installation, *arguments: str, expect: Sequence[str]) -> str:
+        """Prints a command and its output, once that holds each of `expect`: SQL is a moment behind the cluster."""
+        self._prompt([*arguments, "--installation", installation.name], {})
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while True:
+            output = installation.ask(*arguments)
+            missing = [word for word in expect if word not in output]
+            if not missing or time.monotonic() > deadline:
+                break
+        for line in output.rstrip().splitlines():
+            self._console.print(Text(f"  {line}".rstrip()), soft_wrap=True)
+        if missing:
+            raise TenantryError(f"the demo failed: `tenantry {shlex.join(arguments)}` does not show {missing[0]}")
+        return output
+
+    def check(self, claim: str, holds: Callable[[], object]) -> None:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while not holds():
+            if time.monotonic() > deadline:
+                raise TenantryError(f"the demo failed, because this did not come true: {claim}")
+            time.sleep(0.05)
+        self.checks += 1
+        self._console.print(Padding(Text.assemble(("ok  ", "green"), claim), (0, 0, 0, 2), expand=False))
+
+    def _prompt(self, arguments: Sequence[str], variables: dict[str, str]) -> None:
+        words = [*(f"{name}={value}" for name, value in variables.items()), "tenantry", shlex.join(arguments)]
+        self._console.print(Text(f"  $ {' '.join(words)}", "bold cyan"), soft_wrap=True)
