@@ -1,0 +1,10 @@
+import pytest
+
+from tests.chaos.run import run
+
+
+@pytest.mark.timeout(600)
+def test_everything_agrees_after_one_fault_of_each_kind_and_a_few_more(tmp_path):
+    summary = run(tmp_path, seed=1, faults=12, namespaces=200)
+    assert len(summary.faults) == 9
+    assert summary.grants and summary.never_agreed
