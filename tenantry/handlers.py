@@ -22,6 +22,11 @@ class Resource:
         return not self.body
 
     @property
+    def deleting(self) -> bool:
+        """Its deletion was asked for, and only someone's finalizer still holds it."""
+        return bool(self.body.get("metadata", {}).get("deletionTimestamp"))
+
+    @property
     def spec(self) -> dict[str, Any]:
         return self.body.get("spec") or {}
 
@@ -50,7 +55,8 @@ class Client(Protocol):
     async def apply(self, manifest: dict[str, Any]) -> dict[str, Any]:
         """Creates or updates an object that the handled one owns, and that is deleted with it.
 
-        Fields left out of a later manifest are removed. An object that someone else made is refused.
+        Fields left out of a later manifest are removed. An object that someone else made, be it
+        another installation, is refused.
         """
 
     async def delete(self, kind: str, name: str) -> None:

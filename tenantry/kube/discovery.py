@@ -2,7 +2,7 @@
 
 import difflib
 
-from tenantry.errors import TenantryError, UsageError
+from tenantry.errors import TenantryError, Unavailable, UsageError
 from tenantry.kinds import Kind, group_path, split_kind
 from tenantry.kube.client import Body, Kube
 from tenantry.kube.errors import Forbidden, NotFound, NotServed
@@ -15,6 +15,14 @@ async def _resources(kube: Kube, api_version: str) -> list[Body]:
     except (NotFound, NotServed):
         return []
     return [resource for resource in listed.get("resources") or () if "/" not in resource["name"]]
+
+
+async def check_server(kube: Kube) -> None:
+    """Call this before believing a bare 404: a gateway with no backend gives one for every path."""
+    try:
+        await kube.request("GET", "/version")
+    except NotServed as error:
+        raise Unavailable(f"something other than the API server answers at {kube.server}: 404") from error
 
 
 async def is_served(kube: Kube, kind: Kind) -> bool:
@@ -58,11 +66,15 @@ async def near_misses(kube: Kube, text: str) -> list[str]:
     groups = (await kube.request("GET", "/apis")).get("groups") or ()
     versions = ["v1", *(version["groupVersion"] for group in groups for version in group["versions"])]
 
+    def can_be(resource: Body) -> bool:
+        return bool(resource["namespaced"] and "watch" in resource["verbs"] and resource["kind"] != "Secret")
+
     async def kinds_in(api_version: str) -> list[str]:
         try:
-            return [f"{api_version}/{found['kind']}" for found in await _resources(kube, api_version)]
+            resources = await _resources(kube, api_version)
         except TenantryError:
             return []  # One broken aggregated API must not hide the rest.
+        return [f"{api_version}/{found['kind']}" for found in resources if can_be(found)]
 
     served = [kind for kinds in await each(versions, kinds_in) for kind in kinds]
     name = split_kind(text)[1].lower()
