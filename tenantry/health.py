@@ -62,6 +62,8 @@ class Endpoints:
 
     def __init__(self, probes: tuple[str, int] | None, scrape: tuple[str, int] | None) -> None:
         self.has_metrics = scrape is not None
+        self.answering = threading.Lock()
+        """Hold this to fork: a child would inherit, for ever, the metric locks of a thread in mid-answer."""
         self.source: Callable[[], HealthReport] = lambda: HealthReport(unready=("still starting",))
         paths: dict[tuple[str, int], set[str]] = {}
         for address, served in ((probes, {"/healthz", "/readyz"}), (scrape, {"/metrics"})):
@@ -74,9 +76,10 @@ class Endpoints:
             server.socket.close()
 
     def _answer(self, path: str) -> tuple[int, bytes]:
-        report = self.source()
-        if path == "/metrics":
-            return 200, metrics.exposition(report.samples)
+        with self.answering:
+            report = self.source()
+            if path == "/metrics":
+                return 200, metrics.exposition(report.samples)
         problems = report.stalled + (report.unready if path == "/readyz" else ())
         return (503, "\n".join((*problems, "")).encode()) if problems else (200, b"ok\n")
 

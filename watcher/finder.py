@@ -58,6 +58,7 @@ class Finder:
             names.update(filter(self._scope.includes, (body["metadata"]["name"] for body in page["items"])))
             version = page["metadata"]["resourceVersion"]
         self._report(names)
+        self._left.set()  # One that lost its label earlier is deleted with no word to this watch.
         self._outage.ended()
         self._health.set_problem("namespaces", None)
         until = time.monotonic() + jittered(self._settings.resync_seconds)
@@ -76,7 +77,7 @@ class Finder:
 
     def _report(self, names: set[str]) -> None:
         if self._names is None or names != set(self._names):
-            if self._names is None or self._names - names:
+            if self._names and self._names - names:
                 self._left.set()
             self._names = frozenset(names)
             self._found(self._names)

@@ -1,6 +1,7 @@
 """List, then watch, one kind in one namespace or in all, for ever."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -58,6 +59,7 @@ class KindWatch:
         self._outage = Outage("cannot watch", namespace=namespace or "*", kind=kind)
         self._resync = asyncio.Event()
         self._failures = 0
+        self._listing = False
 
     @property
     def error(self) -> str | None:
@@ -76,23 +78,24 @@ class KindWatch:
     async def _until_resync(self) -> None:
         while True:
             await wait_for_event(self._resync, jittered(self._settings.resync_seconds))
-            # A first list that takes longer than the interval must still get to finish.
-            if self._resync.is_set() or self.phase is not Phase.STARTING:
+            # A list that takes longer than the interval must still get to finish, or to time out.
+            if self._resync.is_set() or not self._listing:
                 return
 
     async def _keep_watching(self) -> None:
         while True:
-            started = time.monotonic()
+            started, self._listing = time.monotonic(), True
             try:
                 await self._list_and_watch()
                 pause = _MISSING_KIND_SECONDS if self.phase is Phase.MISSING else 0.0
-            except (Expired, NotServed):
+            except Expired:
                 pause = 0.0
             except TenantryError as error:
                 forbidden = isinstance(error, Forbidden)
                 self._enter(Phase.FORBIDDEN if forbidden else Phase.FAILING, str(error), contact=forbidden)
                 pause = backoff(self._failures, most=10 if forbidden else 5)
                 self._failures += 1
+            self._listing = False
             await asyncio.sleep(max(jittered(pause), started + 0.5 - time.monotonic()))
 
     async def _list_and_watch(self) -> None:
@@ -105,10 +108,16 @@ class KindWatch:
         if kind == NAMESPACE and self._namespace:
             await self._watch_own_namespace(self._namespace)
         elif kind and (version := await self._list(kind)):
-            self._enter(Phase.WATCHING)
-            while True:
-                version = await self._watch(kind, kind.path(self._namespace), version)
+            try:
+                with contextlib.suppress(NotServed):  # Its CRD was deleted, as the next list will show.
+                    while True:
+                        version = await self._watch(kind, kind.path(self._namespace), version)
+            finally:
+                # Until the next list, another watcher may publish changes that we never get to see.
+                self._mirror.distrust()
         else:
+            if self.phase is not Phase.MISSING:
+                await discovery.check_server(self._kube)
             await self._forget(self._mirror.present(), None)
             alike = self._settings.near_misses.get(self.kind)
             hint = f"; did you mean {' or '.join(alike)}?" if alike else ""
@@ -148,7 +157,7 @@ class KindWatch:
         started = time.monotonic()
         async with self._kube.watch(path, {key: value for key, value in query.items() if value}, seconds) as stream:
             self._enter(Phase.WATCHING)
-            self._failures = 0
+            self._listing = False
             async for event in stream:
                 body = event["object"]
                 version = body["metadata"]["resourceVersion"]
@@ -157,6 +166,7 @@ class KindWatch:
                     await self._record(kind, body, gone=event["type"] == "DELETED")
                     if kind == NAMESPACE:
                         self._set_empty(event["type"] == "DELETED")
+        self._failures = 0
         # A server that ends each watch at once must not be asked in a busy loop.
         await asyncio.sleep(started + 0.5 - time.monotonic())
         return version

@@ -6,6 +6,7 @@ It has no event loop of its own, which keeps forking safe. Children share its me
 import contextlib
 import gc
 import os
+import resource
 import signal
 import socket
 import time
@@ -23,6 +24,7 @@ from watcher.child import Link, Main, run_child
 
 _STOP_SECONDS = 10
 _SILENT_SECONDS = 60
+_SETTLED_SECONDS = _MOST_PAUSE_SECONDS = 30
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
@@ -53,6 +55,10 @@ class Supervisor:
         self._of_the_dead: metrics.Samples = {}
         self._ticked_at = time.monotonic()
         self._wake, self._waker = socket.socketpair()
+        # Each child costs a descriptor here, and each watch one there: the usual 1,024 would cap the scope.
+        with contextlib.suppress(ValueError, OSError):
+            hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+            resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
     def __enter__(self) -> "Supervisor":
         return self
@@ -63,7 +69,7 @@ class Supervisor:
 
     def start(self, child: Child) -> None:
         self._children.append(child)
-        self._fork(child)
+        self._launch(child)
 
     def tell(self, child: Child, orders: object) -> None:
         child.orders = orders
@@ -128,7 +134,7 @@ class Supervisor:
                 self._children.remove(child)
             elif child.pid is None and now >= child.start_after and not self._stopping:
                 metrics.CHILD_RESTARTS.inc()
-                self._fork(child)
+                self._launch(child)
 
     def _bury(self, child: Child, code: int) -> None:
         # Counters must not run backwards when a process ends.
@@ -139,10 +145,17 @@ class Supervisor:
             child.pipe.close()
         child.pid = child.pipe = None
         if not (child.retired or self._stopping):
-            child.failures = child.failures + 1 if time.monotonic() - child.started_at < 30 else 1
-            pause = backoff(child.failures - 1, most=30)
-            child.start_after = time.monotonic() + pause
-            logger.warning("child process ended", child=child.name, exit_code=code, restart_in=round(pause, 1))
+            logger.warning("child process ended", child=child.name, exit_code=code, restart_in=_back_off(child))
+
+    def _launch(self, child: Child) -> None:
+        child.started_at = child.heard_at = time.monotonic()
+        try:
+            self._fork(child)
+        except OSError as error:
+            # Running out of processes, memory or descriptors must not end the children that have theirs.
+            problem = f"{error.strerror}: a higher --namespaces-per-process needs fewer processes"
+            child.report = HealthReport(unready=(problem,))
+            logger.error("cannot start a child process", child=child.name, error=problem, restart_in=_back_off(child))
 
     def _fork(self, child: Child) -> None:
         ours, theirs = Pipe()
@@ -150,19 +163,21 @@ class Supervisor:
         gc.freeze()  # Or the collector's bookkeeping would copy every shared page.
         # Until the child has its own handlers, a signal for it would run ours.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
-        pid = os.fork()
-        if pid == 0:
-            code = 1
-            try:
-                die_with(parent)
-                ours.close()
-                code = self._become(child, theirs)
-            finally:
-                os._exit(code)
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        theirs.close()
+        try:
+            with self._endpoints.answering:
+                pid = os.fork()
+            if pid == 0:
+                code = 1
+                try:
+                    die_with(parent)
+                    ours.close()
+                    code = self._become(child, theirs)
+                finally:
+                    os._exit(code)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            theirs.close()
         child.pid, child.pipe = pid, ours
-        child.started_at = child.heard_at = time.monotonic()
         if child.orders is not None:
             self.tell(child, child.orders)
 
@@ -211,6 +226,14 @@ class Supervisor:
         for child in list(self._children):
             samples = metrics.add(samples, child.report.samples)
         return HealthReport(tuple(stalled), tuple(unready), samples)
+
+
+def _back_off(child: Child) -> float:
+    """Puts off its next start, and says by how many seconds."""
+    child.failures = child.failures + 1 if time.monotonic() - child.started_at < _SETTLED_SECONDS else 1
+    pause = backoff(child.failures - 1, most=_MOST_PAUSE_SECONDS)
+    child.start_after = time.monotonic() + pause
+    return round(pause, 1)
 
 
 def _signal(child: Child, number: int) -> None:
