@@ -1,0 +1,133 @@
+"""Gives each NATS user of the chart a password, and keeps the server's list of users current.
+
+A render must be repeatable, so it cannot hold a random password, and a password worked out from
+names could be guessed. The chart therefore renders empty Secrets, and this fills them from inside
+the NATS pod: once before the server starts, then beside it, so that a new watcher needs no restart.
+"""
+
+import argparse
+import base64
+import json
+import logging
+import os
+import secrets
+import signal
+import time
+from pathlib import Path
+from typing import Any
+
+import urllib3
+from kubernetes import client, config
+
+RETRY_SECONDS = 2
+# A password that somebody changed in its Secret is noticed within this time.
+RESYNC_SECONDS = 60
+
+log = logging.getLogger("nats_users")
+
+
+class Passwords:
+    """The passwords in the release's Secrets. They outlive this pod and its volume."""
+
+    def __init__(self, namespace: str) -> None:
+        config.load_config()
+        self._api = client.CoreV1Api()
+        self._namespace = namespace
+
+    def ensure(self, name: str, known: str | None) -> str:
+        """Return the Secret's password. One that was emptied gets back what running pods still hold."""
+        secret = self._api.read_namespaced_secret(name, self._namespace, _request_timeout=10)
+        if stored := (secret.data or {}).get("password"):
+            return base64.b64decode(stored).decode()
+        password = known or secrets.token_urlsafe(32)
+        patch = {
+            "metadata": {"resourceVersion": secret.metadata.resource_version},
+            "stringData": {"password": password},
+        }
+        self._api.patch_namespaced_secret(name, self._namespace, patch, _request_timeout=10)
+        log.info("stored a password: secret=%s", name)
+        return password
+
+
+class UserList:
+    """The file of users that nats.conf includes."""
+
+    def __init__(self, path: Path, passwords: Passwords, heartbeat: Path | None) -> None:
+        self._path = path
+        self._passwords = passwords
+        self._heartbeat = heartbeat
+
+    def sync(self, wanted: list[dict[str, Any]]) -> bool:
+        """Write the wanted users, and say whether every Secret answered. One that fails holds up no other."""
+        known = {user["user"]: user["password"] for user in self.read()}
+        users, complete = [], True
+        for user in wanted:
+            self.beat()
+            password = known.get(user["user"])
+            try:
+                password = self._passwords.ensure(user["secret"], password)
+            except (client.ApiException, urllib3.exceptions.HTTPError, UnicodeDecodeError) as error:
+                # Only the status or the type: the text of an error may quote the Secret.
+                cause = getattr(error, "status", type(error).__name__)
+                log.warning("cannot use a Secret: secret=%s cause=%s", user["secret"], cause)
+                complete = False
+            if password:
+                users.append({"user": user["user"], "password": password, "permissions": user["permissions"]})
+        # NATS with no users lets everyone in, so an empty list is never written.
+        if users:
+            draft = self._path.with_suffix(".new")
+            draft.touch(mode=0o600)
+            draft.write_text(json.dumps({"authorization": {"users": users}}, indent=2, ensure_ascii=False))
+            draft.replace(self._path)
+        return complete
+
+    def read(self) -> list[dict[str, Any]]:
+        return json.loads(self._path.read_text())["authorization"]["users"] if self._path.exists() else []
+
+    def beat(self) -> None:
+        if self._heartbeat:
+            self._heartbeat.touch()
+
+
+def reload_server(pid_file: Path) -> bool:
+    try:
+        os.kill(int(pid_file.read_text()), signal.SIGHUP)
+    except (FileNotFoundError, ProcessLookupError, ValueError):
+        return False  # It is starting, and may have read the old list: try again.
+    log.info("told NATS to reload its users")
+    return True
+
+
+def follow(source: Path, users: UserList, pid_file: Path) -> None:
+    synced, loaded, due = None, None, 0.0
+    while True:
+        users.beat()
+        wanted = json.loads(source.read_text())
+        if wanted != synced or time.monotonic() >= due:
+            complete = users.sync(wanted)
+            synced, due = wanted, time.monotonic() + (RESYNC_SECONDS if complete else RETRY_SECONDS)
+        written = users.read()
+        if written != loaded and reload_server(pid_file):
+            loaded = written
+        time.sleep(0.5)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--namespace", required=True, help="where the Secrets are")
+    parser.add_argument("--users", type=Path, required=True, help="JSON: user, secret and permissions")
+    parser.add_argument("--output", type=Path, required=True, help="the file that nats.conf includes")
+    parser.add_argument("--reload", type=Path, help="keep running, and signal the server of this pid file")
+    parser.add_argument("--heartbeat", type=Path, help="a file to touch while the loop turns")
+    options = parser.parse_args()
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+
+    users = UserList(options.output, Passwords(options.namespace), options.heartbeat)
+    if options.reload:
+        follow(options.users, users, options.reload)
+    while not (users.sync(json.loads(options.users.read_text())) or users.read()):
+        time.sleep(RETRY_SECONDS)
+
+
+if __name__ == "__main__":
+    main()

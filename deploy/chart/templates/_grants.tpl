@@ -1,0 +1,38 @@
+{{/*
+What workers may hand out, as JSON. Their flags, their RBAC and the admission policies all read
+this, so that the three cannot disagree.
+  argocd        the --argocd mode
+  argocdAccess  whether that mode writes RBAC and the cluster Secret
+  argocdRoles   component -> the ClusterRole to bind; empty with Roles in each tenant
+  tenantRoles   whether workers make Roles
+  clusterRoles  every ClusterRole that they may bind
+  labels        every namespace label that they may set
+*/}}
+{{- define "tenantry.grants" -}}
+{{- $argocd := .Values.argocd -}}
+{{- /* YAML reads a bare "off" as false. */ -}}
+{{- $mode := kindIs "bool" $argocd.mode | ternary "off" $argocd.mode -}}
+{{- $mode = $mode | default (empty .Values.tenancy.managerNamespaces | ternary "off" "auto") -}}
+{{- $access := has $mode (list "auto" "full") -}}
+{{- $clusterRoles := .Values.tenancy.grantableClusterRoles -}}
+{{- $roles := dict -}}
+{{- if and $access (eq $argocd.roleKind "ClusterRole") -}}
+{{- range list "controller" "server" -}}
+{{- $shipped := include "tenantry.rbacName" (list $ (printf "argocd-%s" .)) -}}
+{{- $_ := set $roles . (get $argocd (printf "%sClusterRole" .) | default $shipped) -}}
+{{- $clusterRoles = append $clusterRoles (get $roles .) -}}
+{{- end -}}
+{{- end -}}
+{{- $labels := .Values.tenancy.grantableLabels -}}
+{{- if ne $mode "off" -}}
+{{- $labels = append $labels "argocd.argoproj.io/managed-by" -}}
+{{- end -}}
+{{- dict
+  "argocd" $mode
+  "argocdAccess" $access
+  "argocdRoles" $roles
+  "tenantRoles" (and $access (eq $argocd.roleKind "Role"))
+  "clusterRoles" (uniq $clusterRoles)
+  "labels" (uniq $labels)
+  | toJson -}}
+{{- end -}}

@@ -1,0 +1,77 @@
+{{/* (list name limit): the name if it fits, else its start and a hash, so long names stay distinct. */}}
+{{- define "tenantry.fit" -}}
+{{- $name := index . 0 -}}
+{{- $limit := index . 1 -}}
+{{- if le (len $name) $limit -}}
+{{- $name -}}
+{{- else -}}
+{{- printf "%s-%s" (trunc (int (sub $limit 9)) $name | trimSuffix "-") (sha256sum $name | trunc 8) -}}
+{{- end -}}
+{{- end -}}
+
+{{/* Always hashed: the release "a-b" in "c" and the release "a" in "b-c" must differ. */}}
+{{- define "tenantry.installation" -}}
+{{- $words := printf "%s-%s" .Release.Name .Release.Namespace | replace "." "-" | trunc 31 | trimSuffix "-" -}}
+{{- $hash := printf "%s/%s" .Release.Namespace .Release.Name | sha256sum | trunc 8 -}}
+{{- .Values.installation | default (printf "%s-%s" $words $hash) -}}
+{{- end -}}
+
+{{/* (list root part): the name of an object in the release's namespace. */}}
+{{- define "tenantry.name" -}}
+{{- $release := (index . 0).Release.Name -}}
+{{- $prefix := ternary $release (printf "tenantry-%s" $release) (eq $release "tenantry") -}}
+{{- if contains "." $release -}}
+{{- $prefix = printf "%s-%s" (replace "." "-" $prefix) (sha256sum $release | trunc 8) -}}
+{{- end -}}
+{{- include "tenantry.fit" (list (printf "%s-%s" $prefix (index . 1)) 63) -}}
+{{- end -}}
+
+{{/* (list root part): the name of a role or binding, which other releases may have beside it. */}}
+{{- define "tenantry.rbacName" -}}
+tenantry:{{ include "tenantry.installation" (index . 0) }}:{{ index . 1 }}
+{{- end -}}
+
+{{- define "tenantry.releaseSelector" -}}
+app.kubernetes.io/name: tenantry
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{/* (list root component) */}}
+{{- define "tenantry.selector" -}}
+{{ include "tenantry.releaseSelector" (index . 0) }}
+app.kubernetes.io/component: {{ index . 1 }}
+{{- end -}}
+
+{{/*
+(list root component). Never add tenantry.dev/installation here: it marks a Role or RoleBinding as
+a grant, and a worker would revoke the chart's own.
+*/}}
+{{- define "tenantry.labels" -}}
+{{- $root := index . 0 -}}
+{{ include "tenantry.selector" . }}
+app.kubernetes.io/version: {{ $root.Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ $root.Release.Service }}
+helm.sh/chart: {{ printf "%s-%s" $root.Chart.Name $root.Chart.Version | replace "+" "_" }}
+{{- end -}}
+
+{{/* (list root part component): metadata of an object in the release's namespace. */}}
+{{- define "tenantry.metadata" -}}
+{{- $root := index . 0 -}}
+name: {{ include "tenantry.name" (list $root (index . 1)) }}
+namespace: {{ $root.Release.Namespace | quote }}
+labels:
+  {{- include "tenantry.labels" (list $root (index . 2)) | nindent 2 }}
+{{- end -}}
+
+{{/* Annotations that keep an object through a prune or an uninstall by Helm, Argo CD or Flux. */}}
+{{- define "tenantry.keep" -}}
+helm.sh/resource-policy: keep
+argocd.argoproj.io/sync-options: Prune=false,Delete=false
+kustomize.toolkit.fluxcd.io/prune: disabled
+{{- end -}}
+
+{{/* A size such as 4Gi, in bytes. */}}
+{{- define "tenantry.bytes" -}}
+{{- $units := dict "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 -}}
+{{- mul (regexFind "^[0-9]+" . | atoi) (get $units (regexFind "[MGT]i$" .)) -}}
+{{- end -}}

@@ -1,0 +1,35 @@
+{{/*
+A role and its binding to one of the release's ServiceAccounts.
+(dict root name account component rules namespace): with no namespace, both are cluster-wide.
+*/}}
+{{- define "tenantry.access" -}}
+{{- $kind := empty .namespace | ternary "ClusterRole" "Role" -}}
+{{- $name := include "tenantry.rbacName" (list .root .name) -}}
+{{- $metadata := dict "name" $name "labels" (include "tenantry.labels" (list .root .component) | fromYaml) -}}
+{{- with .namespace }}{{ $_ := set $metadata "namespace" . }}{{ end -}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+rules:
+  {{- trim .rules | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ $name }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "tenantry.name" (list .root .account) }}
+    namespace: {{ .root.Release.Namespace | quote }}
+{{- end -}}
+
+{{/* The API group of an apiVersion, quoted. */}}
+{{- define "tenantry.group" -}}
+{{- contains "/" . | ternary (splitList "/" . | first) "" | quote -}}
+{{- end -}}

@@ -1,0 +1,68 @@
+{{- /* Combinations of values that would install, and then not work. Renders nothing. */ -}}
+{{- $scope := include "tenantry.scope" . | fromJson -}}
+{{- $grants := include "tenantry.grants" . | fromJson -}}
+{{- $tenancy := .Values.tenancy -}}
+
+{{- if and (gt (int .Values.worker.replicas) 1) (not .Values.database.existingSecret) -}}
+{{- fail "worker.replicas is more than 1, but pods cannot share SQLite: set database.existingSecret to use PostgreSQL" -}}
+{{- end -}}
+
+{{- if not $tenancy.managerNamespaces -}}
+{{- if ne $grants.argocd "off" -}}
+{{- fail (printf "argocd.mode is %s, which needs tenancy.managerNamespaces: list the namespaces that Argo CD runs in" $grants.argocd) -}}
+{{- end -}}
+{{- if or $tenancy.grantableClusterRoles $tenancy.grantableLabels -}}
+{{- fail "something is grantable, but tenancy.managerNamespaces is empty: list the namespaces whose controllers may be given it" -}}
+{{- end -}}
+{{- end -}}
+
+{{- range $tenancy.managerNamespaces -}}
+{{- if and $scope.namespaces (not (has . $scope.namespaces)) -}}
+{{- fail (printf "the manager namespace %q is not watched, so it would be granted nothing: add it to manager.watchNamespace" .) -}}
+{{- end -}}
+{{- end -}}
+
+{{- if and (eq .Values.argocd.roleKind "Role") (or .Values.argocd.controllerClusterRole .Values.argocd.serverClusterRole) -}}
+{{- fail "argocd.roleKind is Role, but a ClusterRole is named for Argo CD: unset one of them" -}}
+{{- end -}}
+
+{{- range .Values.watcher.kinds -}}
+{{- if and (eq .apiVersion "v1") (or (eq .resource "secrets") (eq .kind "Secret")) -}}
+{{- fail "watcher.kinds names Secrets, which watchers may never read: remove that entry" -}}
+{{- end -}}
+{{- end -}}
+
+{{- if and .Values.handlers.modules (not .Values.watcher.kinds) -}}
+{{- fail "handlers.modules is set, but nothing would wake a handler: add its kind to watcher.kinds" -}}
+{{- end -}}
+{{- if and (or .Values.handlers.owns .Values.handlers.existingConfigMap) (not .Values.handlers.modules) -}}
+{{- fail "handlers.owns and handlers.existingConfigMap need handlers.modules: name the module to load" -}}
+{{- end -}}
+{{- range .Values.handlers.owns -}}
+{{- if or (has .apiGroup (list "rbac.authorization.k8s.io" "tenantry.dev")) (has .resource (list "namespaces" "namespacemanagements" "argocds")) -}}
+{{- fail (printf "handlers.owns names %s, with which a handler could give access that nobody agreed to: remove that entry" .resource) -}}
+{{- end -}}
+{{- end -}}
+
+{{- with .Values.externalNats -}}
+{{- if .url -}}
+{{- if not (and .workerSecret .watcherSecret) -}}
+{{- fail "externalNats.url needs externalNats.workerSecret and externalNats.watcherSecret: name the Secrets that hold the two identities" -}}
+{{- end -}}
+{{- if and (contains "{namespace}" .watcherSecret) (or $.Values.watcher.packed (not $scope.namespaces)) -}}
+{{- fail "externalNats.watcherSecret has {namespace}, but one watcher serves several namespaces: name a single Secret" -}}
+{{- end -}}
+{{- else -}}
+{{- if or .workerSecret .watcherSecret .caSecret -}}
+{{- fail "externalNats names a Secret but no server: set externalNats.url" -}}
+{{- end -}}
+{{- if gt (int $.Values.stream.replicas) 1 -}}
+{{- fail "stream.replicas is more than 1, but the chart's NATS is one server: set externalNats.url to a cluster" -}}
+{{- end -}}
+{{- $log := include "tenantry.bytes" $.Values.stream.maxBytes | int64 -}}
+{{- $volume := include "tenantry.bytes" $.Values.nats.persistence.size | int64 -}}
+{{- if gt (mul $log 10) (mul $volume 9) -}}
+{{- fail "stream.maxBytes is over 90% of nats.persistence.size, so the disk would fill first: lower the one or raise the other" -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}

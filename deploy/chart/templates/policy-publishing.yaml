@@ -1,0 +1,80 @@
+{{- /*
+In a manager's namespace, a free hand with Secrets, ConfigMaps or Deployments would be as good as
+being that manager. These leave a worker the list of tenants and the restart, and nothing else.
+*/}}
+{{- if and .Values.admissionPolicies.enabled (not .Values.readOnly) .Values.tenancy.managerNamespaces }}
+{{- $managers := .Values.tenancy.managerNamespaces }}
+{{- if (include "tenantry.grants" . | fromJson).argocdAccess }}
+{{- $server := "https://kubernetes.default.svc" }}
+{{ include "tenantry.policy" (list . "worker-secrets" $managers) }}
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [secrets], operations: [CREATE, UPDATE, DELETE]}
+  matchConditions:
+    {{- include "tenantry.isWorker" . | nindent 4 }}
+    {{- include "tenantry.isNotHandlers" (list . "" "secrets") | nindent 4 }}
+  variables:
+    {{- include "tenantry.changedKeys" (list "Data" "?data") | nindent 4 }}
+    {{- include "tenantry.changedKeys" (list "Labels" "metadata.?labels") | nindent 4 }}
+    {{- include "tenantry.changedKeys" (list "Annotations" "metadata.?annotations") | nindent 4 }}
+  validations:
+    - expression: >-
+        object != null && object.type == 'Opaque'
+        && variables.newLabels[?'argocd.argoproj.io/secret-type'].orValue('') == 'cluster'
+        && variables.newData[?'server'].orValue('') in {{ list (b64enc $server) (b64enc (print $server "/")) | toJson }}
+      reason: Forbidden
+      message: a Tenantry worker may write only Argo CD's Secret for this cluster
+    - expression: variables.newData[?'namespaces'].orValue('') != ''
+      reason: Forbidden
+      message: a Tenantry worker may not empty the list of namespaces, which would mean the whole cluster
+    - expression: >-
+        oldObject == null || (variables.changedData.all(k, k == 'namespaces') && size(variables.changedLabels) == 0
+        && variables.changedAnnotations.all(k, k == 'tenantry.dev/listed.{{ include "tenantry.installation" . }}')
+        && object.?immutable == oldObject.?immutable)
+      reason: Forbidden
+      message: a Tenantry worker may change only the list of namespaces in that Secret
+    {{- include "tenantry.keepsLifecycle" . | nindent 4 }}
+{{- end }}
+{{ include "tenantry.policy" (list . "worker-configmaps" $managers) }}
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE, DELETE]}
+  matchConditions:
+    {{- include "tenantry.isWorker" . | nindent 4 }}
+    {{- include "tenantry.isNotHandlers" (list . "" "configmaps") | nindent 4 }}
+  variables:
+    {{- include "tenantry.changedKeys" (list "Data" "?data") | nindent 4 }}
+    {{- include "tenantry.changedKeys" (list "Binary" "?binaryData") | nindent 4 }}
+  validations:
+    - expression: object != null && {{ include "tenantry.isOurs" (list . "object") }} && (oldObject == null || {{ include "tenantry.isOurs" (list . "oldObject") }})
+      reason: Forbidden
+      message: a Tenantry worker may write only the ConfigMaps of its own installation
+    - expression: >-
+        variables.changedData.all(k, k == 'WATCH_NAMESPACE') && size(variables.changedBinary) == 0
+        && variables.newData[?'WATCH_NAMESPACE'].orValue('') != ''
+      reason: Forbidden
+      message: a Tenantry worker may write only WATCH_NAMESPACE, and never empty it
+    {{- include "tenantry.keepsLifecycle" . | nindent 4 }}
+{{ include "tenantry.policy" (list . "worker-deployments" $managers) }}
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [apps], apiVersions: [v1], resources: [deployments], operations: [CREATE, UPDATE, DELETE]}
+  matchConditions:
+    {{- include "tenantry.isWorker" . | nindent 4 }}
+    {{- include "tenantry.isNotHandlers" (list . "apps" "deployments") | nindent 4 }}
+  variables:
+    {{- include "tenantry.changedKeys" (list "Annotations" "spec.template.metadata.?annotations") | nindent 4 }}
+  validations:
+    - expression: object != null && oldObject != null && oldObject.metadata.?annotations[?'tenantry.dev/restart'].orValue('') == 'true'
+      reason: Forbidden
+      message: a Tenantry worker may restart only a Deployment that is annotated tenantry.dev/restart=true
+    - expression: >-
+        variables.changedAnnotations.all(k, k in ['tenantry.dev/scope', 'tenantry.dev/restarted-at'])
+        && {{ include "tenantry.unchanged" (list
+          "metadata.?labels" "metadata.?annotations" "spec.template.metadata.?labels" "spec.template.spec"
+          "spec.?replicas" "spec.?paused" "spec.?strategy" "spec.?minReadySeconds"
+          "spec.?revisionHistoryLimit" "spec.?progressDeadlineSeconds") }}
+      reason: Forbidden
+      message: a Tenantry worker may change only its own annotations of a pod template
+    {{- include "tenantry.keepsLifecycle" . | nindent 4 }}
+{{- end }}

@@ -1,0 +1,94 @@
+{{- /* (list root namespace): a worker's rules in a watched namespace or, with none, in all of them. */}}
+{{- define "tenantry.workerRules" }}
+{{- $root := index . 0 }}
+{{- $namespace := index . 1 }}
+{{- $grants := include "tenantry.grants" $root | fromJson }}
+{{- $writes := not $root.Values.readOnly }}
+{{- /* A namespace can become protected while it holds a grant, so revoking stays possible there. */}}
+{{- $tenant := not (and $namespace (regexMatch (include "tenantry.protectedPattern" $root) $namespace)) }}
+- apiGroups: [""]
+  resources: [namespaces]
+  {{- with $namespace }}
+  resourceNames: [{{ quote . }}]
+  {{- end }}
+  verbs: [get{{ if $writes }}, patch{{ end }}]
+- apiGroups: [tenantry.dev]
+  resources: [managers, consents]
+  verbs: [get, list]
+{{- if ne $grants.argocd "off" }}
+- apiGroups: [argoproj.io]
+  resources: [argocds, namespacemanagements]
+  verbs: [get, list]
+{{- end }}
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [roles, rolebindings]
+  verbs: [get, list{{ if $writes }}, delete{{ end }}]
+{{- if $writes }}
+- apiGroups: [tenantry.dev]
+  resources: [managers/status, consents/status]
+  verbs: [patch]
+{{- if ne $grants.argocd "off" }}
+- apiGroups: [argoproj.io]
+  resources: [namespacemanagements/status]
+  verbs: [patch]
+{{- end }}
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+{{- end }}
+{{- if and $writes $tenant (or $grants.clusterRoles $grants.tenantRoles) }}
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [rolebindings]
+  verbs: [create, patch]
+{{- with $grants.clusterRoles }}
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [clusterroles]
+  resourceNames: {{ toJson . }}
+  verbs: [bind]
+{{- end }}
+{{- if $grants.tenantRoles }}
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [roles]
+  verbs: [create, patch, bind, escalate]
+{{- end }}
+{{- end }}
+{{- if $root.Values.handlers.modules }}
+{{- range $root.Values.watcher.kinds }}
+- apiGroups: [{{ include "tenantry.group" .apiVersion }}]
+  resources: [{{ quote .resource }}]
+  verbs: [get]
+{{- if $writes }}
+- apiGroups: [{{ include "tenantry.group" .apiVersion }}]
+  resources: [{{ .resource }}/status]
+  verbs: [patch]
+{{- end }}
+{{- end }}
+{{- range $root.Values.handlers.owns }}
+- apiGroups: [{{ quote .apiGroup }}]
+  resources: [{{ quote .resource }}]
+  verbs: [get{{ if $writes }}, create, patch, delete{{ end }}]
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- /* What a worker needs to tell a manager its tenants. */}}
+{{- define "tenantry.publisherRules" }}
+{{- if (include "tenantry.grants" . | fromJson).argocdAccess }}
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [list, create, patch]
+{{- end }}
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [get, list, create, patch]
+- apiGroups: [apps]
+  resources: [deployments]
+  verbs: [get, patch]
+{{- end }}
+
+{{- range (include "tenantry.scope" . | fromJson).namespaces | default (list "") }}
+{{ include "tenantry.access" (dict "root" $ "name" "worker" "account" "worker" "component" "worker" "namespace" . "rules" (include "tenantry.workerRules" (list $ .))) }}
+{{- end }}
+{{- range ternary list .Values.tenancy.managerNamespaces .Values.readOnly }}
+{{ include "tenantry.access" (dict "root" $ "name" "publisher" "account" "worker" "component" "worker" "namespace" . "rules" (include "tenantry.publisherRules" $)) }}
+{{- end }}

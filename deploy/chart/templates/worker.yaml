@@ -1,0 +1,144 @@
+{{- $values := .Values.worker }}
+{{- $database := .Values.database }}
+{{- $grants := include "tenantry.grants" . | fromJson }}
+{{- $nats := include "tenantry.natsClient" (list . "worker" .Values.externalNats.workerSecret) | fromYaml }}
+{{- $url := dict "name" "TENANTRY_DATABASE_URL" }}
+{{- if $database.existingSecret }}
+{{- $_ := set $url "valueFrom" (dict "secretKeyRef" (dict "name" $database.existingSecret "key" $database.existingSecretKey)) }}
+{{- else }}
+{{- /* A dry run's records never share a file with a real run's, and a release may go from one to the other. */}}
+{{- $_ := set $url "value" (printf "sqlite:////var/lib/tenantry/%s.db" (ternary "dry-run" "tenantry" .Values.readOnly)) }}
+{{- end }}
+{{ include "tenantry.serviceAccount" (list . "worker" "worker") }}
+{{- if not (or $database.existingSecret $database.persistence.existingClaim) }}
+---
+{{ include "tenantry.claim" (list . "database" "worker" $database.persistence) }}
+{{- end }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "tenantry.metadata" (list . "worker" "worker") | nindent 2 }}
+spec:
+  replicas: {{ int $values.replicas }}
+  strategy:
+    {{- if $database.existingSecret }}
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    {{- else }}
+    {{- /* The old pod must be gone before the new one migrates its file. */}}
+    type: Recreate
+    {{- end }}
+  selector:
+    matchLabels:
+      {{- include "tenantry.selector" (list . "worker") | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- merge (include "tenantry.selector" (list . "worker") | fromYaml) $values.podLabels | toYaml | nindent 8 }}
+      {{- with $values.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
+    spec:
+      {{- include "tenantry.pod" (list . "worker" $values) | nindent 6 }}
+      {{- if gt (int $values.replicas) 1 }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "tenantry.selector" (list . "worker") | nindent 14 }}
+      {{- end }}
+      initContainers:
+        {{- /* Not a Job: a hook does not run under "kubectl apply", and a plain Job cannot be changed. */}}
+        - name: migrate
+          {{- include "tenantry.ownContainer" . | nindent 10 }}
+          command: [tenantry]
+          args:
+            - db
+            - upgrade
+            - --installation={{ include "tenantry.installation" . }}
+            {{- if .Values.readOnly }}
+            - --dry-run
+            {{- end }}
+          env:
+            {{- list $url | toYaml | nindent 12 }}
+          resources: {{ toJson $values.resources }}
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+            {{- if not $database.existingSecret }}
+            - {name: database, mountPath: /var/lib/tenantry}
+            {{- end }}
+      containers:
+        - name: worker
+          {{- include "tenantry.ownContainer" . | nindent 10 }}
+          command: [tenantry]
+          args:
+            - work
+            {{- include "tenantry.args" . | nindent 12 }}
+            {{- if .Values.readOnly }}
+            - --dry-run
+            {{- end }}
+            - --stream-max-bytes={{ include "tenantry.bytes" .Values.stream.maxBytes }}
+            - --stream-replicas={{ int .Values.stream.replicas }}
+            - --own-namespace={{ .Release.Namespace }}
+            - --protected-namespaces={{ include "tenantry.protectedNamespaces" . }}
+            {{- with .Values.tenancy.managerNamespaces }}
+            - --manager-namespaces={{ join "," . }}
+            {{- end }}
+            {{- with .Values.tenancy.grantableClusterRoles }}
+            - --grantable-cluster-roles={{ join "," . }}
+            {{- end }}
+            {{- with .Values.tenancy.grantableLabels }}
+            - --grantable-labels={{ join "," . }}
+            {{- end }}
+            {{- range $component, $role := $grants.argocdRoles }}
+            - --{{ $component }}-cluster-role={{ $role }}
+            {{- end }}
+            {{- range .Values.handlers.modules }}
+            - --handlers={{ . }}
+            {{- end }}
+          env:
+            {{- /* Also for the commands that people run here with "kubectl exec". */}}
+            - name: TENANTRY_INSTALLATION
+              value: {{ include "tenantry.installation" . | quote }}
+            {{- if .Values.handlers.existingConfigMap }}
+            - name: PYTHONPATH
+              value: /etc/tenantry/handlers
+            {{- end }}
+            {{- concat (list $url) $nats.env $values.extraEnv | toYaml | nindent 12 }}
+          {{- include "tenantry.portsAndProbes" . | nindent 10 }}
+          resources: {{ toJson $values.resources }}
+          volumeMounts:
+            {{- toYaml $nats.volumeMounts | nindent 12 }}
+            {{- if not $database.existingSecret }}
+            - {name: database, mountPath: /var/lib/tenantry}
+            {{- end }}
+            {{- if .Values.handlers.existingConfigMap }}
+            - {name: handlers, mountPath: /etc/tenantry/handlers, readOnly: true}
+            {{- end }}
+      volumes:
+        {{- toYaml $nats.volumes | nindent 8 }}
+        {{- if not $database.existingSecret }}
+        - name: database
+          persistentVolumeClaim:
+            claimName: {{ $database.persistence.existingClaim | default (include "tenantry.name" (list . "database")) | quote }}
+        {{- end }}
+        {{- with .Values.handlers.existingConfigMap }}
+        - name: handlers
+          configMap: {name: {{ quote . }}}
+        {{- end }}
+{{- if and (gt (int $values.replicas) 1) $values.podDisruptionBudget.enabled }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "tenantry.metadata" (list . "worker" "worker") | nindent 2 }}
+spec:
+  maxUnavailable: {{ toJson $values.podDisruptionBudget.maxUnavailable }}
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "tenantry.selector" (list . "worker") | nindent 6 }}
+{{- end }}

@@ -1,0 +1,184 @@
+# Names the stream, the database schema and the marks on every grant, so never change it on a
+# running release. Empty: made from the release's name and namespace.
+installation: ""
+
+# Install the dry run: it records what it would do, and its workers have no right to write.
+readOnly: false
+
+logLevel: info
+
+manager:
+  # The namespaces to watch: "ns1", "ns1,ns2" or [ns1, ns2]. A list of plain names needs no
+  # cluster-wide right. Globs and exclusions ("team-*,!team-secret") do. Empty: all namespaces.
+  watchNamespace: ""
+
+tenancy:
+  # Where the controllers that may be given access run. Nothing is granted until this is set.
+  managerNamespaces: []
+  # The ClusterRoles and namespace label keys that a Manager may ask for.
+  grantableClusterRoles: []
+  grantableLabels: []
+  # Never tenants; "*" and "?" are wildcards. The release's own namespace is always added.
+  protectedNamespaces: ["kube-*", "openshift-*"]
+
+argocd:
+  # auto, full, label or off. Empty: auto when tenancy.managerNamespaces is set, otherwise off.
+  mode: ""
+  # ClusterRole binds the two ClusterRoles below. Role makes Roles in each tenant, as
+  # argocd-operator does, for which workers need the "escalate" verb.
+  roleKind: ClusterRole
+  # Existing ClusterRoles to bind. Empty: the chart ships one with Argo CD's usual rules.
+  controllerClusterRole: ""
+  serverClusterRole: ""
+  # Small ArgoCD and NamespaceManagement CRDs, for a cluster that has no argocd-operator.
+  installCRDs: false
+
+watcher:
+  # One Deployment for a whole list of namespaces, instead of one for each.
+  packed: false
+  # Within such a Deployment, how many namespaces share a process.
+  namespacesPerProcess: 1
+  # A label selector such as "tier=search". It needs cluster-wide rights.
+  namespaceSelector: ""
+  # More kinds to record and to give to handlers:
+  #   - {apiVersion: opensearch.opster.io/v1, kind: OpenSearchCluster, resource: opensearchclusters}
+  kinds: []
+  resources:
+    requests: {cpu: 10m, memory: 96Mi}
+    limits: {memory: 512Mi}
+  extraEnv: []
+  podAnnotations: {}
+  podLabels: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+worker:
+  # More than one needs database.existingSecret.
+  replicas: 1
+  # Rendered when there is more than one replica.
+  podDisruptionBudget:
+    enabled: true
+    maxUnavailable: 1
+  resources:
+    requests: {cpu: 100m, memory: 192Mi}
+    limits: {memory: 1Gi}
+  # Any other option, as TENANTRY_<NAME>.
+  extraEnv: []
+  podAnnotations: {}
+  podLabels: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+handlers:
+  # Python modules to load. Workers may then read watcher.kinds and write their status.
+  modules: []
+  # A ConfigMap of <module>.py files, for modules that are not in the image.
+  existingConfigMap: ""
+  # What the handlers create and keep:
+  #   - {apiGroup: "", resource: services}
+  owns: []
+
+database:
+  # A Secret that holds a postgresql:// URL. Empty: SQLite on the volume below.
+  existingSecret: ""
+  existingSecretKey: url
+  # Where the NetworkPolicy lets workers reach PostgreSQL.
+  port: 5432
+  persistence:
+    size: 2Gi
+    storageClass: ""
+    existingClaim: ""
+
+stream:
+  # The log refuses new events past this size; "tenantry compact" shortens it.
+  maxBytes: 4Gi
+  # More than one needs an external NATS cluster.
+  replicas: 1
+
+nats:
+  image:
+    repository: nats
+    tag: 2.14.11-alpine
+    digest: ""
+    pullPolicy: IfNotPresent
+  persistence:
+    size: 5Gi
+    storageClass: ""
+    existingClaim: ""
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 1Gi}
+  # For the containers beside NATS that make its users' passwords.
+  usersResources:
+    requests: {cpu: 10m, memory: 96Mi}
+    limits: {memory: 256Mi}
+  podAnnotations: {}
+  podLabels: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+externalNats:
+  # Set this to use your own NATS, with JetStream; the chart then runs none.
+  url: ""
+  # What the two Secrets hold. password: the keys username and password. credentials: the key
+  # nats.creds. certificate: the keys tls.crt and tls.key.
+  auth: password
+  workerSecret: ""
+  # With one watcher for each namespace, "{namespace}" in this name gives each its own Secret.
+  watcherSecret: ""
+  # A Secret whose key ca.crt signs the server's certificate.
+  caSecret: ""
+  # Where the NetworkPolicies let pods reach it.
+  port: 4222
+
+image:
+  # No image is published: build deploy/Dockerfile and push it to your own registry.
+  repository: tenantry
+  # Empty: the chart's appVersion. A digest wins over the tag.
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+priorityClassName: ""
+# On OpenShift, set the three ids to null.
+podSecurityContext:
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+
+rbac:
+  # Let a namespace's "admin" write consents, and "view" read them.
+  aggregate: true
+
+admissionPolicies:
+  enabled: true
+
+networkPolicy:
+  enabled: true
+  # The API server, as pods reach it after the Service's address is translated. No CIDR: any address.
+  apiServer:
+    ports: [443, 6443]
+    cidrs: []
+  # Who may read /metrics. Empty: nobody.
+  metricsFrom:
+    - namespaceSelector: {}
+  # More egress rules for watchers and workers: a proxy, or what a handler calls.
+  extraEgress: []
+
+monitoring:
+  # These two need the Prometheus operator's CRDs.
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  prometheusRule:
+    enabled: false
+    labels: {}
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}

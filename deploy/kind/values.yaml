@@ -1,0 +1,9 @@
+manager:
+  watchNamespace: [gitops, storefront]
+tenancy:
+  managerNamespaces: [gitops]
+argocd:
+  installCRDs: true
+image:
+  tag: kind
+  pullPolicy: Never
