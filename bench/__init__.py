@@ -1,0 +1,1 @@
+"""The benchmarks: `make bench ARGS=--help`. Each scenario's docstring gives its method."""

@@ -1,0 +1,37 @@
+"""Kopf at its leanest: a raw event handler, raw JSON, independent writes together, no Events and no stored state."""
+
+import asyncio
+import os
+from pathlib import Path
+
+import kopf
+
+from bench import job
+from bench.api import Api
+
+
+@kopf.on.startup()
+async def start(settings, memo, **_):
+    settings.posting.enabled = False
+    memo.api = Api(Path(os.environ["KUBECONFIG"]), connections=32)
+
+
+@kopf.on.cleanup()
+async def stop(memo, **_):
+    await memo.api.aclose()
+
+
+@kopf.index("argoproj.io", "v1beta1", "argocds")
+async def rules(namespace, spec, **_):
+    return {namespace: list(spec.get("namespaceManagement", ()))}
+
+
+@kopf.on.event("argoproj.io", "v1beta1", "namespacemanagements")
+async def onboard(event, namespace, name, rules, memo, **_):
+    body = event["object"]
+    if event["type"] == "DELETED" or job.shows_success(body):
+        return
+    manager = body["spec"]["managedBy"]
+    if any(job.allows(found, namespace) for found in rules.get(manager, ())):
+        await asyncio.gather(*(memo.api.call(*call) for call in job.grant(namespace, manager)))
+        await memo.api.call(*job.report(namespace, name))

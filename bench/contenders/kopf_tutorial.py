@@ -1,0 +1,33 @@
+"""Kopf as its tutorial teaches: `on.create`, the typed client, default settings.
+
+Two things are kinder than the tutorial: one client serves all calls, and the manager's rules come from an index.
+"""
+
+import kopf
+import kubernetes
+
+from bench import job
+
+
+@kopf.on.startup()
+def start(memo, **_):
+    client = kubernetes.config.new_client_from_config()
+    memo.core = kubernetes.client.CoreV1Api(client)
+    memo.rbac = kubernetes.client.RbacAuthorizationV1Api(client)
+
+
+@kopf.index("argoproj.io", "v1beta1", "argocds")
+def rules(namespace, spec, **_):
+    return {namespace: list(spec.get("namespaceManagement", ()))}
+
+
+@kopf.on.create("argoproj.io", "v1beta1", "namespacemanagements")
+def onboard(namespace, spec, patch, rules, memo, **_):
+    manager = spec["managedBy"]
+    if not any(job.allows(found, namespace) for found in rules.get(manager, ())):
+        raise kopf.PermanentError(f"{manager} does not allow {namespace}")
+    memo.core.patch_namespace(namespace, job.label(manager))
+    for account in job.ACCOUNTS:
+        memo.rbac.create_namespaced_role(namespace, job.role(account))
+        memo.rbac.create_namespaced_role_binding(namespace, job.binding(account, manager))
+    patch.status.update(job.success())

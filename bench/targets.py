@@ -1,0 +1,69 @@
+"""What Tenantry is meant to reach. A ratio is taken within each run, and the median of those is judged."""
+
+import operator
+import statistics
+from dataclasses import dataclass
+
+from bench.results import Measured
+
+_HOLDS = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}
+
+
+@dataclass(frozen=True)
+class Target:
+    label: str
+    figure: str
+    divisor: str | None
+    relation: str
+    bound: float
+
+    def value(self, measured: Measured) -> float | None:
+        """None if it was not measured. What must never happen is judged by the worst run."""
+        values = [
+            run[self.figure] / (run[self.divisor] if self.divisor else 1)
+            for run in measured.runs
+            if self.figure in run and (self.divisor is None or self.divisor in run)
+        ]
+        if not values:
+            return None
+        return statistics.median(values) if self.bound else max(values)
+
+    def is_met(self, value: float) -> bool:
+        return bool(_HOLDS[self.relation](value, self.bound))
+
+
+TARGETS = {
+    "onboarding": [
+        Target("rate / the floor's", "tenantry.rate", "floor.rate", "at least", 0.7),
+        Target("rate / tutorial Kopf's", "tenantry.rate", "kopf-tutorial.rate", "at least", 1.5),
+        Target("rate / tuned Kopf's (stretch)", "tenantry.rate", "kopf-tuned.rate", "at least", 1),
+        Target("median latency / the floor's", "tenantry.latency_ms", "floor.latency_ms", "at most", 1.25),
+        Target("time to revoke / to onboard", "tenantry.revocation_seconds", "tenantry.seconds", "at most", 1),
+    ],
+    "growth": [
+        Target("time a tenant, large / small", "large.tenant_ms", "small.tenant_ms", "at most", 1.3),
+        Target("peak MB of all processes", "large.peak_mb", None, "under", 400),
+        Target("writes of the list / tenants", "large.list_writes", "large.tenants", "at most", 0.1),
+    ],
+    "restart": [
+        Target("API writes", "api_writes", None, "at most", 0),
+        Target("new observations", "observations", None, "at most", 0),
+        Target("seconds to serve a new consent", "served_seconds", None, "at most", 10),
+        Target("% of a core at rest", "rest_percent.own", None, "under", 3),
+    ],
+    "watchers": [
+        Target("MB (PSS) of the largest", "largest_mb", None, "at most", 20),
+        Target("seconds until all are ready", "ready_seconds", None, "at most", 20),
+    ],
+    "projection": [
+        target
+        for database, name, rate in (("sqlite", "SQLite", 5000), ("postgresql", "PostgreSQL", 3000))
+        for way in ("projection", "replay")
+        for at in [f"{database}.{way}"]
+        for target in (
+            Target(f"{way} on {name}, events/s", f"{at}.rate", None, "at least", rate),
+            Target(f"{way} on {name}, memory / a tenth's", f"{at}.peak_mb", f"{at}.tenth_peak_mb", "at most", 1.25),
+        )
+    ],
+    "workers": [Target("rate of 4 / of 1", "four.rate", "one.rate", "at least", 3.5)],
+}
