@@ -13,6 +13,8 @@ from tenantry.reasons import Reason, State
 
 FORMAT_VERSION = 1
 TENANCY = "Tenancy"
+# PostgreSQL cannot index a key of more than 2,700 bytes, and would refuse its whole batch for ever.
+_MAX_KEY_BYTES = 2500
 # Bounded, so that every time can be converted to any zone and stored.
 Moment = Annotated[AwareDatetime, Field(ge=datetime(1970, 1, 1, tzinfo=UTC), lt=datetime(9999, 1, 1, tzinfo=UTC))]
 
@@ -137,7 +139,15 @@ def parse(log: str, subject: str, data: bytes) -> Event:
         raise Unreadable(_why_unreadable(data, error)) from error
     if subject_of(log, event) != subject:
         raise Unreadable("its body does not belong on its subject")
+    if len(data) > _MAX_KEY_BYTES and len(_key_of(event).encode()) > _MAX_KEY_BYTES:
+        raise Unreadable("its names are too long")
     return event
+
+
+def _key_of(event: Event) -> str:
+    if isinstance(event, LogCompacted):
+        return ""
+    return event.tenancy.key if isinstance(event, TenancyChanged) else event.kind + event.name
 
 
 def _why_unreadable(data: bytes, error: ValidationError) -> str:

@@ -6,7 +6,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StringConstrai
 
 from tenantry.names import digest
 
-# PostgreSQL cannot store NUL, nor index a key of more than 2,700 bytes.
+# PostgreSQL cannot store NUL, nor index a long key.
 MAX_NAME_LENGTH = 600
 Name = Annotated[str, StringConstraints(max_length=MAX_NAME_LENGTH, pattern=r"^[^\x00]*$")]
 NamespaceName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$")]
@@ -65,7 +65,7 @@ class Claim(Frozen):
 
 class Identity(Frozen):
     name: Name
-    uid: str = ""
+    uid: Name = ""
     resource_version: str = ""
     generation: int = 0
     deleting: bool = False
