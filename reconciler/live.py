@@ -1,11 +1,10 @@
 """Reads both sides from the API server. Only what is read here can change anyone's access."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 
-from reconciler.model import Place, Situation
+from reconciler.model import Place, Situation, place_of
 from reconciler.policy import Policy
 from reconciler.screen import places_to_read
 from tenantry import events, marks
@@ -36,6 +35,8 @@ class Live:
     situation: Situation
     consents: Mapping[tuple[str, str], Body] = field(default_factory=dict)
     """The objects themselves, by kind and name, for writing their status."""
+    unsure: Mapping[Place, Unavailable] = field(default_factory=dict)
+    """Managers of which nothing certain was learnt. The situation lets them keep their access, and gain none."""
 
 
 class LiveReader:
@@ -45,23 +46,33 @@ class LiveReader:
         self._running: dict[Place, asyncio.Task[list[ManagerFacts]]] = {}
 
     async def read(self, known: Situation, *, everything: bool = False) -> Live:
-        """The situation as it really is. `known` says what to read, and since when a place has been forbidden.
+        """The situation as it really is. `known` says what to read, and since when a place has been forbidden."""
+        live = await self.read_what_is_sure(known, everything=everything)
+        for error in live.unsure.values():
+            raise error
+        return live
+
+    async def read_what_is_sure(self, known: Situation, *, everything: bool = False) -> Live:
+        """Like `read`, but one manager that fails, or is edited without pause, holds up no other's revocation.
 
         Two objects cannot be read at one instant, and a consent read before its deletion must not meet a rule
-        read after its creation. So the reading stands only if both sides are still what was known before it
+        read after its creation. So a grant needs both sides to be still what was known before the reading
         began: from the log, or failing that from the round before.
         """
         needs = self._needs(known)
         if everything:
             needs = Needs(frozenset(self._consent_kinds(set(CONSENT_KIND_OF))), needs.places, rbac=True)
-        for _ in range(_ROUNDS):
+        for rounds_left in reversed(range(_ROUNDS)):
             live = await self._read_once(known, needs)
             more = self._needs(live.situation)
-            if needs.covers(more) and _versions(live.situation) <= _versions(known):
+            moved, unread = _moved(known, live.situation), more.places - needs.places
+            if needs.covers(more) and not moved:
                 return live
+            if not rounds_left and needs.covers(replace(more, places=needs.places)):
+                return _without_trust(live, moved | unread, unread)
             known = live.situation
             needs = Needs(needs.consent_kinds | more.consent_kinds, more.places, needs.rbac or more.rbac)
-        raise Unavailable(f"the consents in {known.namespace}, or their managers, keep changing while being read")
+        raise Unavailable(f"the consents in {known.namespace} keep changing while being read")
 
     def _consent_kinds(self, manager_kinds: set[str]) -> set[str]:
         off = {"ArgoCD"} if self._policy.argocd == "off" else set()
@@ -88,7 +99,7 @@ class LiveReader:
         body, consents, managers, rbac = await together(
             self._kube.get(NAMESPACE, None, namespace),
             each(kinds, lambda kind: items_if_served(self._kube, TENANCY_KINDS[kind], namespace)),
-            each(places, self._managers_unless_forbidden),
+            each(places, self._managers_or_error),
             each((ROLE, ROLE_BINDING) if needs.rbac else (), lambda kind: self._owned(kind, namespace)),
         )
         bodies = {
@@ -97,23 +108,23 @@ class LiveReader:
             for item in items
         }
         now = events.now()
-        forbidden: dict[Place, datetime] = {
-            place: known.forbidden.get(place, now)
-            for place, found in zip(places, managers, strict=True)
-            if found is None
-        }
+        answers = dict(zip(places, managers, strict=True))
+        unsure = {place: found for place, found in answers.items() if isinstance(found, Unavailable)}
+        refused = [place for place, found in answers.items() if isinstance(found, Forbidden)]
+        # Unreadable only since now, so that no grace period ever runs out over an outage.
+        forbidden = {place: known.forbidden.get(place, now) for place in refused} | dict.fromkeys(unsure, now)
         situation = replace(
             known,
             now=now,
             tenant=namespace_facts(body) if body else None,
             consents=tuple(consent_facts(kind, item) for (kind, _), item in bodies.items()),
-            managers=tuple(manager for found in managers for manager in found or ()),
+            managers=tuple(manager for found in managers if isinstance(found, list) for manager in found),
             owned=tuple(owned for found in rbac for owned in found),
             forbidden=forbidden,
         )
         if needs.rbac:
             situation = replace(situation, owned=situation.owned + await self._unlabelled(situation))
-        return Live(situation, bodies)
+        return Live(situation, bodies, unsure)
 
     async def _owned(self, kind: Kind, namespace: str) -> list[OwnedFacts]:
         installation = self._policy.installation
@@ -134,11 +145,11 @@ class LiveReader:
         missing = sorted(claimed - {(owned.kind, owned.name) for owned in situation.owned})
         return tuple(filter(None, await each(missing, read)))
 
-    async def _managers_unless_forbidden(self, place: Place) -> list[ManagerFacts] | None:
+    async def _managers_or_error(self, place: Place) -> list[ManagerFacts] | Forbidden | Unavailable:
         try:
             return await self.managers(place)
-        except Forbidden:
-            return None
+        except (Forbidden, Unavailable) as error:
+            return error
 
     async def managers(self, place: Place) -> list[ManagerFacts]:
         """Tenants that ask together share one read, but only one that starts after they asked."""
@@ -161,6 +172,24 @@ class LiveReader:
             del self._running[place]
 
 
-def _versions(situation: Situation) -> set[tuple[str, ...]]:
-    sides = {(side.uid, str(side.generation)) for side in (*situation.consents, *situation.managers)}
-    return {*sides, (situation.tenant.intent(),)} if situation.tenant else set(sides)
+def _moved(before: Situation, after: Situation) -> set[Place]:
+    """The places where a side of some agreement is not the one that was known before."""
+    known = {side.intent() for side in (*before.consents, *before.managers)}
+    if after.tenant and (before.tenant is None or before.tenant.intent() != after.tenant.intent()):
+        known.clear()
+    return {place_of(found) for found in after.managers if found.intent() not in known} | {
+        place_of(found.manager) for found in after.consents if found.intent() not in known
+    }
+
+
+def _without_trust(live: Live, places: Set[Place], unread: Set[Place]) -> Live:
+    """As if those managers were unwatched: a withdrawal is still carried out, and nothing is added."""
+    situation, namespaces = live.situation, {namespace for _, namespace in places} - {live.situation.namespace}
+    error = Unavailable(f"a consent in {situation.namespace}, or its manager, keeps changing while being read")
+    held = replace(
+        situation,
+        watched=lambda namespace: namespace not in namespaces and situation.watched(namespace),
+        forbidden={**situation.forbidden, **dict.fromkeys(unread, situation.now)},
+    )
+    doubted = {place_of(found.manager) for found in situation.consents if found.manager.namespace in namespaces}
+    return Live(held, live.consents, {**dict.fromkeys(doubted, error), **live.unsure})

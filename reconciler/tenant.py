@@ -13,7 +13,7 @@ from reconciler.decide import decide
 from reconciler.journal import Outdated
 from reconciler.known import OWN_PLACE, known_situation, memo_of
 from reconciler.live import Live, LiveReader
-from reconciler.model import Decision, Situation, Verdict
+from reconciler.model import Decision, Situation, Verdict, place_of
 from reconciler.outcomes import same_entry
 from reconciler.policy import Policy
 from reconciler.report import Reporter
@@ -59,17 +59,12 @@ class TenantReconciler:
         decision = decide(known, self.policy)
         if not self._needs_cluster(record, known, decision, verify):
             errors = await self.reporter.report(record, known, self._settled(known, decision.verdicts), None)
-            return self._result(known, decision, errors, None if verify else lease.verify_at)
+            result = self._result(known, decision, errors, None if verify else lease.verify_at)
+            return result if decision.wanted else replace(result, memo=None)
         try:
-            live = await self.reader.read(known)
+            live = await self.reader.read_what_is_sure(known)
         except Forbidden as error:
-            if known.tenant and not known.tenant.deleting:
-                return await self._unreadable(lease, record, known, decision, error)
-            if (
-                known.tenant is None
-                and (known.consents or self.coverage.watched(known.namespace))
-                and lease.attempts < 3
-            ):
+            if not (record.tenant_deleted or (known.tenant and known.tenant.deleting)):
                 return await self._unreadable(lease, record, known, decision, error)
             # With namespaced rights, 403 is all that a deleted namespace ever answers.
             live = Live(replace(known, tenant=None, consents=(), owned=(), forbidden={}))
@@ -88,10 +83,18 @@ class TenantReconciler:
         decision = decide(situation, self.policy)
         changes = plan(situation, decision, installation)
         applied = await self.applier.apply(situation, decision, changes) if self.applier and changes else Applied()
-        verdicts = self._settled(situation, as_applied(situation, decision, applied, installation))
+        verdicts = [
+            verdict
+            for verdict in self._settled(situation, as_applied(situation, decision, applied, installation))
+            if place_of(verdict.tenancy.manager) not in live.unsure or _loses_access(situation, verdict)
+        ]
         errors = applied.errors + await self.reporter.report(record, situation, verdicts, live.consents)
+        errors += live.unsure.values()
+        # An outage neither starts a grace period nor ends one.
+        forbidden = {place: since for place, since in situation.forbidden.items() if place not in live.unsure}
+        forbidden |= {place: since for place, since in known.forbidden.items() if place in live.unsure}
         result = self._result(situation, decision, errors, 0 if errors else None)
-        result.rest = _ECHO_SECONDS if changes else 0
+        result.rest, result.memo = _ECHO_SECONDS if changes else 0, memo_of(forbidden)
         if errors:
             # The outcome that would have marked the lists may be what failed.
             managers = {grant.manager for grant in situation.claim(installation).grants}
@@ -179,3 +182,10 @@ class TenantReconciler:
             if all(isinstance(error, Unavailable | Conflict) for error in errors):
                 result.most_backoff = queue.OUTAGE_BACKOFF_SECONDS
         return result
+
+
+def _loses_access(situation: Situation, verdict: Verdict) -> bool:
+    previous = situation.previous.get(verdict.tenancy.key)
+    if previous is None:
+        return False
+    return not (set(previous.rights) <= set(verdict.given.rights) and set(previous.labels) <= set(verdict.given.labels))

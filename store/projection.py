@@ -95,10 +95,12 @@ def _observe(connection: Connection, observations: dict[tuple[str, str, str], tu
     marks, seen, gone = [], [], []
     for key, (event, data) in observations.items():
         namespace, kind, name = key
-        intent = None
+        intent, manager = "", None
         if isinstance(event, ObjectSeen):
             intent = event.object.intent()
             manager = event.object.manager.namespace if isinstance(event.object, ConsentFacts) else None
+        # A deleted Namespace keeps its row. Its 403 then means "gone", where another's means "cannot tell".
+        if intent or kind == NAMESPACE.name:
             seen.append(
                 {
                     "namespace": namespace,
@@ -112,20 +114,20 @@ def _observe(connection: Connection, observations: dict[tuple[str, str, str], tu
             )
         else:
             gone.append({"ns": namespace, "k": kind, "n": name})
-        marks.append(_mark_for(namespace, kind, name, intents.get(key), intent))
+        marks.append(_mark_for(namespace, kind, name, intents.get(key, ""), intent))
     upsert(connection, objects, seen)
     if gone:
         connection.execute(_DELETE_OBJECT, gone)
     return marks
 
 
-def _mark_for(namespace: str, kind: str, name: str, before: str | None, after: str | None) -> Mark:
+def _mark_for(namespace: str, kind: str, name: str, before: str, after: str) -> Mark:
     if kind not in TENANCY_KINDS:
         return Mark(Key(kind, namespace, name), Priority.GRANT)
     if kind in CONSENT_KIND_OF:
         # Marking its tenants here would miss a consent that another worker is committing beside this.
         return Mark(Key(queue.MANAGER, namespace, kind), Priority.REVOKE)
-    if kind not in _WITH_INTENT or (after and before == after) or (kind == NAMESPACE.name and before is None):
+    if kind not in _WITH_INTENT or (after and before == after) or (kind == NAMESPACE.name and after and not before):
         return Mark(Key(queue.TENANT, namespace), Priority.ECHO)
     return Mark(Key(queue.TENANT, namespace), Priority.GRANT if after and not before else Priority.REVOKE)
 

@@ -189,7 +189,8 @@ def _released(leased: Lease, result: Result, row: Any, now: float) -> dict[str, 
         # The first retries keep their place in line; one that fails for ever must not stay ahead of others.
         times.append((not_before, leased.priority if leased.attempts < 3 else Priority.ECHO))
     if result.again_at is not None:
-        times.append((result.again_at, Priority.GRANT))
+        # For a tenant, that time may be an expiry.
+        times.append((result.again_at, Priority.REVOKE if leased.key.kind == TENANT else Priority.GRANT))
     if verify_at is not None:
         times.append((max(verify_at, not_before), Priority.RESYNC))
     if row.due is not None:

@@ -4,7 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache
+from typing import Annotated
 
+from pydantic import Field, TypeAdapter
 from sqlalchemy import Connection, Text, bindparam, select, union
 
 from store import queue
@@ -12,10 +14,11 @@ from store.membership import Cursor
 from store.queue import Key, Mark, Priority
 from store.statements import chunks
 from store.tables import objects, tenancies, work
-from tenantry.events import ObjectSeen, TenancyChanged
+from tenantry.events import ObjectGone, ObjectSeen, Observation, TenancyChanged
 from tenantry.facts import ConsentFacts, ManagerFacts, NamespaceFacts, OwnedFacts
 from tenantry.kinds import CONSENT_KIND_OF, TENANCY_KINDS
 
+_OBSERVATION: TypeAdapter[Observation] = TypeAdapter(Annotated[Observation, Field(discriminator="type")])
 _IN_NAMESPACES = bindparam("namespaces", expanding=True, type_=Text)
 _TENANT_KINDS = [kind for kind in TENANCY_KINDS if kind not in CONSENT_KIND_OF]
 _BODIES = select(objects.c.body).where(objects.c.namespace.in_(_IN_NAMESPACES))
@@ -33,6 +36,7 @@ class TenantRecord:
     owned: list[OwnedFacts] = field(default_factory=list)
     managers: list[ManagerFacts] = field(default_factory=list)
     outcomes: dict[str, tuple[TenancyChanged, Cursor]] = field(default_factory=dict)
+    tenant_deleted: bool = False
     tenant_seen_at: datetime | None = None
     agreed_at: datetime | None = None
     """When a watcher last saw a consent or a manager change."""
@@ -49,7 +53,10 @@ def load_tenants(connection: Connection, namespaces: Sequence[str]) -> dict[str,
     records = {namespace: TenantRecord() for namespace in namespaces}
     for chunk in chunks(namespaces):
         for body in connection.scalars(_TENANT_OBJECTS, {"namespaces": chunk}):
-            seen = ObjectSeen.model_validate_json(body)
+            seen = _OBSERVATION.validate_json(body)
+            if isinstance(seen, ObjectGone):
+                records[seen.namespace].tenant_deleted = True
+                continue
             record, facts = records[seen.namespace], seen.object
             if isinstance(facts, NamespaceFacts):
                 record.tenant, record.tenant_seen_at = facts, seen.time
