@@ -1,0 +1,58 @@
+"""The policy by which `plan` and `adopt` reason: the workers' own, and over it the options that were given."""
+
+import dataclasses
+import sys
+
+from typer.main import get_current_context  # type: ignore[attr-defined]
+
+from cli.options import RecordOptions
+from cli.policy_options import PolicyOptions
+from cli.private import DataFolder
+from reconciler.policy import SETTING, Policy
+
+_FIELD_OF_OPTION = {
+    "allow_namespace_management": "argocd_enabled",
+    "argocd_cluster_config_namespaces": "cluster_config_namespaces",
+    "forbidden_grace": "forbidden_grace_seconds",
+    "restart_interval": "restart_seconds",
+}
+
+
+def choose_policy(options: PolicyOptions, installation: str, database_url: str | None) -> Policy:
+    """Says on standard error which it is."""
+    context, policy = get_current_context(), options.policy(installation)
+    # Not by comparing with the defaults: `--argocd auto` has to win over a stored `full`.
+    given = [
+        field.name
+        for field in dataclasses.fields(options)
+        if (source := context.get_parameter_source(field.name)) and source.name != "DEFAULT"
+    ]
+    origin = "the defaults, since no worker's policy was found in a database"
+    if found := _stored(installation, database_url):
+        fields = (_FIELD_OF_OPTION.get(name, name) for name in given)
+        policy, origin = found[0].model_copy(update={name: getattr(policy, name) for name in fields}), found[1]
+    flags = ", ".join(f"--{name.replace('_', '-')}" for name in given)
+    print(f"Policy: {flags} as given, and otherwise {origin}." if given else f"Policy: {origin}.", file=sys.stderr)
+    return policy
+
+
+def _stored(installation: str, database_url: str | None) -> tuple[Policy, str] | None:
+    for dry_run in (False, True):
+        records = RecordOptions(installation, database_url, dry_run)
+        if not (database_url or DataFolder(records.name).path.exists()):
+            continue  # As in CI, which then need not wait for SQLAlchemy to load.
+        from cli.records import database_for
+        from store import schema
+        from store.database import NoSchema
+
+        with database_for(records) as database:
+            try:
+                is_dry = schema.check(database, writing=False)
+            except NoSchema:
+                continue
+            with database.transaction(write=False) as sql:
+                text = schema.read_setting(sql, SETTING)
+        if text:
+            whose = "a dry run" if is_dry else "the workers"
+            return Policy.model_validate_json(text), f"that of {whose}, from {database.address}"
+    return None
