@@ -42,6 +42,7 @@ class Reason(StrEnum):
 
     CONSENT_DELETED = "ConsentDeleted"
     NAMESPACE_DELETED = "NamespaceDeleted"
+    RELEASED = "Released"
 
     NAME_TAKEN = "NameTaken"
     FORBIDDEN = "Forbidden"

@@ -38,9 +38,7 @@ Present = dict[tuple[str, str], Body]
 class Adopter:
     def __init__(self, kube: Kube, policy: Policy) -> None:
         if policy.argocd in ("label", "off"):
-            raise TenantryError(
-                f"with --argocd {policy.argocd} Tenantry owns none of Argo CD's RBAC, so it adopts none"
-            )
+            raise TenantryError(f"with --argocd {policy.argocd} Tenantry owns no RBAC for Argo CD, so it adopts none")
         self._kube, self._policy, self._installation = kube, policy, policy.installation
         self._reader = LiveReader(kube, policy)
         self._listing = asyncio.Lock()
