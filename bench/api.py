@@ -43,12 +43,17 @@ class Api:
         return answer
 
     async def watch(self, path: str) -> AsyncIterator[Body]:
-        """Each object as it is, and then at each change. The server's least time-out is half an hour."""
-        async with self._session.get(path, params={"watch": "true"}) as response:
-            response.raise_for_status()
-            async for line in response.content:
-                event = orjson.loads(line)
-                if event["type"] == "ERROR":
-                    break
-                yield event["object"]
-        raise NotDone(f"the watch of {path} ended")
+        """Each object as it is, and then at each change. The server may end a watch at any time, so this resumes."""
+        version = 0
+        while True:
+            query = {"watch": "true"} | ({"resourceVersion": str(version)} if version else {})
+            async with self._session.get(path, params=query) as response:
+                response.raise_for_status()
+                async for line in response.content:
+                    event = orjson.loads(line)
+                    if event["type"] == "ERROR":
+                        version = 0
+                        await asyncio.sleep(0.05)
+                        break
+                    version = max(version, int(event["object"]["metadata"]["resourceVersion"]))
+                    yield event["object"]

@@ -36,8 +36,8 @@ async def run(plan: Plan) -> Figures:
     figures: Figures = {"events": state.messages, "log_bytes_an_event": state.size / state.messages}
     for name, found in full.items():
         figures[f"{name}.rate"] = state.messages / found["seconds"]
-        figures[f"{name}.peak_mb"] = found["peak_mb"]
-        figures[f"{name}.tenth_peak_mb"] = short[name]["peak_mb"]
+        for figure, value in found.items():
+            figures |= {f"{name}.{figure}": value, f"{name}.tenth_{figure}": short[name][figure]}
     return figures
 
 
