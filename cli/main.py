@@ -6,7 +6,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from cli.commands import listing, maintenance, serving
+from cli.commands import diagnosis, listing, local, maintenance, serving
 from cli.declare import VERSION, ReaderGone, register
 from tenantry.errors import TenantryError, UsageError
 
@@ -28,8 +28,10 @@ def _group(version: Annotated[bool, VERSION] = False) -> None:
 
 
 register(app, serving.run, serving.watch, serving.work)
+register(app, diagnosis.explain)
 register(app, listing.tenants, listing.objects, listing.watchers, listing.history, listing.events)
 register(app, maintenance.replay, maintenance.compact, maintenance.crds)
+register(app, local.demo, local.sandbox)
 register(db, maintenance.upgrade)
 app.add_typer(db, name="db")
 

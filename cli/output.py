@@ -1,8 +1,10 @@
 """Prints rows as a table, JSON or YAML. Users' text is never markup, and never reaches a terminal raw."""
 
 import json
+import os
 import shutil
 import sys
+import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -25,7 +27,7 @@ STYLES = {
     "Failed": "bold red",
     "Stale": "bold red",
 }
-_NARROW_COLUMN = 24
+_NARROW_COLUMN = 40
 
 
 def instant(time: datetime | None) -> str | None:
@@ -63,34 +65,52 @@ def show(rows: Sequence[Row], output: Format, columns: Columns, empty: str) -> N
         _table(list(columns), cells)
 
 
-def _table(headings: list[str], cells: list[list[str]]) -> None:
-    """Only the last column wraps. Where even that does not fit, it goes on lines of its own under each row."""
-    widths = [max(map(len, column)) for column in zip(headings, *cells, strict=True)][:-1]
+def painted(text: str, style: str) -> str:
+    if not (style and sys.stdout.isatty()) or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
+        return text
+    from rich.style import Style
+
+    return Style.parse(style).render(text)
+
+
+def wrapped(text: str, margin: int) -> list[str]:
+    """The lines that fit beside a margin. For a pipe there is one, so that grep finds all of it."""
     if not sys.stdout.isatty():
-        for *fixed, last in (headings, *cells):
-            print("  ".join([*map(str.ljust, fixed, widths), last]).rstrip())
-        return
-    import textwrap
+        return [text]
+    width = max(10, shutil.get_terminal_size().columns - margin)
+    return textwrap.wrap(text, width, break_on_hyphens=False, break_long_words=False) or [""]
 
-    from rich.console import Console
-    from rich.text import Text
 
-    console, screen = Console(highlight=False), shutil.get_terminal_size().columns
+def _table(headings: list[str], cells: list[list[str]]) -> None:
+    """Only the last column wraps: beside the others, else under them. Where even they do not fit, a row is a block."""
+    widths = [max(map(len, column)) for column in zip(headings, *cells, strict=True)][:-1]
+    screen = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
     indent = sum(widths) + 2 * len(widths)
+    if indent - 2 > screen:
+        _blocks(headings, cells)
+        return
     beside = screen - indent >= min(_NARROW_COLUMN, max(len(row[-1]) for row in (headings, *cells)))
     for row in (headings, *cells):
         *fixed, last = row
-        line = Text(style="bold" if row is headings else "")
-        for cell, width in zip(fixed, widths, strict=True):
-            line.append(f"{cell:<{width if indent <= screen + 2 else 0}}  ", STYLES.get(cell, ""))
+        bold = "bold" if row is headings else ""
+        line = "".join(
+            painted(cell, bold or STYLES.get(cell, "")) + " " * (width - len(cell) + 2)
+            for cell, width in zip(fixed, widths, strict=True)
+        )
         margin = indent if beside else 4
-        wrapped = textwrap.wrap(last, max(10, screen - margin), break_on_hyphens=False)
-        if beside and wrapped:
-            line.append(wrapped.pop(0))
-        line.rstrip()
-        console.print(line)
-        for more in wrapped if beside or row is not headings else ():
-            console.print(Text(" " * margin + more), soft_wrap=True)
+        lines = wrapped(last, margin) if last and (beside or not bold) else []
+        print((line + (painted(lines.pop(0), bold) if beside and lines else "")).rstrip())
+        for more in lines:
+            print(" " * margin + more)
+
+
+def _blocks(headings: list[str], cells: list[list[str]]) -> None:
+    margin = max(map(len, headings)) + 2
+    for row in cells:
+        print(end="" if row is cells[0] else "\n")
+        for heading, cell in zip(headings, row, strict=True):
+            for number, line in enumerate(wrapped(cell, margin) if cell else ()):
+                print(painted(("" if number else heading).ljust(margin), "bold") + painted(line, STYLES.get(cell, "")))
 
 
 @contextmanager

@@ -1,0 +1,93 @@
+"""Prints what `explain` and `doctor` found. Prose is wrapped; commands never are, so that they can be pasted."""
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from typing import Any
+
+from cli.options import ClusterOptions
+from cli.output import STYLES, Row, painted, printable, to_second, wrapped
+from cli.rows import manager_cell
+
+_MARKS = {"Passed": ("ok", "green"), "Failed": ("FAIL", "bold red"), "Skipped": ("-", "dim")}
+_CHANGES = {
+    "add": "add {value} to {option}",
+    "remove": "remove {value} from {option}",
+    "set": "set {option} to {value}",
+}
+
+
+def aimed(answer: Any, cluster: ClusterOptions, installation: str) -> Any:
+    """Adds the caller's options to each command: pasted without them, it would change another cluster."""
+    if isinstance(answer, list):
+        return [aimed(item, cluster, installation) for item in answer]
+    if not isinstance(answer, dict):
+        return answer
+    return {
+        key: [_aim(command, cluster, installation) for command in value]
+        if key == "commands"
+        else aimed(value, cluster, installation)
+        for key, value in answer.items()
+    }
+
+
+def _aim(command: str, cluster: ClusterOptions, installation: str) -> str:
+    words = ["--context", cluster.context] if cluster.context else []
+    if cluster.kubeconfig and cluster.kubeconfig != os.environ.get("KUBECONFIG"):
+        words += ["--kubeconfig", cluster.kubeconfig]
+    if not command.startswith("tenantry ") or "|" in command:
+        return re.sub(r"(^|\| )kubectl ", lambda found: f"{found[1]}{shlex.join(['kubectl', *words])} ", command)
+    words = words if command.split()[1] in ("doctor", "explain", "adopt", "release") else []
+    if installation != (os.environ.get("TENANTRY_INSTALLATION") or "default") and "--installation" not in command:
+        words += ["--installation", installation]
+    return f"{command} {shlex.join(words)}".rstrip()
+
+
+def print_explanation(answer: Row) -> None:
+    blocks = 0
+    for row in answer["tenancies"]:
+        print(end="\n" if blocks else "")
+        blocks += 1
+        state = row["state"] or "Ended"
+        title = f"{answer['namespace']} -> {row['managerKind']} {manager_cell(row)}: {state}"
+        title += f" ({row['reason']})" if row["reason"] else ""
+        title += ", in a dry run" if answer["dryRun"] else ""
+        _say("", title + (f" since {to_second(row['since'])}" if row["since"] else ""), style=STYLES.get(state, "bold"))
+        if row["reason"] != "Success" and all(check["message"] != row["message"] for check in row["checks"]):
+            _say("  ", row["message"])
+        print_checks(row["checks"])
+        if row["fix"]:
+            print()
+            _print_fix(row["fix"], "  ")
+    for note in answer["notes"]:
+        print(end="\n" if blocks else "")
+        blocks += 1
+        _say("" if note["type"] == "NoConsent" else "Note: ", note["message"] + ".", lead_style="bold yellow")
+        _print_fix(note["fix"], "  ")
+    print(end="\n" if answer["unread"] else "")
+    for problem in answer["unread"]:
+        _say("Not read: ", problem, lead_style="bold yellow")
+
+
+def print_checks(checks: Sequence[Row]) -> None:
+    width = max(len(check["name"]) for check in checks)
+    for check in checks:
+        mark, style = _MARKS[check["result"]]
+        _say(f"  {mark:<4}  {check['name']:<{width}}  ", check["message"], lead_style=style)
+        if check["fix"]:
+            _print_fix(check["fix"], " " * 8)
+
+
+def _print_fix(fix: Row, margin: str) -> None:
+    _say(f"{margin}Fix: ", fix["text"] + (":" if fix["commands"] or fix["settings"] else "."), lead_style="bold")
+    for setting in fix["settings"]:
+        _say(f"{margin}  ", _CHANGES[setting["change"]].format(**setting) + ", and restart", style="cyan")
+    for command in fix["commands"]:
+        for line in command.split("\n"):
+            print(f"{margin}  {painted(printable(line), 'cyan')}")
+
+
+def _say(lead: str, text: str, *, style: str = "", lead_style: str = "") -> None:
+    for number, line in enumerate(wrapped(printable(text), len(lead))):
+        print((" " * len(lead) if number else painted(lead, lead_style)) + painted(line, style))

@@ -1,0 +1,35 @@
+"""Connects to all three services for a diagnosis. One that is out of reach is noted, and stops nothing."""
+
+import contextlib
+from collections.abc import AsyncIterator, Iterator
+
+from cli.logs import reading_log
+from cli.options import ClusterOptions, NatsOptions, RecordOptions
+from cli.records import reading
+from reconciler.diagnosis.sources import CLUSTER, DATABASE, NATS, Sources
+from tenantry.errors import TenantryError, UsageError
+from tenantry.kube.client import Kube
+
+
+@contextlib.asynccontextmanager
+async def reaching(records: RecordOptions, cluster: ClusterOptions, nats: NatsOptions) -> AsyncIterator[Sources]:
+    sources = Sources(records.installation)
+
+    @contextlib.contextmanager
+    def noting(what: str) -> Iterator[None]:
+        try:
+            yield
+        except UsageError:
+            raise
+        except TenantryError as error:
+            sources.problems[what] = str(error)
+
+    async with contextlib.AsyncExitStack() as stack:
+        with noting(DATABASE):
+            sources.database = stack.enter_context(reading(records))
+        with noting(CLUSTER):
+            sources.kube = await stack.enter_async_context(Kube.connect(cluster.settings()))
+        with noting(NATS):
+            dry_run = records.dry_run or sources.dry_run
+            sources.log = await stack.enter_async_context(reading_log(nats, records.installation, dry_run))
+        yield sources

@@ -1,0 +1,106 @@
+"""The shape of an answer. These fields, in camel case, are the keys of `-o json`."""
+
+import shlex
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, Literal
+
+import yaml
+from pydantic import BaseModel, ConfigDict
+from pydantic.alias_generators import to_camel
+
+from tenantry.reasons import Reason, State
+
+
+class _Answer(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, alias_generator=to_camel, validate_by_name=True, validate_by_alias=False, serialize_by_alias=True
+    )
+
+
+class Setting(_Answer):
+    """A change to one of Tenantry's own options, which takes a restart."""
+
+    option: str
+    change: Literal["add", "remove", "set"]
+    value: str
+
+
+class Fix(_Answer):
+    text: str
+    commands: tuple[str, ...] = ()
+    settings: tuple[Setting, ...] = ()
+
+
+class Result(StrEnum):
+    PASSED = "Passed"
+    FAILED = "Failed"
+    SKIPPED = "Skipped"
+
+
+class Check(_Answer):
+    name: str
+    result: Result
+    message: str
+    fix: Fix | None = None
+
+
+class Standing(_Answer):
+    """One consent. With no `reason`, no worker has acted on it as it now is."""
+
+    consent_kind: str
+    consent: str
+    manager_kind: str
+    manager: str
+    manager_name: str
+    state: State | Literal["Revoked"] | None
+    reason: Reason | None
+    message: str
+    since: datetime | None
+    checks: tuple[Check, ...]
+    fix: Fix | None
+
+
+class Note(_Answer):
+    type: Literal["NoConsent", "ForeignLabel", "ForeignBinding", "Applications", "StrandedFinalizers"]
+    message: str
+    fix: Fix
+
+
+class Explanation(_Answer):
+    namespace: str
+    dry_run: bool
+    tenancies: tuple[Standing, ...]
+    notes: tuple[Note, ...]
+    unread: tuple[str, ...]
+    """What could not be read, and why."""
+
+
+def passed(name: str, message: str) -> Check:
+    return Check(name=name, result=Result.PASSED, message=message)
+
+
+def failed(name: str, message: str, fix: Fix | None = None) -> Check:
+    return Check(name=name, result=Result.FAILED, message=message, fix=fix)
+
+
+def skipped(name: str, message: str) -> Check:
+    return Check(name=name, result=Result.SKIPPED, message=message)
+
+
+def do(text: str, *commands: str) -> Fix:
+    return Fix(text=text, commands=commands)
+
+
+def kubectl(*words: str) -> str:
+    return shlex.join(["kubectl", *words])
+
+
+def piped(manifest: dict[str, Any]) -> str:
+    """The start of a command that takes a manifest. All its lines can be indented alike, unlike a here-document's."""
+    text = yaml.safe_dump(manifest, sort_keys=False, default_flow_style=None, width=1000)
+    return f"echo {shlex.quote(chr(10) + text.replace(chr(39) * 2, chr(34) * 2))} |"
+
+
+def some(names: list[str], most: int = 5) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -1,0 +1,31 @@
+"""Questions about a whole installation, for diagnosis."""
+
+from collections.abc import Iterable
+
+from sqlalchemy import Connection, func, or_, select
+
+from store import queue
+from store.tables import objects, work
+from tenantry.events import ObjectSeen
+from tenantry.facts import ManagerFacts, NamespaceFacts
+from tenantry.kinds import CONSENT_KIND_OF, NAMESPACE
+
+
+def managers(connection: Connection) -> list[ManagerFacts]:
+    bodies = connection.scalars(select(objects.c.body).where(objects.c.kind.in_(list(CONSENT_KIND_OF))))
+    found = (ObjectSeen.model_validate_json(body).object for body in bodies)
+    return sorted((one for one in found if isinstance(one, ManagerFacts)), key=lambda one: one.ref.mark)
+
+
+def namespaces_labelled(connection: Connection, keys: Iterable[str]) -> list[NamespaceFacts]:
+    """At least those that have one of these labels."""
+    mentions = or_(*(objects.c.body.contains(key, autoescape=True) for key in keys))
+    bodies = connection.scalars(select(objects.c.body).where(objects.c.kind == NAMESPACE.name, mentions))
+    found = (ObjectSeen.model_validate_json(body).object for body in bodies)
+    return sorted((one for one in found if isinstance(one, NamespaceFacts)), key=lambda one: one.name)
+
+
+def overdue(connection: Connection, before: float) -> int:
+    """How much tenancy work was due by then, and has not been started."""
+    waiting = work.c.kind.in_(queue.TENANCY_WORK), work.c.due < before, work.c.not_before < before
+    return connection.scalar(select(func.count()).select_from(work).where(*waiting, work.c.owner.is_(None))) or 0
