@@ -44,7 +44,9 @@ async def print_events(
             print(
                 f"The log was compacted: it is whole only from {to_second(instant(compacted.before))}.", file=sys.stderr
             )
-        async for batch in _read(log, subjects.matching(log.name, namespace=wanted.namespace), follow):
+        # With no namespace, even a message on a malformed subject shows.
+        matching = subjects.matching(log.name, namespace=wanted.namespace) if wanted.namespace else log.everything
+        async for batch in _read(log, matching, follow):
             for row in filter(wanted.passes, (_row(log, record) for record in batch)):
                 _print(row, output, first=not count, follow=follow)
                 count += 1

@@ -53,6 +53,8 @@ class LogJournal:
                 raise Outdated(last.event, Cursor(self._epoch(), last.sequence))
             if last.sequence == sequence:
                 raise Unavailable("NATS refuses an outcome, and shows no later one")
+            if not last.sequence and (await self._log.state()).epoch != self._epoch():
+                raise Unavailable("the log was made anew just now")
             sequence = last.sequence
 
 

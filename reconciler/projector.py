@@ -89,7 +89,8 @@ class Projector:
         state = await self._log.ensure()
         self.epoch = state.epoch
         for partition, feed in self._feeds.items():
-            if partition in cursors and cursors[partition].sequence < feed.cursor.sequence:
+            stored = cursors.get(partition, feed.cursor)
+            if stored.epoch == feed.cursor.epoch and stored.sequence < feed.cursor.sequence:
                 raise LeaseLost("the database has gone back in time")
         await self._close(
             partition

@@ -16,8 +16,16 @@ from tenantry.errors import Unavailable, UsageError, one_line
 from tenantry.settings import records_name, redacted
 
 T = TypeVar("T")
-_DEADLOCK = "40P01"
+_DEADLOCK, _LOCK_TIMEOUT = "40P01", "55P03"
 _NO_TABLE = ("42P01", "3F000")
+# A worker frozen inside a transaction holds its locks. PostgreSQL's own timeout ends it between two statements,
+# but not within a batch of them.
+_END_STALLED = """
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE datname = current_database() AND usename = current_user
+      AND application_name = current_setting('application_name') AND xact_start IS NOT NULL
+      AND state = 'active' AND wait_event IN ('ClientRead', 'ClientWrite') AND query_start < now() - interval '4s'
+"""
 
 
 class DatabaseUnavailable(Unavailable):
@@ -66,14 +74,17 @@ class Database:
         """One transaction, off the event loop."""
 
         def attempt() -> T:
-            for _ in range(3):
+            for _ in range(10):
                 try:
                     with self.transaction(write=write) as connection:
                         return action(connection)
                 except Unavailable as error:
-                    if _sqlstate(error.__cause__) != _DEADLOCK:
+                    if (cause := _sqlstate(error.__cause__)) not in (_DEADLOCK, _LOCK_TIMEOUT):
                         raise
-            raise DatabaseUnavailable(f"the database at {self.address} keeps deadlocking")
+                if cause == _LOCK_TIMEOUT:
+                    with self.transaction() as connection:
+                        connection.exec_driver_sql(_END_STALLED)
+            raise DatabaseUnavailable(f"the database at {self.address} stays locked")
 
         return await asyncio.get_running_loop().run_in_executor(self._threads, attempt)
 
@@ -134,7 +145,7 @@ def _postgresql(url: URL, schema: str) -> Engine:
         "keepalives_idle": 5,
         "keepalives_interval": 2,
         "tcp_user_timeout": 10_000,
-        "application_name": "tenantry",
+        "application_name": schema,
     }
     given = {key: value for key, value in patience.items() if key not in url.query}
     engine = create_engine(url, connect_args=given, hide_parameters=True)
@@ -143,6 +154,7 @@ def _postgresql(url: URL, schema: str) -> Engine:
     def prepare(connection: Any, _: Any) -> None:
         # The timeout frees the locks of a worker that was frozen inside a transaction.
         connection.execute(f'SET search_path = "{schema}"; SET idle_in_transaction_session_timeout = 4000')
+        connection.execute("SET lock_timeout = 1500")
         connection.commit()
 
     return engine

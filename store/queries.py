@@ -23,7 +23,8 @@ def tenants(connection: Connection, namespace: str | None = None) -> list[Tenanc
 
 
 def tenants_at(connection: Connection, time: datetime, namespace: str | None = None) -> list[TenancyChanged]:
-    start = history_start(connection, namespace)
+    # Of all partitions: after a loss, one with no surviving tenancy shows no sign of what it once held.
+    start = history_start(connection)
     if start and time < start:
         raise TenantryError(
             f"this database cannot answer for {timestamp(time)}: the log was compacted or lost, "

@@ -14,6 +14,7 @@ from store.schema import read_setting, write_setting
 from tenantry import subjects
 from tenantry.errors import TenantryError
 from tenantry.events import LogCompacted
+from tenantry.log.compaction import PROJECTION
 from tenantry.log.reader import Reader, Record
 from tenantry.log.stream import Log, LogState
 
@@ -28,7 +29,10 @@ async def replay(log: Log, database: Database, *, replace: bool, progress: Calla
     applied = 0
     # One reader in the log's own order gives full batches; each partition still has its own cursor.
     after = min(cursor.sequence for cursor in cursors.values())
-    async with Reader.open(log, subjects.matching(log.name), after=after) as reader:
+    async with Reader.open(log, subjects.matching(log.name), after=after, purpose=PROJECTION) as reader:
+        # From here on, compaction stays behind this reader.
+        if await log.compaction() != compacted:
+            raise TenantryError("the log was compacted just now: replay again")
         async for records in reader.batches():
             batches = _by_partition(records, cursors)
             projected = await database.run(partial(projection.project, log=log.name, batches=batches))
@@ -38,8 +42,8 @@ async def replay(log: Log, database: Database, *, replace: bool, progress: Calla
                 cursors[batch.partition] = Cursor(state.epoch, batch.records[-1].sequence)
             applied += projected.applied
             progress(applied, applied + reader.pending)
-    if (await log.state()).epoch != state.epoch or await log.compaction() != compacted:
-        raise TenantryError("the log was compacted or made anew during the replay: run it again with --replace")
+    if (await log.state()).epoch != state.epoch:
+        raise TenantryError("the log was made anew during the replay: run it again with --replace")
     await database.run(mark_finished)
     return applied
 

@@ -24,6 +24,7 @@ def upgrade(database: Database) -> str | None:
     with database.transaction() as connection:
         if not database.is_sqlite:
             connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = 0"))
+            connection.execute(text("SET LOCAL lock_timeout = 0"))
             connection.execute(text("SELECT pg_advisory_xact_lock(hashtext(:name))"), {"name": database.schema})
             if not inspect(connection).has_schema(database.schema):
                 connection.exec_driver_sql(f'CREATE SCHEMA "{database.schema}"')

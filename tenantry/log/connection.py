@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import re
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -11,6 +13,7 @@ import nats.errors
 import orjson
 from nats.aio.client import Client
 from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
 
 from tenantry.errors import TenantryError, Unavailable, UsageError, one_line
 from tenantry.settings import NatsSettings, redacted
@@ -86,6 +89,12 @@ class Connection:
         except (nats.errors.Error, OSError) as error:
             raise self._unreachable(error) from error
 
+    async def subscribe(self, subject: str, receive: Callable[[Msg], Awaitable[None]]) -> Subscription:
+        try:
+            return await (await self.client()).subscribe(subject, cb=receive)
+        except (nats.errors.Error, OSError) as error:
+            raise self._unreachable(error) from error
+
     async def _dial(self) -> None:
         async def remember(error: Exception) -> None:
             self._last_error = error
@@ -146,14 +155,23 @@ def _options(settings: NatsSettings) -> dict[str, Any]:
     }
     for path in (settings.credentials, settings.ca, settings.cert, settings.key):
         if path and not path.is_file():
-            raise TenantryError(f"the NATS credentials file {path} does not exist")
+            raise TenantryError(f"the file {path}, given for NATS, does not exist")
     if settings.credentials:
-        if b"-----BEGIN" not in settings.credentials.read_bytes():
-            raise TenantryError(f"{settings.credentials} is not a NATS credentials file")
+        _check_credentials(settings.credentials)
         options["user_credentials"] = str(settings.credentials)
     if settings.ca or settings.cert or any(server.startswith("tls:") for server in servers):
         options["tls"] = _tls(settings)
     return options
+
+
+def _check_credentials(file: Path) -> None:
+    """The client reads it only while it dials, and there hangs or crashes on one that is cut short."""
+    try:
+        text = file.read_bytes()
+    except OSError as error:
+        raise TenantryError(f"cannot read {file}: {error.strerror}") from error
+    if not re.search(rb"BEGIN NATS USER JWT-+\s+\S+\s.*BEGIN USER NKEY SEED-+\s+SU[A-Z2-7]{56}\s", text, re.DOTALL):
+        raise TenantryError(f"{file} is not a NATS credentials file")
 
 
 def _tls(settings: NatsSettings) -> ssl.SSLContext:

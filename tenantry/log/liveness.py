@@ -45,10 +45,12 @@ class Heartbeat(Frozen):
         return f"{self.namespace}.{self.watcher}"
 
     def as_of(self, now: datetime) -> "Heartbeat":
-        if self.stopped or (now - self.time).total_seconds() <= STALE_SECONDS:
+        age = (now - self.time).total_seconds()
+        if self.stopped or abs(age) <= STALE_SECONDS:
             return self
-        silent = {"state": WatcherState.STALE, "serving": False, "message": "its heartbeats have stopped"}
-        return self.model_copy(update=silent)
+        # One from the future would keep a dead watcher's namespace in the scope.
+        message = "its heartbeats have stopped" if age > 0 else "its clock is ahead of this one"
+        return self.model_copy(update={"state": WatcherState.STALE, "serving": False, "message": message})
 
 
 async def send_heartbeat(log: Log, heartbeat: Heartbeat) -> None:
@@ -82,7 +84,7 @@ async def following_heartbeats(log: Log, receive: Callable[[Heartbeat], None]) -
         if heartbeat := _parse(log, message.subject, message.data):
             receive(heartbeat)
 
-    subscription = await (await log.connection.client()).subscribe(f"$KV.{log.bucket}.>", cb=on_message)
+    subscription = await log.connection.subscribe(f"$KV.{log.bucket}.>", on_message)
     try:
         for heartbeat in await read_heartbeats(log):
             receive(heartbeat)

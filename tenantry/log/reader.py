@@ -55,9 +55,9 @@ class Reader:
             "inactive_threshold": 30 * 10**9,
         }
         info = await log.connection.api(f"CONSUMER.CREATE.{log.stream}", {"stream_name": log.stream, "config": config})
-        client = await log.connection.client()
-        reader = cls(log, info["name"], client.new_inbox(), info["num_pending"], arrived or asyncio.Event())
-        subscription = await client.subscribe(reader._inbox, cb=reader._receive)
+        inbox = (await log.connection.client()).new_inbox()
+        reader = cls(log, info["name"], inbox, info["num_pending"], arrived or asyncio.Event())
+        subscription = await log.connection.subscribe(inbox, reader._receive)
         try:
             yield reader
         finally:
@@ -114,7 +114,10 @@ class Reader:
             elif not self._broken:
                 self._records.append(Record(sequence, message.subject, message.data, stored_ns))
         elif (status := (message.headers or {}).get("Status")) in ("404", "408"):
-            self._asked = self.pending = 0
+            # A slow server lets a pull expire half filled. Only an empty one shows that the rest was purged.
+            if self._asked == BATCH:
+                self.pending = 0
+            self._asked = 0
         else:
             self._broken = f"NATS answered {status}"
         self._arrived.set()

@@ -19,10 +19,21 @@ _DESCRIPTION = "Tenantry log, epoch "
 _BUCKET_SECONDS = 3600
 # Headers that push a message past the server's limit make it close the connection.
 _HEADER_ROOM = 1024
+# NATS 2.9 leaves a message's subject out when it checks the limit, and then drops the oldest events to fit it in.
+# So we stop short of the limit, which also leaves room for compaction to announce itself.
+_USABLE = 0.9
+_NEARLY_FULL_BYTES = 32 * 2**20
 
 
 class NoLog(Unavailable):
     """The stream does not exist."""
+
+
+class LogFull(Unavailable):
+    """The stream takes no more events."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"the log is full ({cause}): run `tenantry compact`, or raise --stream-max-bytes")
 
 
 class Overtaken(Exception):
@@ -59,7 +70,11 @@ class Log:
         self.name = settings.name
         self.stream = f"tenantry_{settings.name}"
         self.bucket = f"{self.stream}_watchers"
+        self.everything = f"tenantry.{settings.name}.>"
         self._settings = settings
+        self._sized_epoch = ""
+        self._limit: int | None = None
+        self._size = 0
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -73,6 +88,7 @@ class Log:
         if not description.startswith(_DESCRIPTION):
             raise TenantryError(f"the NATS stream {self.stream} is not Tenantry's: choose another --installation")
         state = info["state"]
+        self._limit, self._size = info["config"]["max_bytes"], state["bytes"]
         return LogState(description.removeprefix(_DESCRIPTION), state["last_seq"], state["messages"], state["bytes"])
 
     async def ensure(self) -> LogState:
@@ -86,24 +102,44 @@ class Log:
             "allow_rollup_hdrs": True,
             "deny_delete": True,
         }
-        # `created` is no stable identity on NATS 2.9; a value in the description is.
-        epoch = f"{events.now().isoformat()}/{secrets.token_hex(4)}"
-        log = {"subjects": [f"tenantry.{self.name}.>"], "description": _DESCRIPTION + epoch}
-        await self._ensure(f"KV_{self.bucket}", bucket, replicas)
-        await self._ensure(self.stream, log, replicas | size)
-        return await self.state()
-
-    async def _ensure(self, stream: str, fixed: dict[str, Any], sizes: dict[str, int]) -> None:
         try:
-            config = (await self._info(stream))["config"]
+            await self._info(f"KV_{self.bucket}")
         except NoLog:
-            config = {"name": stream, "storage": "file", "discard": "new", "allow_direct": True, **fixed, **sizes}
-            try:
-                await self.connection.api(f"STREAM.CREATE.{stream}", config)
-            except JetStreamError as error:
-                if error.code != _NAME_IN_USE:
-                    raise
+            await self._create(f"KV_{self.bucket}", bucket | replicas)
+        try:
+            state = await self.state()
+        except NoLog:
+            # `created` is no stable identity on NATS 2.9; a value in the description is.
+            epoch = f"{events.now().isoformat()}/{secrets.token_hex(4)}"
+            log = {"subjects": [self.everything], "description": _DESCRIPTION + epoch}
+            await self._create(self.stream, log | replicas | size)
+            state = await self.state()
+        # Only once, or old and new workers would undo each other's sizes during a roll-out.
+        if state.epoch != self._sized_epoch:
+            await self._resize(f"KV_{self.bucket}", replicas)
+            await self._resize(self.stream, replicas | size)
+            self._sized_epoch = state.epoch
+        return state
+
+    async def _create(self, stream: str, config: dict[str, Any]) -> None:
+        common = {"name": stream, "storage": "file", "discard": "new", "allow_direct": True}
+        try:
+            await self.connection.api(f"STREAM.CREATE.{stream}", common | config)
+        except JetStreamError as error:
+            if error.code != _NAME_IN_USE:
+                raise
+
+    async def _resize(self, stream: str, sizes: dict[str, int]) -> None:
+        if not sizes:
             return
+        info = await self._info(stream)
+        config, size = info["config"], info["state"]["bytes"]
+        limit = sizes.get("max_bytes", config["max_bytes"])
+        if limit != config["max_bytes"] and not 0 < config["max_bytes"] < limit and size > limit * _USABLE:
+            raise TenantryError(
+                f"--stream-max-bytes {limit} is too small for the {size} bytes in the log, and NATS would drop the "
+                "oldest events: run `tenantry compact` first, or give more"
+            )
         if config | sizes != config:
             await self.connection.api(f"STREAM.UPDATE.{stream}", config | sizes)
 
@@ -112,18 +148,27 @@ class Log:
         subject, data = events.subject_of(self.name, event), event.model_dump_json().encode()
         if len(data) + _HEADER_ROOM > (await self.connection.client()).max_payload:
             raise TooLarge(f"an event of {len(data)} bytes is too large for NATS")
+        if not isinstance(event, events.LogCompacted):
+            await self._claim_room(len(subject) + len(data))
         try:
             stored = await self.connection.call(subject, data, {"Nats-Expected-Last-Subject-Sequence": str(after)})
         except JetStreamError as error:
             if error.code in _WRONG_SEQUENCE:
                 raise Overtaken(subject) from error
             if error.code in _FULL:
-                raise Unavailable(
-                    f"the log is full ({error}): run `tenantry compact`, or raise --stream-max-bytes"
-                ) from error
+                raise LogFull(str(error)) from error
             raise
         metrics.EVENTS_PUBLISHED.labels(subject.split(".")[4]).inc()
         return int(stored["seq"])
+
+    async def _claim_room(self, size: int) -> None:
+        """Far from the limit, the size that was last seen will do."""
+        limit = self._limit
+        if limit is None or (limit > 0 and limit * _USABLE - self._size < max(limit / 10, _NEARLY_FULL_BYTES)):
+            await self.state()
+        if self._limit and 0 < self._limit * _USABLE < self._size + size:
+            raise LogFull(f"a tenth of its {self._limit} bytes is kept free")
+        self._size += size
 
     async def last(self, subject: str) -> Last:
         sequence, data = await self.last_message(self.stream, subject)
@@ -149,6 +194,14 @@ class Log:
             found |= info["state"].get("subjects") or {}
             if len(found) == known or len(found) >= info.get("total", 0):
                 return list(found)
+
+    async def consumers(self) -> list[dict[str, Any]]:
+        found: list[dict[str, Any]] = []
+        while True:
+            page = await self.connection.api(f"CONSUMER.LIST.{self.stream}", {"offset": len(found)})
+            found += page.get("consumers") or ()
+            if not page.get("consumers") or len(found) >= page["total"]:
+                return found
 
     async def purge(self, subject: str, *, below: int) -> int:
         answer = await self.connection.api(f"STREAM.PURGE.{self.stream}", {"filter": subject, "seq": below})
