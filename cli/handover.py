@@ -1,19 +1,22 @@
 """What `adopt` and `release` share: show the work, ask, carry it out, and say what came of it."""
 
 import asyncio
+import contextlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 
 from cli.logs import find_nats
 from cli.options import NatsOptions
 from cli.output import printable
+from reconciler.policy import Policy
 from reconciler.trial import steps
+from reconciler.trial.adopt import Adopter
+from reconciler.trial.ledger import Ledger
+from reconciler.trial.release import Releaser
 from reconciler.trial.steps import Surveyor, Work
-from tenantry import events
-from tenantry.errors import TenantryError
+from tenantry.errors import TenantryError, UsageError
 from tenantry.kube.client import Kube
-from tenantry.log import liveness
-from tenantry.log.stream import Log, NoLog
+from tenantry.log.stream import Log
 from tenantry.settings import ClusterSettings, LogSettings
 from tenantry.timing import each
 
@@ -21,23 +24,22 @@ from tenantry.timing import each
 def hand_over(
     verb: str,
     cluster: ClusterSettings,
-    surveyor_for: Callable[[Kube], Surveyor],
+    surveyor_for: Callable[[Kube, bool], contextlib.AbstractAsyncContextManager[Surveyor]],
     namespace: str | None,
     *,
     dry_run: bool,
     yes: bool,
-    warn: Callable[[list[str]], None] = lambda _: None,
 ) -> None:
+    """`surveyor_for` is also told whether this is the first look, when it may warn."""
+
     # Two event loops, so that Ctrl-C at the question is an ordinary one.
     async def look() -> tuple[list[Work], ClusterSettings]:
-        async with Kube.connect(cluster) as kube:
-            surveyor = surveyor_for(kube)
+        async with Kube.connect(cluster) as kube, surveyor_for(kube, True) as surveyor:
             names = [namespace] if namespace else await surveyor.everywhere()
             return await each(names, lambda name: steps.survey(surveyor, name)), kube.settings
 
     async def act() -> list[Work]:
-        async with Kube.connect(pinned) as kube:
-            surveyor = surveyor_for(kube)
+        async with Kube.connect(pinned) as kube, surveyor_for(kube, False) as surveyor:
             if not namespace:
                 await surveyor.everywhere()
             return await each(to_do, lambda work: steps.perform(surveyor, work))
@@ -45,9 +47,7 @@ def hand_over(
     surveyed, pinned = asyncio.run(look())
     to_do, failed = [work for work in surveyed if work.steps], [work for work in surveyed if work.problem]
     _show([work for work in surveyed if not (namespace and work.problem)])
-    if to_do:
-        warn([work.namespace for work in to_do])
-    elif not failed:
+    if not (to_do or failed):
         print(f"There is nothing to {verb}.")
     if to_do and dry_run:
         print("This was a dry run: nothing was changed.")
@@ -70,7 +70,7 @@ def _count(works: Sequence[Work]) -> str:
 
 def _show(works: Sequence[Work]) -> None:
     for work in works:
-        lines = [f"{step.action} {step.target}" for step in work.steps] + [f"note: {note}" for note in work.notes]
+        lines = [f"{step.action} {step.target}" for step in work.steps] + list(work.notes)
         lines += [f"problem: {work.problem}"] if work.problem else []
         if lines:
             print(f"{work.namespace}:", *(f"  {printable(line)}" for line in lines), sep="\n", flush=True)
@@ -85,21 +85,25 @@ def _ask(question: str) -> None:
         raise TenantryError("nothing was changed" + ("" if answer else ": where nobody can answer, give --yes"))
 
 
-def warn_if_watched(nats: NatsOptions, installation: str, namespaces: list[str]) -> None:
-    async def watched() -> list[str]:
-        async with Log.open(LogSettings(find_nats(nats, installation), installation)) as log:
-            try:
-                await log.state()
-            except NoLog:
-                return []
-            watchers = liveness.by_namespace(await liveness.read_heartbeats(log), events.now())
-        return [namespace for namespace in namespaces if liveness.is_watched(watchers, namespace)]
+@contextlib.asynccontextmanager
+async def adopter(policy: Policy, kube: Kube, _first: bool) -> AsyncIterator[Surveyor]:
+    yield Adopter(kube, policy)
 
-    again = "Where both sides still agree, a worker will grant again"
-    try:
-        if found := asyncio.run(watched()):
-            names = ", ".join(found[:10]) + (f" and {len(found) - 10} more" if len(found) > 10 else "")
-            fix = "take it out of --watch-namespace, or delete the consent"
-            print(f"Warning: a watcher is alive for {names}. {again}: {fix}.", file=sys.stderr)
-    except TenantryError as error:
-        print(f"Warning: cannot tell what is still watched ({error}). {again} in a watched namespace.", file=sys.stderr)
+
+@contextlib.asynccontextmanager
+async def releaser(nats: NatsOptions, installation: str, kube: Kube, first: bool) -> AsyncIterator[Surveyor]:
+    async with contextlib.AsyncExitStack() as stack:
+        ledger = None
+        try:
+            log = await stack.enter_async_context(Log.open(LogSettings(find_nats(nats, installation), installation)))
+            ledger = await Ledger.open(log)
+        except UsageError:
+            raise
+        except TenantryError as error:
+            if first:
+                print(
+                    f"Going on without the log ({printable(error)}). If a watcher is still alive for a namespace, "
+                    "a worker will grant there again.",
+                    file=sys.stderr,
+                )
+        yield Releaser(kube, installation, ledger)

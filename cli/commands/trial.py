@@ -138,12 +138,11 @@ def adopt(
         tenantry adopt --all --yes
     """
     target = handover.target(namespace)
-    from cli.handover import hand_over
+    from cli.handover import adopter, hand_over
     from cli.trial_policy import choose_policy
-    from reconciler.trial.adopt import Adopter
 
-    adopter = partial(Adopter, policy=choose_policy(policy, installation.installation, database_url))
-    hand_over("adopt", cluster.settings(), adopter, target, dry_run=handover.dry_run, yes=handover.yes)
+    surveyor = partial(adopter, choose_policy(policy, installation.installation, database_url))
+    hand_over("adopt", cluster.settings(), surveyor, target, dry_run=handover.dry_run, yes=handover.yes)
 
 
 def release(
@@ -160,8 +159,7 @@ def release(
         tenantry release --all --dry-run
     """
     target, name = handover.target(namespace), installation.installation
-    from cli.handover import hand_over, warn_if_watched
-    from reconciler.trial.release import Releaser
+    from cli.handover import hand_over, releaser
 
-    releaser, warn = partial(Releaser, installation=name), partial(warn_if_watched, nats, name)
-    hand_over("release", cluster.settings(), releaser, target, dry_run=handover.dry_run, yes=handover.yes, warn=warn)
+    surveyor = partial(releaser, nats, name)
+    hand_over("release", cluster.settings(), surveyor, target, dry_run=handover.dry_run, yes=handover.yes)

@@ -173,4 +173,4 @@ def _left_alone(present: Present, ours: list[Body], wanted: Wanted) -> Iterator[
     for (kind, name), body in present.items():
         is_other = kind == ROLE_BINDING.name and (kind, name) not in taken and not marks.owner_of(body)
         if is_other and any(subject[:2] == ("ServiceAccount", home) for subject in _subjects(body)):
-            yield f"RoleBinding {name} also gives {home} access. It is left alone, and would outlast a withdrawal"
+            yield f"note: RoleBinding {name} also gives {home} access. It is left alone, and outlasts a withdrawal"

@@ -9,6 +9,7 @@ from functools import partial
 from reconciler.changes import namespace_patch
 from reconciler.effects import cluster_secret, rbac, scope_config
 from reconciler.effects.listing import Marked
+from reconciler.trial.ledger import Ledger
 from reconciler.trial.steps import Step, Work
 from tenantry import conditions, events, marks
 from tenantry.errors import TenantryError
@@ -37,14 +38,14 @@ _LIST_KINDS = {"ArgoCD": SECRET, "Manager": CONFIG_MAP}
 
 
 class Releaser:
-    def __init__(self, kube: Kube, installation: str) -> None:
-        self._kube, self._installation = kube, installation
+    def __init__(self, kube: Kube, installation: str, ledger: Ledger | None) -> None:
+        self._kube, self._installation, self._ledger = kube, installation, ledger
         self._listed_in: dict[str, set[Place]] | None = None
         self._listing = asyncio.Lock()
 
     async def everywhere(self) -> list[str]:
         kube, installation = self._kube, self._installation
-        found = set(await self._find_lists())
+        found = set(await self._find_lists()) | (await self._ledger.namespaces() if self._ledger else set())
         for body in await kube.items(NAMESPACE, None):
             if namespace_facts(body).installation == installation:
                 found.add(body["metadata"]["name"])
@@ -101,16 +102,24 @@ class Releaser:
                     await step.carry_out()
 
             steps.append(Step("remove", target, unclaim))
+        notes = list(self._notes(body or {}, unlisting))
+        if self._ledger:
+            if steps and self._ledger.is_watched(namespace):
+                notes.append(
+                    "warning: a watcher is alive for it, so a worker will grant again what both sides still agree on: "
+                    "take it out of --watch-namespace first, or delete the consent"
+                )
+            steps += await self._ledger.steps(namespace)
         if tenant is None and not steps:
             raise TenantryError("there is no such namespace")
-        return Work(namespace, tuple(steps), tuple(self._notes(body or {}, unlisting)))
+        return Work(namespace, tuple(steps), tuple(notes))
 
     def _notes(self, namespace: Body, unlisting: list[Step]) -> Iterator[str]:
         owner = marks.annotations_of(namespace).get(marks.INSTALLATION)
         if owner not in (None, self._installation):
-            yield f"it belongs to the installation {owner}: to release it from that one, give --installation {owner}"
+            yield f"note: it belongs to the installation {owner}: to release it from that one, give --installation {owner}"
         if any(CONFIG_MAP.name in step.target for step in unlisting):
-            yield "if no worker runs, restart the operator that reads that ConfigMap yourself"
+            yield "note: if no worker runs, restart the operator that reads that ConfigMap yourself"
 
     def _has_our_status(self, body: Body) -> bool:
         return any(report.installation == self._installation for report in conditions.reports_of(body).values())
@@ -149,10 +158,10 @@ class Releaser:
     async def _unlisting(self, namespace: str, places: set[Place]) -> list[Step]:
         steps = []
         for manager_kind, home in sorted(places):
+            if manager_kind not in _LIST_KINDS or not is_namespace(home):
+                continue  # A mark that someone has edited.
             try:
-                holders = (
-                    await self._lists(manager_kind, home) if manager_kind in _LIST_KINDS and is_namespace(home) else []
-                )
+                holders = await self._lists(manager_kind, home)
             except Forbidden as error:
                 raise TenantryError(f"cannot see whether {home} still lists it: {error}") from error
             for holder in holders:
