@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from cli.options import ClusterOptions
 from cli.output import STYLES, Row, painted, printable, to_second, wrapped
 from cli.rows import manager_cell
 
+_MOST_ALIKE = 10
 _MARKS = {"Passed": ("ok", "green"), "Failed": ("FAIL", "bold red"), "Skipped": ("-", "dim")}
 _CHANGES = {
     "add": "add {value} to {option}",
@@ -56,7 +58,7 @@ def print_explanation(answer: Row) -> None:
         _say("", title + (f" since {to_second(row['since'])}" if row["since"] else ""), style=STYLES.get(state, "bold"))
         if row["reason"] != "Success" and all(check["message"] != row["message"] for check in row["checks"]):
             _say("  ", row["message"])
-        print_checks(row["checks"])
+        _print_checks(row["checks"])
         if row["fix"]:
             print()
             _print_fix(row["fix"], "  ")
@@ -70,13 +72,30 @@ def print_explanation(answer: Row) -> None:
         _say("Not read: ", problem, lead_style="bold yellow")
 
 
-def print_checks(checks: Sequence[Row]) -> None:
-    width = max(len(check["name"]) for check in checks)
+def print_findings(checks: Sequence[Row]) -> None:
+    """Findings last, where the eye ends up. One fault in a thousand namespaces must not bury the next."""
+    findings = [check for check in checks if check["result"] == "Failed"]
+    _print_checks([check for check in checks if check["result"] != "Failed"])
+    counts = Counter[str]()
+    for finding in findings:
+        counts[finding["name"]] += 1
+        if counts[finding["name"]] <= _MOST_ALIKE:
+            print()
+            _say("  FAIL  ", f"{finding['name']}: {finding['message']}", lead_style="bold red")
+            _print_fix(finding["fix"], " " * 8)
+    hidden = sum(max(0, count - _MOST_ALIKE) for count in counts.values())
+    total = {0: "No findings", 1: "1 finding"}.get(len(findings), f"{len(findings)} findings")
+    unmade = sum(check["result"] == "Skipped" for check in checks)
+    print()
+    total += f", of which {hidden} show only with -o json" if hidden else ""
+    _say("", total + (f"; {unmade} of the checks could not be made." if unmade else "."), style="bold")
+
+
+def _print_checks(checks: Sequence[Row]) -> None:
+    width = max(len(check["name"]) for check in checks) if checks else 0
     for check in checks:
         mark, style = _MARKS[check["result"]]
         _say(f"  {mark:<4}  {check['name']:<{width}}  ", check["message"], lead_style=style)
-        if check["fix"]:
-            _print_fix(check["fix"], " " * 8)
 
 
 def _print_fix(fix: Row, margin: str) -> None:

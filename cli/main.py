@@ -1,6 +1,5 @@
 """The entry point: registers the commands, and turns errors into one line and an exit code."""
 
-import os
 import sys
 from typing import Annotated, NoReturn
 
@@ -8,6 +7,7 @@ import typer
 
 from cli.commands import diagnosis, listing, local, maintenance, serving
 from cli.declare import VERSION, ReaderGone, register
+from cli.output import discard_output
 from tenantry.errors import TenantryError, UsageError
 
 app = typer.Typer(
@@ -28,7 +28,7 @@ def _group(version: Annotated[bool, VERSION] = False) -> None:
 
 
 register(app, serving.run, serving.watch, serving.work)
-register(app, diagnosis.explain)
+register(app, diagnosis.explain, diagnosis.doctor)
 register(app, listing.tenants, listing.objects, listing.watchers, listing.history, listing.events)
 register(app, maintenance.replay, maintenance.compact, maintenance.crds)
 register(app, local.demo, local.sandbox)
@@ -51,8 +51,7 @@ def main() -> NoReturn:
     except KeyboardInterrupt:
         sys.exit(130)
     except (BrokenPipeError, ReaderGone):
-        # Or Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard_output()
         sys.exit(0)
     sys.exit(code or 0)
 

@@ -113,6 +113,20 @@ def _blocks(headings: list[str], cells: list[list[str]]) -> None:
                 print(painted(("" if number else heading).ljust(margin), "bold") + painted(line, STYLES.get(cell, "")))
 
 
+def discard_output() -> None:
+    """After a broken pipe, or Python would complain again when it flushes at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@contextmanager
+def unless_reader_gone() -> Iterator[None]:
+    try:
+        yield
+        sys.stdout.flush()
+    except BrokenPipeError:
+        discard_output()
+
+
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
     from rich.console import Console

@@ -66,6 +66,17 @@ def namespace(text: str) -> str:
     return text
 
 
+def service_account(option: str, text: str | None) -> str | None:
+    if not text:
+        return None
+    home, _, name = text.removeprefix("system:serviceaccount:").replace(":", "/").partition("/")
+    if not (is_namespace(home) and re.fullmatch(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?", name)):
+        raise UsageError(
+            f"{option} {quoted(text)} is not a ServiceAccount: write its namespace and name, as in ops/worker"
+        )
+    return f"{home}/{name}"
+
+
 def namespace_globs(option: str, values: Sequence[str] | None) -> tuple[str, ...]:
     """An entry that could never match is refused: it would silently protect, or permit, nothing."""
     globs = entries(values)

@@ -1,10 +1,12 @@
 """Commands that say why."""
 
-from typing import Any
+from typing import Annotated, Any
+
+from typer import Exit, Option
 
 from cli import values
 from cli.options import ClusterOptions, Format, Namespace, NatsOptions, Output, RecordOptions
-from cli.output import dump
+from cli.output import dump, unless_reader_gone
 
 
 def explain(
@@ -37,3 +39,51 @@ def explain(
         print_explanation(answer)
     else:
         dump(answer, output)
+
+
+def doctor(
+    records: RecordOptions,
+    cluster: ClusterOptions,
+    nats: NatsOptions,
+    watcher_service_account: Annotated[
+        str | None, Option(metavar="NS/NAME", help="Check the watcher's rights for this one, not for the caller.")
+    ] = None,
+    worker_service_account: Annotated[
+        str | None, Option(metavar="NS/NAME", help="Check the worker's rights for this one, not for the caller.")
+    ] = None,
+    namespace: Annotated[
+        list[str] | None,
+        Option("--namespace", "-n", metavar="LIST", help="Check these too, before they are watched. Repeatable."),
+    ] = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Find what is wrong with this set-up, each with its fix.
+
+    It writes nothing. The exit code is 1 if there is a finding.
+
+    Example:
+        tenantry doctor
+        tenantry doctor --worker-service-account tenantry/tenantry-worker
+    """
+    watcher = values.service_account("--watcher-service-account", watcher_service_account)
+    worker = values.service_account("--worker-service-account", worker_service_account)
+    namespaces = [values.namespace(name) for name in values.entries(namespace)]
+    import asyncio
+
+    from cli.answers import aimed, print_findings
+    from cli.reach import reaching
+    from reconciler.diagnosis.doctor import Asked, examine
+
+    async def read() -> list[Any]:
+        async with reaching(records, cluster, nats) as sources:
+            return [one.model_dump(mode="json") for one in await examine(sources, Asked(watcher, worker, namespaces))]
+
+    checks = aimed(asyncio.run(read()), cluster, records.installation)
+    # A reader that leaves early, as `head` does, must not turn findings into success.
+    with unless_reader_gone():
+        if output is Format.TABLE:
+            print_findings(checks)
+        else:
+            dump(checks, output)
+    if any(check["result"] == "Failed" for check in checks):
+        raise Exit(1)

@@ -68,6 +68,9 @@ def no_consent(evidence: Evidence) -> Note:
     if tenant is None:
         fix = do("Check the name, or create it", kubectl("create", "namespace", namespace))
         return Note(type="NoConsent", message=f"Namespace {namespace} does not exist", fix=fix)
+    if own := [str(manager.ref) for manager in evidence.managers if manager.namespace == namespace]:
+        message = f"{namespace} holds {some(own)}, and no consent: it is a manager's namespace, and nobody's tenant"
+        return Note(type="NoConsent", message=message, fix=do("Explain one of its tenants instead", "tenantry tenants"))
     willing = [
         manager.ref
         for manager in evidence.managers
