@@ -14,7 +14,7 @@ from tenantry.names import quoted
 from tenantry.reasons import Reason
 
 _REASONS = {
-    "watched": (Reason.UNWATCHED, Reason.MANAGER_UNWATCHED),
+    "watched": (Reason.UNWATCHED, Reason.MANAGER_UNWATCHED, Reason.RELEASED),
     "consent": (
         Reason.INVALID_CONSENT,
         Reason.SELF_MANAGEMENT,

@@ -116,7 +116,9 @@ def _can_decide(evidence: Evidence, verdict: Verdict, recorded: TenancyChanged |
 
 
 def _worker_knows_better(recorded: TenancyChanged, told: _Told, undone: bool) -> bool:
-    """Only the worker meets its own 403s and failed writes."""
+    """Only the worker meets its own 403s and failed writes, and only the record has a release."""
+    if recorded.reason is Reason.RELEASED:
+        return bool(told.why and told.why.reason is Reason.UNWATCHED)
     if recorded.reason is Reason.REVOCATION_BLOCKED:
         return undone or told.state is not State.MANAGED
     if recorded.state is State.FAILED:

@@ -316,6 +316,7 @@ FIXES: dict[Reason, Callable[[Case], Fix | None]] = {
     Reason.OTHER_INSTALLATION: _release,
     Reason.CONSENT_DELETED: _consent_again,
     Reason.NAMESPACE_DELETED: _recreate,
+    Reason.RELEASED: lambda case: watch(case.evidence.sources, case.namespace),
     Reason.NAME_TAKEN: _free_name,
     Reason.FORBIDDEN: _give_rights,
     Reason.API_ERROR: lambda _: do(f"Remove the cause that the API server names above. {_RETRY}"),
