@@ -108,15 +108,15 @@ class PrivateNats:
         quiet = subprocess.DEVNULL
         with subprocess.Popen(self._command, stdout=quiet, stderr=quiet, preexec_fn=lambda: die_with(parent)) as server:
             try:
-                self.wait_until_ready()
+                self.wait_until_ready(server.pid)
                 yield
             finally:
                 server.terminate()
 
-    def wait_until_ready(self) -> None:
+    def wait_until_ready(self, pid: int) -> None:
         # It listens only once it has recovered its streams.
         deadline = time.monotonic() + 60
-        while time.monotonic() < deadline:
+        while time.monotonic() < deadline and not _has_ended(pid):
             with contextlib.suppress(OSError), socket.create_connection((_HOST, self._port), 1):
                 return
             time.sleep(0.02)
@@ -127,6 +127,11 @@ class PrivateNats:
         draft.touch(mode=0o600)
         draft.write_text(text)
         draft.replace(self._folder / name)
+
+
+def _has_ended(pid: int) -> bool:
+    # WNOWAIT leaves it for its parent to reap. On macOS, Python has waitid only from 3.13.
+    return hasattr(os, "waitid") and os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
 
 
 def _free_port(preferred: int) -> int:

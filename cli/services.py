@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import signal
+import sys
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -138,8 +139,9 @@ def run_together(
         supervisor, url = stack.enter_context(Supervisor(endpoints)), nats.nats_url
         if not url:
             private = PrivateNats(folder)
-            supervisor.start(Child("nats-server", private.become, is_program=True))
-            private.wait_until_ready()
+            supervisor.start(server := Child("nats-server", private.become, is_program=True))
+            assert server.pid, "it has just been forked"
+            private.wait_until_ready(server.pid)
             url = private.url
         # A dry run's watchers have a log of their own, or they would widen the real installation's scope.
         log = service.log_settings(nats.settings(url), records.name)
@@ -153,6 +155,8 @@ def run_together(
 
 
 def _prepare(service: ServiceOptions, installation: str, dry_run: bool = False) -> Endpoints:
+    # Until a service has handlers of its own. The default would skip the clean-up, and PID 1 has no default.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     logs.configure(service.log_level, installation=installation, **({"dry_run": True} if dry_run else {}))
     return Endpoints(
         parse_address("--health-probe-bind-address", service.health_probe_bind_address),

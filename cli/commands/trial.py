@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option
 
 from cli import values
 from cli.options import ClusterOptions, DatabaseUrl, Format, InstallationOptions, NatsOptions, Output, ScopeOptions
-from cli.output import Row, show
+from cli.output import Columns, Row, show
 from cli.policy_options import PolicyOptions
 from tenantry.errors import UsageError
 
@@ -111,7 +111,7 @@ def plan(
         }
         for effect in asyncio.run(forecast())
     ]
-    columns = {"CHANGE": "change", "NAMESPACE": "namespace", "MANAGER": manager_cell, "REASON": "reason"}
+    columns: Columns = {"CHANGE": "change", "NAMESPACE": "namespace", "MANAGER": manager_cell, "REASON": "reason"}
     show(rows, output, {**columns, "ACCESS OR CAUSE": _plan_cell}, "No access would change.")
     if any(row["change"] != "None" for row in rows):
         raise Exit(ACCESS_WOULD_CHANGE)

@@ -51,6 +51,7 @@ def tenant(stage: Stage) -> None:
         stage.check("the status is Reconciled/NotAllowed", lambda: ("Reconciled", "NotAllowed") in status("payments"))
         stage.check("gitops may not create Deployments in payments", lambda: not may_deploy("gitops", "payments"))
         stage.show(run, "tenants", expect=["Managed", "NotAllowed"])
+        stage.show(run, "explain", "payments", expect=["allowManagedBy"])
 
         stage.say("storefront withdraws, by deleting its NamespaceManagement.")
         admin.delete(*_CONSENT, "storefront")
@@ -72,7 +73,7 @@ def scope(stage: Stage) -> None:
         recorded = stage.show(run, "objects", expect=["ns1", "ns2"])
         stage.check("no row and no log line names ns3", lambda: "ns3" not in recorded + run.log.read_text())
         stage.check(
-            "the API server's audit log has requests to ns1 and ns2 alone, and none across the cluster",
+            "the audit log has requests to ns1 and ns2 alone, and none cluster-wide",
             lambda: {request.namespace for request in run.requests() if request.resource} == {"ns1", "ns2"},
         )
 

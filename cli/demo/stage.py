@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from rich.console import Console
-from rich.padding import Padding
 from rich.text import Text
 
 from sandbox.audit import Request
@@ -120,7 +119,7 @@ class Stage:
                 raise TenantryError(f"the demo failed, because this did not come true: {claim}")
             time.sleep(0.05)
         self.checks += 1
-        self._console.print(Padding(Text.assemble(("ok  ", "green"), claim), (0, 0, 0, 2), expand=False))
+        self._console.print(Text.assemble(("  ok  ", "green"), claim), soft_wrap=True)
 
     def _prompt(self, arguments: Sequence[str], variables: dict[str, str]) -> None:
         words = [*(f"{name}={value}" for name, value in variables.items()), "tenantry", shlex.join(arguments)]

@@ -29,7 +29,7 @@ class _Loader(yaml.CSafeLoader):
 
 
 for _tag in ("timestamp", "value"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_yaml_str)
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
 
 
 @dataclass(frozen=True)
@@ -111,6 +111,7 @@ def _files(path: Path) -> list[Path]:
         for file in path.rglob("*")
         if file.suffix.lower() in _SUFFIXES
         and file.is_file()
+        and file.stem != "kustomization"
         and not any(part.startswith(".") for part in file.relative_to(path).parts)
     )
     if not found:
@@ -148,7 +149,8 @@ def _json_as_yaml(text: str) -> str:
     """JSON is YAML, but for escaped surrogates, and for several values in a row as jq prints them."""
     if not _JSON_START.match(text):
         return text
-    values, start, decoder = [], 0, json.JSONDecoder()
+    values: list[str] = []
+    start, decoder = 0, json.JSONDecoder()
     try:
         while first := _SPACE.match(text, start):
             if first.end() == len(text):
@@ -186,7 +188,7 @@ def _check_size(source: str, text: str) -> None:
         if aliased > MAX_ALIASED_VALUES or len(opened) > MAX_DEPTH:
             deep = f"it is nested more than {MAX_DEPTH} deep"
             problem = deep if len(opened) > MAX_DEPTH else f"aliases expand to more than {MAX_ALIASED_VALUES} values"
-            raise UsageError(f"{source}:{event.start_mark.line + 1}: {problem}")
+            raise UsageError(f"{source}:{event.start_mark.line + 1 if event.start_mark else 1}: {problem}")
 
 
 def _objects(document: Document) -> Iterator[Document]:

@@ -34,6 +34,7 @@ Place = tuple[str, str]
 """A kind of manager, and the namespace that holds its list."""
 
 _WITH_STATUS = (NAMESPACE_MANAGEMENT, CONSENT, MANAGER)
+_CLUSTER_SECRETS = "argocd.argoproj.io/secret-type=cluster"
 _LIST_KINDS = {"ArgoCD": SECRET, "Manager": CONFIG_MAP}
 
 
@@ -117,7 +118,7 @@ class Releaser:
     def _notes(self, namespace: Body, unlisting: list[Step]) -> Iterator[str]:
         owner = marks.annotations_of(namespace).get(marks.INSTALLATION)
         if owner not in (None, self._installation):
-            yield f"note: it belongs to the installation {owner}: to release it from that one, give --installation {owner}"
+            yield f"note: it belongs to the installation {owner}: to release that, give --installation {owner}"
         if any(CONFIG_MAP.name in step.target for step in unlisting):
             yield "note: if no worker runs, restart the operator that reads that ConfigMap yourself"
 
@@ -137,9 +138,8 @@ class Releaser:
         )
 
     async def _lists(self, manager_kind: str, home: str | None) -> list[Body]:
-        if manager_kind == "ArgoCD":
-            return await cluster_secret.find(self._kube, home)
-        return await scope_config.find(self._kube, self._installation, home)
+        selector = _CLUSTER_SECRETS if manager_kind == "ArgoCD" else marks.selector(self._installation)
+        return await self._kube.items(_LIST_KINDS[manager_kind], home, selector)
 
     def _entries(self, holder: Body) -> set[str]:
         return Marked.on(holder, self._installation).ours
