@@ -1,5 +1,6 @@
 """The lightest client that will do: raw JSON over aiohttp. The load, the floor and tuned Kopf share it."""
 
+import asyncio
 import base64
 import ssl
 from collections.abc import AsyncIterator

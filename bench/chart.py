@@ -2,6 +2,7 @@
 
 import statistics
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -18,7 +19,7 @@ _PANELS = {
 }
 _OURS, _OTHERS, _INK = "#1f6feb", "#afb8c1", "#24292f"
 # Text stays text, and the same results give the same file.
-_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "tenantry", "font.size": 10, "text.color": _INK}
+_STYLE: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": "tenantry", "font.size": 10, "text.color": _INK}
 
 
 def draw(results: Results, path: Path) -> None:

@@ -3,6 +3,8 @@
 Two things are kinder than the tutorial: one client serves all calls, and the manager's rules come from an index.
 """
 
+from typing import Any
+
 import kopf
 import kubernetes
 
@@ -10,21 +12,21 @@ from bench import job
 
 
 @kopf.on.startup()
-def start(memo, **_):
+def start(memo: Any, **_: Any) -> None:
     client = kubernetes.config.new_client_from_config()
     memo.core = kubernetes.client.CoreV1Api(client)
     memo.rbac = kubernetes.client.RbacAuthorizationV1Api(client)
 
 
 @kopf.index("argoproj.io", "v1beta1", "argocds")
-def rules(namespace, spec, **_):
+def rules(namespace: Any, spec: Any, **_: Any) -> dict[str, list[Any]]:
     return {namespace: list(spec.get("namespaceManagement", ()))}
 
 
 @kopf.on.create("argoproj.io", "v1beta1", "namespacemanagements")
-def onboard(namespace, spec, patch, rules, memo, **_):
+def onboard(namespace: Any, spec: Any, patch: kopf.Patch, memo: Any, **indices: Any) -> None:
     manager = spec["managedBy"]
-    if not any(job.allows(found, namespace) for found in rules.get(manager, ())):
+    if not any(job.allows(found, namespace) for found in indices["rules"].get(manager, ())):
         raise kopf.PermanentError(f"{manager} does not allow {namespace}")
     memo.core.patch_namespace(namespace, job.label(manager))
     for account in job.ACCOUNTS:
