@@ -1,0 +1,1 @@
+"""The log, the database and the workers under faults."""
