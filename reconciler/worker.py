@@ -63,7 +63,12 @@ class Worker:
         self._outage = Outage("waiting for the database")
         self._valid_until = 0.0
         self._host = HandlerHost(
-            kube.settings, settings.policy.installation, self._coverage, self._before_write, dry_run=database.dry_run
+            kube.settings,
+            settings.policy.installation,
+            self._coverage,
+            self._before_write,
+            dry_run=database.dry_run,
+            log=log,
         )
         kube.before_write = self._before_write
 
