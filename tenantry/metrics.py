@@ -38,6 +38,7 @@ API_ERRORS = Counter(
     ["code"],
     registry=REGISTRY,
 )
+READY = Gauge("tenantry_ready", "1 while /readyz passes, and 0 otherwise.", registry=REGISTRY)
 CHILD_RESTARTS = Counter(
     "tenantry_child_restarts_total", "Processes that the supervisor started again.", registry=REGISTRY
 )
