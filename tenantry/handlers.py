@@ -95,6 +95,10 @@ def handler(kind: str, *, timeout: float = 60.0) -> Callable[[HandlerFunction], 
     def decorate(function: HandlerFunction) -> Handler:
         if not inspect.iscoroutinefunction(function):
             raise TypeError(f"the handler of {kind} must be an `async def` function")
+        try:
+            inspect.signature(function).bind("resource", "client")
+        except TypeError:
+            raise TypeError(f"the handler of {kind} must take (resource, client)") from None
         return Handler(kind, function, timeout)
 
     return decorate

@@ -69,7 +69,7 @@ def parse_scope(values: Sequence[str], selector: str | None = None, source: str 
         raise UsageError(f"{source} is past a limit ({MAX_PATTERNS} globs): {error}") from error
     listed = set(filter(is_namespace, entries))
     names = frozenset(name for name in listed if not excluded.first_match(name))
-    if listed and not names and not globs:
+    if "*" in exclusions or (listed and not names and not globs):
         raise UsageError(f"{source} excludes every namespace that it lists: remove an exclusion")
     if "*" in globs:
         names, globs = frozenset(), ()
@@ -87,7 +87,9 @@ def _fix_for(entry: str) -> str | None:
         return "separate namespaces with commas"
     if re.search(r"[\"']", entry):
         return "remove the quotes and any brackets, as in ns1,ns2"
-    mended = re.sub(r"[_.]", "-", entry.lower())
+    if re.fullmatch(r"\[[^\]]*\]", entry):
+        return "remove the brackets, as in ns1,ns2"  # How Helm prints a list; as a glob it is one character.
+    mended = re.sub(r"[_.]", "-", entry.lower().replace(".*", "*"))
     if mended != entry and _fix_for(mended) is None:
         return f'names hold only lower-case letters, digits and "-"; did you mean {quoted(mended)}?'
     if not (_GLOB.search(entry) and _GLOB_CHARACTERS.fullmatch(entry)):

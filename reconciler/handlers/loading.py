@@ -34,7 +34,7 @@ def _import(name: str) -> ModuleType:
     sys.path.append(str(file.parent if file else Path.cwd()))
     try:
         module = importlib.import_module(file.stem if file else name)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__)[1:] if _is_users(frame.filename)]
         where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
         raise UsageError(
