@@ -9,7 +9,7 @@ from datetime import datetime
 from enum import Enum, auto
 
 from tenantry import events, marks
-from tenantry.errors import TenantryError, UsageError
+from tenantry.errors import TenantryError, Unavailable, UsageError
 from tenantry.kinds import NAMESPACE, ROLE, ROLE_BINDING, TENANCY_KINDS, Kind
 from tenantry.kube import discovery
 from tenantry.kube.client import Body, Kube
@@ -95,8 +95,17 @@ class KindWatch:
                 self._enter(Phase.FORBIDDEN if forbidden else Phase.FAILING, str(error), contact=forbidden)
                 pause = backoff(self._failures, most=10 if forbidden else 5)
                 self._failures += 1
+                if forbidden:
+                    await self._forget_if_namespace_ended()
             self._listing = False
             await asyncio.sleep(max(jittered(pause), started + 0.5 - time.monotonic()))
+
+    async def _forget_if_namespace_ended(self) -> None:
+        """Our Role goes with the namespace, often before we see the rest go. But a deletion is never undone."""
+        with contextlib.suppress(Unavailable):
+            await self._mirror.restore()
+            if self._mirror.present() and await self._mirror.namespace_was_ending():
+                await self._forget(self._mirror.present(), None)
 
     async def _list_and_watch(self) -> None:
         await self._mirror.restore()

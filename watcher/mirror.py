@@ -55,6 +55,14 @@ class Mirror:
     def present(self) -> set[Key]:
         return {key for key, known in self._known.items() if known.fingerprint != _GONE}
 
+    async def namespace_was_ending(self) -> bool:
+        """Whether the log's last word on our namespace is that it is being deleted, or is gone."""
+        if (name := self._namespace) is None:
+            return False
+        subject = subjects.subject(self._log.name, name, subjects.OBSERVATION, NAMESPACE.name, name)
+        event = (await self._log.last(subject)).event
+        return isinstance(event, ObjectGone) or (isinstance(event, ObjectSeen) and event.object.deleting)
+
     def key_of(self, body: Body) -> Key:
         metadata = body["metadata"]
         return metadata["name" if self._kind == NAMESPACE.name else "namespace"], metadata["name"]

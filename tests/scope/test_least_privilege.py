@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.scope.looking import PATIENCE, SEARCH, listed_namespaces, recorded, search, wait_for_state, watcher_of
+from tests.scope.looking import PATIENCE, SEARCH, listed_namespaces, recorded, search, sql, wait_for_state, watcher_of
 from tests.scope.rights import WORKER_RULES, give, watcher_rules
 from tests.support import argocd, eventually, namespace_management
 from tests.support import manifests as m
@@ -75,7 +75,8 @@ def test_s4_s5_namespaces_are_served_with_no_restart_whenever_they_exist_and_giv
     eventually(lambda: admin.get(*m.NAMESPACE, late), PATIENCE, equals=None)
     wait_for_state(world.worker, "Forbidden", late)
     world.working.wait_for_log(namespace=late, state="Revoked", reason="NamespaceDeleted")
-    eventually(lambda: world.worker.tenant(late), equals=None)
+    eventually(lambda: sql(world.worker, f"SELECT kind FROM objects WHERE namespace = '{late}'"), equals=[])
+    eventually(lambda: world.worker.tenant(late), equals=None, interval=1)
 
     world.module_namespaces.create(late)
     world.open_up(late)
