@@ -79,7 +79,9 @@ class Endpoints:
         with self.answering:
             report = self.source()
             if path == "/metrics":
-                return 200, metrics.exposition(report.samples)
+                # Set here, not summed over processes: a worker that is not ready has frozen its other gauges.
+                ready = {("tenantry_ready", ()): float(not (report.stalled or report.unready))}
+                return 200, metrics.exposition(report.samples | ready)
         problems = report.stalled + (report.unready if path == "/readyz" else ())
         return (503, "\n".join((*problems, "")).encode()) if problems else (200, b"ok\n")
 

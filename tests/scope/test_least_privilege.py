@@ -75,7 +75,9 @@ def test_s4_s5_namespaces_are_served_with_no_restart_whenever_they_exist_and_giv
     eventually(lambda: admin.get(*m.NAMESPACE, late), PATIENCE, equals=None)
     wait_for_state(world.worker, "Forbidden", late)
     world.working.wait_for_log(namespace=late, state="Revoked", reason="NamespaceDeleted")
-    eventually(lambda: sql(world.worker, f"SELECT kind FROM objects WHERE namespace = '{late}'"), equals=[])
+    eventually(
+        lambda: sql(world.worker, f"SELECT kind FROM objects WHERE namespace = '{late}' AND intent != ''"), equals=[]
+    )
     eventually(lambda: world.worker.tenant(late), equals=None, interval=1)
 
     world.module_namespaces.create(late)

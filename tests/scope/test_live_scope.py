@@ -29,6 +29,7 @@ def live(admin, module_namespaces, module_installations):
     process = installation.start("run", "--watch-namespace", f"{team}-*,!{secret}", "--watch-kind", SEARCH)
     process.wait_for_log(namespace=doomed, state="Managed", timeout=PATIENCE)
     eventually(lambda: recorded(installation), equals={f"{doomed}/search": 1})
+    eventually(lambda: doomed in listed_namespaces(admin, gitops))
     admin.delete(*m.NAMESPACE, doomed)
     return SimpleNamespace(
         installation=installation, process=process, team=team, gitops=gitops, doomed=doomed, secret=secret
