@@ -3,10 +3,13 @@
 import copy
 import dataclasses
 import inspect
+import re
+import textwrap
 from collections.abc import Callable
 from typing import Annotated, Any, get_args
 
 import typer
+from typer.core import TyperCommand
 from typer.models import OptionInfo
 
 Command = Callable[..., object]
@@ -31,7 +34,22 @@ def register(app: typer.Typer, *commands: Command) -> None:
     for command in commands:
         text, _, examples = inspect.cleandoc(command.__doc__ or "").partition("Example:")
         epilog = "\b\nExample:\n" + "\n".join(f"  {line.strip()}" for line in examples.strip().splitlines())
-        app.command(command.__name__, help=text, epilog=epilog)(_flattened(command))
+        # Given outright, a summary is wrapped in a narrow terminal; otherwise it is cut off.
+        summary = re.split(r"(?<=\.)\s", text, maxsplit=1)[0]
+        app.command(command.__name__, cls=_Command, help=text, short_help=summary, epilog=epilog)(_flattened(command))
+
+
+class _Command(TyperCommand):
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        """Each text goes under its option: beside it, a narrow terminal would break variables' names in two."""
+        for kind in ("argument", "option"):
+            records = [found.get_help_record(ctx) for found in self.get_params(ctx) if found.param_type_name == kind]
+            if any(records):
+                with formatter.section(f"{kind.title()}s"):
+                    for name, text in filter(None, records):
+                        name = name if len(name) < formatter.width else name.replace(" / ", " /\n  ")
+                        lines = textwrap.wrap(text, formatter.width - 6, break_long_words=False, break_on_hyphens=False)
+                        formatter.write(f"  {name}\n" + "".join(f"      {line}\n" for line in lines))
 
 
 def _flattened(command: Command) -> Command:
@@ -51,19 +69,11 @@ def _flattened(command: Command) -> Command:
         del values["version"]
         for name, group in groups.items():
             values[name] = group(**{field.name: values.pop(field.name) for field in dataclasses.fields(group)})
-        try:
-            return command(**values)
-        except BrokenPipeError as error:
-            # The reader has what it wanted, as `head` does. Typer would call that a failure.
-            raise ReaderGone from error
+        return command(**values)
 
     call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     call.__annotations__ = {found.name: found.annotation for found in parameters}
     return call
-
-
-class ReaderGone(Exception):
-    """Standard output was closed."""
 
 
 def _with_variable(parameter: inspect.Parameter) -> inspect.Parameter:

@@ -1,24 +1,27 @@
 """The entry point: registers the commands, and turns errors into one line and an exit code."""
 
+import io
+import os
 import sys
+from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
 
 from cli.commands import diagnosis, listing, local, maintenance, serving, trial
-from cli.declare import VERSION, ReaderGone, register
+from cli.declare import VERSION, register
 from cli.output import discard_output
 from tenantry.errors import TenantryError, UsageError
 
 app = typer.Typer(
     name="tenantry",
     help="Gives a Kubernetes controller access to exactly the namespaces that both sides agreed on.",
-    epilog="Example: tenantry run --watch-namespace gitops,storefront",
-    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="\b\nExample:\n  tenantry run --watch-namespace gitops,storefront",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-db = typer.Typer(help="Look after the database.", epilog="Example: tenantry db upgrade", rich_markup_mode=None)
+db = typer.Typer(help="Look after the database.", epilog="\b\nExample:\n  tenantry db upgrade", rich_markup_mode=None)
 
 
 @app.callback()
@@ -40,6 +43,10 @@ app.add_typer(db, name="db")
 def main() -> NoReturn:
     # Go operators take this flag with one dash, and people bring it along that way.
     arguments = [f"-{word}" if word.partition("=")[0] == "-watch-namespace" else word for word in sys.argv[1:]]
+    if sys.stdout is None:
+        sys.stdout = Path(os.devnull).open("w")  # noqa: SIM115
+    elif isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         code = app(arguments or ["--help"], prog_name="tenantry", standalone_mode=False)
         sys.stdout.flush()
@@ -48,12 +55,19 @@ def main() -> NoReturn:
     except typer.Abort:
         _fail("stopped", 1)
     except typer.TyperException as error:
-        _fail(getattr(error, "format_message", error.__str__)(), getattr(error, "exit_code", 2))
+        hint = "; options follow the command" if arguments[0].startswith("-") and len(arguments) > 1 else ""
+        _fail(getattr(error, "format_message", error.__str__)() + hint, getattr(error, "exit_code", 2))
     except KeyboardInterrupt:
         sys.exit(130)
-    except (BrokenPipeError, ReaderGone):
+    except (BrokenPipeError, SystemExit) as error:
+        # The reader has what it wanted, as `head` does. Typer would call that a failure.
+        if isinstance(error, SystemExit) and not isinstance(error.__context__, BrokenPipeError):
+            raise
         discard_output()
         sys.exit(0)
+    except OSError as error:
+        discard_output()
+        _fail(str(error), 1)
     sys.exit(code or 0)
 
 

@@ -54,6 +54,12 @@ def dump(value: object, output: Format) -> None:
 
 
 def show(rows: Sequence[Row], output: Format, columns: Columns, empty: str) -> None:
+    """A reader that leaves early does not stop the command, whose exit code may still have something to say."""
+    with unless_reader_gone():
+        _show(rows, output, columns, empty)
+
+
+def _show(rows: Sequence[Row], output: Format, columns: Columns, empty: str) -> None:
     if output is not Format.TABLE:
         dump(rows, output)
     elif not rows:

@@ -58,7 +58,7 @@ def history_rows(entries: Sequence[TenancyChanged], dry_run: bool) -> list[Row]:
         if entry.state or entry.revoked:
             row = {"time": instant(entry.changed_at), "until": None, **_sides(entry)}
             row |= {"state": REVOKED if entry.revoked else entry.state, **_why(entry, dry_run)}
-            rows.append(row | {"endedBecause": None} | _access(entry))
+            rows.append(row | {"endedBecause": None, "recovered": entry.recovered} | _access(entry))
             if entry.state:
                 open_rows[entry.tenancy.key] = rows[-1]
     return rows
@@ -69,8 +69,10 @@ def manager_cell(row: Row) -> str:
 
 
 def history_cell(row: Row) -> str:
-    if row["state"] != State.MANAGED:
-        return str(row["message"])
     rights = [f"{right['serviceAccount']} as {right['roleKind']} {right['role']}" for right in row["rights"]]
     labels = [f"label {key}={value}" for key, value in row["labels"].items()]
-    return ("would have " if row["dryRun"] else "") + "; ".join(rights + labels)
+    held = "; ".join(rights + labels)
+    if row["state"] != State.MANAGED:
+        return f"{row['message']}; still held: {held}" if held else str(row["message"])
+    earlier = " (held since before this log began)" if row["recovered"] else ""
+    return f"{'would have ' if row['dryRun'] else ''}{held}{earlier}"

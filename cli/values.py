@@ -66,6 +66,11 @@ def namespace(text: str) -> str:
     return text
 
 
+def optional_namespace(text: str | None) -> str | None:
+    """An empty one is refused: `-n "$UNSET"` must not mean all."""
+    return None if text is None else namespace(text)
+
+
 def service_account(option: str, text: str | None) -> str | None:
     if not text:
         return None

@@ -24,7 +24,7 @@ def tenants(
         tenantry tenants
         tenantry tenants --at 2027-03-01T09:30:00Z -o json
     """
-    time, namespace = values.moment("--at", at) if at else None, namespace and values.namespace(namespace)
+    time, namespace = values.moment("--at", at) if at else None, values.optional_namespace(namespace)
     from cli.records import reading
     from cli.rows import manager_cell, tenant_row
     from store import queries
@@ -84,7 +84,7 @@ def objects(records: RecordOptions, namespace: InNamespace = None, output: Outpu
     Example:
         tenantry objects -n ns1
     """
-    namespace = namespace and values.namespace(namespace)
+    namespace = values.optional_namespace(namespace)
     from cli.records import reading
     from store import queries
 
@@ -178,7 +178,7 @@ def events(
     from cli.event_stream import EventFilter, print_events
 
     wanted = EventFilter(
-        namespace and values.namespace(namespace),
+        values.optional_namespace(namespace),
         kind,
         values.moment("--since", since) if since else None,
         values.moment("--until", until) if until else None,

@@ -147,7 +147,9 @@ class _Examination:
             if self.sources.watched(outcome.tenancy.manager.namespace)
             for right in outcome.rights
         ]
-        accounts = {(manager.namespace, right.service_account): manager.kind for manager, right in given}
+        accounts: dict[tuple[str, str], str] = {
+            (manager.namespace, right.service_account): manager.kind for manager, right in given
+        }
         for account in filter(None, (self.asked.watcher_account, self.asked.worker_account)):
             home, _, name = account.partition("/")
             accounts[home, name] = ""
@@ -223,12 +225,13 @@ async def examine(sources: Sources, asked: Asked) -> list[Check]:
     exam = _Examination(sources, asked)
     await exam.read()
     kube, database, log = None if CLUSTER in sources.problems else sources.kube, sources.database, sources.log
-    addresses = {CLUSTER: kube and kube.server, DATABASE: database and database.address}
-    addresses[NATS] = log and log.connection.address
+    addresses = {
+        CLUSTER: kube.server if kube else "",
+        DATABASE: database.address if database else "",
+        NATS: log.connection.address if log else "",
+    }
     found = [
-        failed(name, sources.problems[name], do(fix))
-        if name in sources.problems
-        else passed(name, str(addresses[name]))
+        failed(name, sources.problems[name], do(fix)) if name in sources.problems else passed(name, addresses[name])
         for name, fix in _CONNECTION_FIXES.items()
     ]
 

@@ -8,7 +8,7 @@ from reconciler.diagnosis import notes
 from reconciler.diagnosis.answers import Explanation, Note, Result, Standing, do
 from reconciler.diagnosis.checks import checks
 from reconciler.diagnosis.evidence import Evidence, gather, published
-from reconciler.diagnosis.fixes import DOCTOR, FIXES, Case
+from reconciler.diagnosis.fixes import DOCTOR, FIXES, Case, watch
 from reconciler.diagnosis.sources import Sources
 from reconciler.model import Decision, Offer, Verdict, Why
 from reconciler.screen import established
@@ -85,6 +85,9 @@ async def _standing(evidence: Evidence, decision: Decision, verdict: Verdict) ->
         # Success is never said before the access exists.
         state, why = State.PENDING, None
     fix = FIXES[why.reason](case) if why else None
+    if fix is None and sources.watchers is not None:
+        unwatched = (side for side in (situation.namespace, tenancy.manager.namespace) if not sources.watched(side))
+        fix = next((watch(sources, side) for side in unwatched), None)
     if fix is None and (why is None or any(check.result is Result.FAILED for check in found)):
         fix = do("A worker has yet to act on this. If that lasts more than a few seconds, see why", DOCTOR)
     unspoken = "both sides agree, but the access is not in place" if decides else "no worker has reported on it"

@@ -39,7 +39,8 @@ def foreign_labels(tenant: NamespaceFacts, policy: Policy) -> list[Note]:
 def foreign_bindings(evidence: Evidence) -> list[Note]:
     situation = evidence.situation
     labels = situation.tenant.labels if situation.tenant else {}
-    homes = {side.manager.namespace for side in (*situation.consents, *(one.tenancy for one in evidence.history))}
+    homes = {consent.manager.namespace for consent in situation.consents}
+    homes |= {entry.tenancy.manager.namespace for entry in evidence.history}
     homes |= {labels[key] for key in access_labels(evidence.sources.policy) & labels.keys()}
     homes.discard(situation.namespace)
     notes = []

@@ -1,0 +1,186 @@
+"""What all commands have in common. None of this needs a server."""
+
+import os
+import shlex
+import subprocess
+import sys
+
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from cli.main import app, main
+from sandbox.stack import clean_environment
+from tests.support.process import COMMAND, ROOT
+
+
+def leaves(group, path=()):
+    for name, command in group.commands.items():
+        if hasattr(command, "commands"):
+            yield from leaves(command, (*path, name))
+        else:
+            yield " ".join((*path, name)), command
+
+
+COMMANDS = dict(leaves(typer.main.get_command(app)))
+every_command = pytest.mark.parametrize("name", COMMANDS)
+
+
+@pytest.fixture
+def tenantry(monkeypatch, capsys, tmp_path):
+    """The entry point, in this process: its exit code, standard output and standard error."""
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, **env):
+        monkeypatch.setattr(sys, "argv", ["tenantry", *shlex.split(line)])
+        for variable, value in env.items():
+            monkeypatch.setenv(variable, value)
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, *capsys.readouterr()
+
+    return run
+
+
+def environment(folder, **more):
+    return clean_environment() | {"PYTHONPATH": str(ROOT), "HOME": str(folder), "KUBECONFIG": os.devnull, **more}
+
+
+def options_of(command):
+    return [found for found in command.params if found.param_type_name == "option" and found.name != "version"]
+
+
+def test_the_interface_has_these_commands():
+    assert set(COMMANDS) == {
+        *("run", "watch", "work", "tenants", "objects", "watchers", "explain", "history", "events", "plan", "doctor"),
+        *("adopt", "release", "replay", "compact", "db upgrade", "crds", "demo", "sandbox"),
+    }
+
+
+@every_command
+def test_help_ends_in_examples_that_parse(name, tenantry):
+    code, printed, _ = tenantry(f"{name} --help")
+    examples = printed.partition("Example:\n")[2].splitlines()
+    assert code == 0
+    assert examples
+    for example in examples:
+        words = example.partition(f"tenantry {name}")[2].split(" | ")[0].split(" > ")[0]
+        assert f"tenantry {name}" in example
+        COMMANDS[name].make_context(name, shlex.split(words))
+
+
+@pytest.mark.parametrize("name", ["", "db", *COMMANDS])
+def test_each_tells_its_version(name, tenantry):
+    code, printed, _ = tenantry(f"{name} --version")
+    assert (code, printed.split()[0], printed.count("\n")) == (0, "tenantry", 1)
+
+
+@pytest.mark.parametrize("name", ["", *COMMANDS])
+def test_help_fits_a_narrow_terminal_and_cuts_nothing_off(name, tenantry):
+    text = tenantry(f"{name} --help", COLUMNS="60")[1].partition("Example:")[0]
+    assert [line for line in text.splitlines() if len(line) > 60 and " " in line.strip()] == []
+    assert [line for line in text.splitlines()[1:] if line.endswith("...")] == []
+
+
+@every_command
+def test_each_option_has_a_text_and_a_variable_named_after_it(name, tenantry):
+    printed = tenantry(f"{name} --help", COLUMNS="60")[1]
+    for option in options_of(COMMANDS[name]):
+        flag = next(flag for flag in option.opts if flag.startswith("--"))
+        assert option.help, flag
+        assert "TENANTRY_" + flag[2:].upper().replace("-", "_") in printed
+
+
+@every_command
+def test_a_variable_sets_its_option_and_the_flag_wins(name, monkeypatch):
+    command = COMMANDS[name]
+    texts = [one for one in options_of(command) if one.envvar and one.metavar and one.metavar != "N"]
+    for option in texts:
+        monkeypatch.setenv(option.envvar[0], "from-variable")
+    arguments = ["shop" for one in command.params if one.param_type_name == "argument"]
+    flags = [f"{option.opts[0]}=from-flag" for option in texts]
+    for words, wanted in ((arguments, "from-variable"), (arguments + flags, "from-flag")):
+        parsed = command.make_context(name, list(words)).params
+        assert [option.name for option in texts if wanted not in str(parsed[option.name])] == []
+
+
+@pytest.mark.parametrize(
+    ("line", "env", "named"),
+    [
+        ("explian shop", {}, "explain"),
+        ("explain", {}, "NS"),
+        ("explain Shop_1", {}, '"Shop_1" is not the name of a namespace'),
+        ("explain '\x1b[2J\nx'", {}, r"\u001b[2J\nx"),
+        ("explain shop -o xml", {}, "--output"),
+        ("explain shop", {"TENANTRY_OUTPUT": "xml"}, "TENANTRY_OUTPUT"),
+        ("explain shop --database-url mysql://x", {}, "--database-url must be"),
+        ("history ../shop", {}, "not the name of a namespace"),
+        ("doctor --worker-service-account worker", {}, "--worker-service-account"),
+        ("doctor -n 'team-*'", {}, "not the name of a namespace"),
+        ("doctor --installation A_B", {}, "--installation"),
+        ("tenants --at yesterday", {}, "--at"),
+        ("tenants -n ''", {}, "not the name of a namespace"),
+        ("tenants", {"TENANTRY_DRY_RUN": "maybe"}, "TENANTRY_DRY_RUN"),
+        ("--installation prod tenants", {}, "options follow the command"),
+        ("tenants --no-such-option", {}, "--no-such-option"),
+        ("compact --older-than 90", {}, "--older-than"),
+        ("work --concurrency 0", {}, "--concurrency"),
+        ("work --partitions 9-16", {}, "--partitions"),
+        ("db", {}, "command"),
+    ],
+)
+def test_bad_usage_is_one_line_that_names_the_cause(line, env, named, tenantry):
+    code, printed, error = tenantry(line, **env)
+    assert (code, printed, error.count("\n")) == (2, "", 1)
+    assert named in error
+    assert error.rstrip("\n").isprintable()
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("ex", "explain"),
+        ("db up", "upgrade"),
+        ("doctor --worker", "--worker-service-account"),
+        ("history -o j", "json"),
+    ],
+)
+def test_the_shell_completes_commands_options_and_values(typed, offered, tenantry):
+    asked = {"COMP_WORDS": f"tenantry {typed}", "COMP_CWORD": str(len(typed.split()))}
+    assert tenantry("", _TENANTRY_COMPLETE="complete_bash", **asked)[1].split() == [offered]
+
+
+@pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])
+def test_there_is_a_completion_script_for_each_shell(shell):
+    done = CliRunner().invoke(app, prog_name="tenantry", env={"_TENANTRY_COMPLETE": f"source_{shell}"})
+    assert f"complete_{shell}" in done.stdout
+
+
+def test_help_imports_nothing_heavy(tmp_path):
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "cli", "run", "--help"],
+        env=environment(tmp_path),
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
+    assert "typer" in imported
+    heavy = {"aiohttp", "alembic", "asyncio", "kubernetes", "nats", "psycopg", "rich", "sqlalchemy", "yaml"}
+    heavy |= {"structlog", "prometheus_client", "reconciler", "sandbox", "store", "watcher"}
+    assert imported & heavy == set()  # Not pydantic: typer itself imports that to parse a command line.
+
+
+@pytest.mark.parametrize(("line", "code"), [("--help", 0), ("crds", 0), ("doctor", 1)])
+def test_a_closed_pipe_is_no_error_and_hides_no_finding(line, code, tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w") as pipe:
+        done = subprocess.run([*COMMAND, line], env=environment(tmp_path), stdout=pipe, stderr=subprocess.PIPE)
+    assert (done.returncode, done.stderr) == (code, b"")
+
+
+def test_a_closed_standard_output_is_no_error(tmp_path):
+    done = subprocess.run(f"{shlex.join(COMMAND)} crds >&-", shell=True, env=environment(tmp_path), capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
