@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from functools import lru_cache
 
+from tenantry.names import quoted
+
 MAX_PATTERNS = 1000
 MAX_LENGTH = 253
 MAX_ALTERNATIVES = 64
@@ -77,12 +79,18 @@ def _sequence(text: str, at: int, *, nested: bool) -> tuple[list[_Steps], int]:
         if character == "{":
             options, at = _braces(text, at)
             _bound(len(heads) * len(options))
-            heads, run = [(*head, *run, *option) for head in heads for option in options], []
+            if len(options) == 1:
+                run += options[0]
+            else:
+                heads, run = [(*head, *run, *option) for head in heads for option in options], []
         elif character == "[":
             members, at = _class(text, at)
             run.append(members)
         elif character in "]}":
             raise PatternError(f'"{character}" closes nothing')
+        elif character not in f"*?{_ALPHABET}":
+            # As a deny, "a,b" or "Team-A" would silently deny nothing.
+            raise PatternError(f"no namespace can match {quoted(character)}")
         else:
             run.append({"*": _STAR, "?": _ALPHABET}.get(character, character))
     return [(*head, *run) for head in heads], at
@@ -118,7 +126,7 @@ def _class(text: str, at: int) -> tuple[str, int]:
             (body[0], body[2], body[3:]) if len(body) > 2 and body[1] == "-" else (body[0], body[0], body[1:])
         )
         if low > high:
-            raise PatternError(f'the range "{low}-{high}" runs backwards')
+            raise PatternError(f"the range {quoted(f'{low}-{high}')} runs backwards")
         members.update(character for character in _ALPHABET if low <= character <= high)
     return "".join(character for character in _ALPHABET if (character in members) != negated), end + 1
 
@@ -138,11 +146,18 @@ class PatternSet:
         return next((pattern.text for pattern in self.patterns if pattern.matches(name)), None)
 
 
-@lru_cache(maxsize=512)
 def compile_patterns(texts: tuple[str, ...]) -> PatternSet:
     """Raises PatternError if the list as a whole is past a limit."""
     if len(texts) > MAX_PATTERNS:
         raise PatternError(f"it has more than {MAX_PATTERNS} patterns")
+    if compiled := _compiled(texts):
+        return compiled
+    raise PatternError(f"its braces expand to more than {MAX_TOTAL_ALTERNATIVES} alternatives in all")
+
+
+@lru_cache(maxsize=512)
+def _compiled(texts: tuple[str, ...]) -> PatternSet | None:
+    """None, not an error, so that a refusal is remembered too: each of the manager's tenants will ask."""
     patterns, broken, size = [], [], 0
     for text in texts:
         try:
@@ -152,7 +167,7 @@ def compile_patterns(texts: tuple[str, ...]) -> PatternSet:
             continue
         size += patterns[-1].size
         if size > MAX_TOTAL_ALTERNATIVES:
-            raise PatternError(f"its braces expand to more than {MAX_TOTAL_ALTERNATIVES} alternatives in all")
+            return None
     return PatternSet(tuple(patterns), tuple(broken))
 
 

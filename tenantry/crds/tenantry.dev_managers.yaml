@@ -47,8 +47,11 @@ spec:
                 namespaces:
                   description: >-
                     Which namespaces may become tenants. One must match allow and selector, where each is
-                    given, and not deny. With neither allow nor selector, none may.
+                    given, and not deny. With an empty allow, or with neither allow nor selector, none may.
                   type: object
+                  x-kubernetes-validations:
+                    - rule: "(has(self.allow) ? size(self.allow) : 0) + (has(self.deny) ? size(self.deny) : 0) <= 1000"
+                      message: allow and deny may hold 1000 patterns together
                   properties:
                     allow:
                       description: Whole-name globs, with *, ?, [a-z], [!a] and {a,b}.
