@@ -105,6 +105,8 @@ class PolicyOptions:
         if self.manager_namespaces and not managers:
             raise UsageError("--manager-namespaces names no namespace: list some, or leave it unset to permit any")
         protected = values.namespace_globs("--protected-namespaces", self.protected_namespaces)
+        if any(self.protected_namespaces or ()) and not protected:
+            raise UsageError("--protected-namespaces names no namespace: list some, or leave it unset for the default")
         return Policy(
             installation=installation,
             argocd=self.argocd.value,
@@ -119,7 +121,7 @@ class PolicyOptions:
             grantable_cluster_roles=_names("--grantable-cluster-roles", self.grantable_cluster_roles, _ROLE),
             grantable_labels=_names("--grantable-labels", self.grantable_labels, _LABEL),
             manager_namespaces=managers or ("*",),
-            protected_namespaces=protected if self.protected_namespaces else DEFAULT_PROTECTED,
+            protected_namespaces=protected or DEFAULT_PROTECTED,
             own_namespace=values.namespace(self.own_namespace) if self.own_namespace else _pod_namespace(),
             forbidden_grace_seconds=values.duration("--forbidden-grace", self.forbidden_grace, least=1),
             restart_seconds=values.duration("--restart-interval", self.restart_interval),

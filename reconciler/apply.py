@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from reconciler.changes import Changes, manifests, namespace_patch
-from reconciler.effects import rbac
+from reconciler.effects import claim, rbac
 from reconciler.model import Decision, Offer, Situation, Verdict, Wanted, Why
+from tenantry import marks
 from tenantry.errors import TenantryError, Unavailable
-from tenantry.extract import namespace_facts, owned_facts
+from tenantry.extract import owned_facts
 from tenantry.facts import Grant, NamespaceFacts, OwnedFacts
-from tenantry.kinds import NAMESPACE, TENANCY_KINDS
+from tenantry.kinds import TENANCY_KINDS
 from tenantry.kube.client import Body, Kube
 from tenantry.kube.errors import Conflict, Forbidden
 from tenantry.reasons import Reason, State
@@ -40,19 +41,18 @@ class Applier:
         applied, tenant = Applied(), situation.tenant
         if tenant is None:
             return applied
-        await each(changes.remove, lambda owned: self._remove(situation.namespace, owned, applied))
         claimed = situation.claim(self._installation).grants
+        await each(changes.remove, lambda owned: self._remove(situation.namespace, owned, claimed, applied))
         kept = {wanted.grant.manager for wanted in decision.wanted}
         blocked = [grant for grant in claimed if grant.manager.mark in applied.blocked and grant.manager not in kept]
         wanted = [one for one in decision.wanted if not _must_wait(one, blocked, applied)]
+        wanted = [one for one in wanted if not await self._fails_again(situation, one, changes, applied)]
         try:
             tenant = await self._claim(tenant, wanted, blocked)
         except Conflict:
             raise
         except TenantryError as error:
-            applied.blocked |= {
-                grant.manager.mark: error for grant in claimed if grant not in (w.grant for w in wanted)
-            }
+            applied.blocked |= {grant.manager.mark: error for grant in claimed if _loses_label(grant, wanted)}
             for one in wanted:
                 if one.grant not in claimed or _lacks_label(tenant, one):
                     applied.failed[one.grant.manager.mark] = error
@@ -65,22 +65,41 @@ class Applier:
             await self._undo(tenant, first, wanted, blocked, applied)
         return applied
 
-    async def _remove(self, namespace: str, owned: OwnedFacts, applied: Applied) -> None:
+    async def _remove(self, namespace: str, owned: OwnedFacts, claimed: Sequence[Grant], applied: Applied) -> None:
         try:
             await rbac.remove(self._kube, namespace, owned)
         except Conflict:
             raise
         except TenantryError as error:
-            # The same error whichever call ends first, or each retry would be a new outcome.
-            applied.blocked[owned.manager] = min(error, applied.blocked.get(owned.manager, error), key=str)
+            # Its own mark may have been stripped, and then only the claim says whose access remains.
+            holders = {g.manager.mark for g in claimed if any(right.binding == owned.name for right in g.rights)}
+            for mark in {owned.manager, *holders}:
+                # The same error whichever call ends first, or each retry would be a new outcome.
+                applied.blocked[mark] = min(error, applied.blocked.get(mark, error), key=str)
+
+    async def _fails_again(self, situation: Situation, wanted: Wanted, changes: Changes, applied: Applied) -> bool:
+        """A first grant that was undone is rehearsed, or each retry would set its label and take it away again."""
+        manager = wanted.grant.manager
+        was_undone = all(grant.manager != manager for grant in situation.claim(self._installation).grants) and any(
+            outcome.state is State.FAILED and outcome.tenancy.manager == manager and not outcome.granted
+            for outcome in situation.previous.values()
+        )
+        if not was_undone or any(owned.manager == manager.mark for owned in situation.owned):
+            return False
+        try:
+            for write in sorted(changes.writes.get(manager.mark, ()), key=lambda write: write.facts.kind):
+                await rbac.rehearse(self._kube, situation.namespace, self._installation, write)
+        except TenantryError as error:
+            applied.failed[manager.mark] = error
+            applied.undone.add(manager.mark)
+            return True
+        return False
 
     async def _claim(
         self, tenant: NamespaceFacts, wanted: Sequence[Wanted], blocked: Sequence[Grant]
     ) -> NamespaceFacts:
         patch = namespace_patch(tenant, self._installation, wanted, blocked)
-        if patch is None:
-            return tenant
-        return namespace_facts(await self._kube.patch(NAMESPACE, None, tenant.name, tenant.resource_version, patch))
+        return await claim.write(self._kube, self._installation, tenant, patch) if patch else tenant
 
     async def _give(self, namespace: str, wanted: Wanted, changes: Changes, applied: Applied) -> None:
         mark = wanted.grant.manager.mark
@@ -109,13 +128,22 @@ class Applier:
             # Read, not remembered: a create that timed out may have succeeded.
             kind = TENANCY_KINDS[manifest["kind"]]
             body = await self._kube.get(kind, tenant.name, manifest["metadata"]["name"])
-            if body and (owned := owned_facts(kind.name, body, self._installation)):
+            # What was adopted gave access before this grant began.
+            is_new = body is not None and rbac.ADOPTED not in marks.annotations_of(body)
+            if body and is_new and (owned := owned_facts(kind.name, body, self._installation)):
                 await rbac.remove(self._kube, tenant.name, owned)
 
         with contextlib.suppress(TenantryError):
             await each([found for one in first for found in manifests(one, self._installation)], take_back)
             await self._claim(tenant, [one for one in wanted if one not in first], blocked)
             applied.undone.update(one.grant.manager.mark for one in first)
+
+
+def _loses_label(claimed: Grant, wanted: Sequence[Wanted]) -> bool:
+    """Or its whole claim. A grant that only widens has nothing to end."""
+    return not any(
+        one.grant.manager == claimed.manager and set(claimed.labels) <= set(one.grant.labels) for one in wanted
+    )
 
 
 def _lacks_label(tenant: NamespaceFacts, wanted: Wanted) -> bool:

@@ -52,8 +52,11 @@ def manifests(wanted: Wanted, installation: str) -> list[Body]:
 
 
 def can_become(existing: OwnedFacts, wanted: OwnedFacts) -> bool:
-    """roleRef is immutable. Another manager's object is revoked, and never just pointed elsewhere."""
-    return existing.role == wanted.role and existing.manager in (wanted.manager, "") and not existing.deleting
+    """roleRef is immutable. Another manager's object is revoked, and never just pointed elsewhere.
+
+    One that is deleted, but held by a finalizer, is in force and can be edited: it serves until it really goes.
+    """
+    return existing.role == wanted.role and existing.manager in (wanted.manager, "")
 
 
 def plan(situation: Situation, decision: Decision, installation: str) -> Changes:

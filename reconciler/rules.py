@@ -41,7 +41,7 @@ def problems(manager: ManagerFacts) -> list[str]:
     try:
         allow, deny = _compile(manager)
     except PatternError as error:
-        return [f"{_field(manager, '')} is refused because {error}: shorten it"]
+        return [f"{_field(manager, '')} is refused because {manager.problem or f'{error}: shorten it'}"]
     return _broken(manager, deny, "deny") + _broken(manager, allow, "allow")
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from tenantry import marks
+from tenantry import authorship, marks
 from tenantry.conditions import reports_of
 from tenantry.facts import (
     Ceiling,
@@ -63,6 +63,10 @@ def namespace_facts(body: Body) -> NamespaceFacts:
         except ValidationError:
             # A damaged claim proves nothing. The RBAC has marks of its own, and the claim is written anew.
             claim = Claim()
+    author, labels = authorship.labels_set(body)
+    if author and installation in (None, "", author) and not labels.items() <= claim.labels.items():
+        # With the claim wiped, our label would pass for one set by hand, and outlive the consent.
+        installation, claim = author, Claim(grants=claim.grants, labels=claim.labels | labels)
     return NamespaceFacts(
         **_identity(body),
         labels=marks.labels_of(body),
@@ -108,7 +112,7 @@ def manager_facts(kind: str, body: Body) -> ManagerFacts:
     spec = body.get("spec") or {}
     fields = _argocd_fields(spec, body.get("status") or {}) if kind == "ArgoCD" else _manager_fields(spec)
     if len(fields["allow"]) + len(fields["deny"]) > MAX_PATTERNS:
-        fields |= {"allow": (), "deny": (), "problem": f"it has more than {MAX_PATTERNS} patterns"}
+        fields |= {"allow": (), "deny": (), "problem": f"it has more than {MAX_PATTERNS} patterns: shorten it"}
     for side in ("allow", "deny"):
         fields[side] = tuple(plain(pattern) for pattern in fields[side])
     return ManagerFacts.model_validate(
@@ -124,18 +128,26 @@ def manager_facts(kind: str, body: Body) -> ManagerFacts:
 
 def _argocd_fields(spec: Body, status: Body) -> Body:
     entries = spec.get("namespaceManagement") or []
+    # A CRD with no schema lets anything through. Skipping an entry could skip a deny.
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        return {"allow": (), "deny": (), "problem": "it is not a list of {name, allowManagedBy}: correct it"}
     return {
         "allow": [entry.get("name", "") for entry in entries if entry.get("allowManagedBy") is True],
         "deny": [entry.get("name", "") for entry in entries if entry.get("allowManagedBy") is not True],
-        "controller": (spec.get("controller") or {}).get("enabled") is not False,
-        "server": (spec.get("server") or {}).get("enabled") is not False,
+        "controller": _is_enabled(spec.get("controller")),
+        "server": _is_enabled(spec.get("server")),
         "operated": bool(status.get("phase")),
     }
 
 
+def _is_enabled(component: object) -> bool:
+    return not (isinstance(component, dict) and component.get("enabled") is False)
+
+
 def _manager_fields(spec: Body) -> Body:
     namespaces, publish = spec.get("namespaces") or {}, spec.get("publish") or {}
-    selector = namespaces.get("selector") or {}
+    # Taking the last entry out of `allow` must not widen it to all that the selector matches.
+    selector = {} if namespaces.get("allow") == [] else namespaces.get("selector") or {}
     equal = [
         {"key": key, "operator": "In", "values": [value]}
         for key, value in sorted((selector.get("matchLabels") or {}).items())
@@ -157,19 +169,27 @@ def _manager_fields(spec: Body) -> Body:
 
 
 def owned_facts(kind: str, body: Body, installation: str) -> OwnedFacts | None:
-    content = body.get("rules" if kind == "Role" else "subjects") or []
-    identity = _identity(body)
-    # An emptied object that only a finalizer still holds gives nothing.
-    if marks.owner_of(body) != installation or (identity["deleting"] and not content):
+    """None also for an emptied object that only a finalizer still holds, since it gives nothing."""
+    facts = rbac_facts(kind, body, installation)
+    return None if facts and facts.deleting and not _content(kind, body) else facts
+
+
+def _content(kind: str, body: Body) -> list[Any]:
+    return body.get("rules" if kind == "Role" else "subjects") or []
+
+
+def rbac_facts(kind: str, body: Body, installation: str) -> OwnedFacts | None:
+    if (marks.owner_of(body) or authorship.author_of(body)) != installation:
         return None
     annotations, role = marks.annotations_of(body), body.get("roleRef")
+    marked = marks.labels_of(body).get(marks.INSTALLATION) == annotations.get(marks.INSTALLATION) == installation
     return OwnedFacts(
-        **identity,
+        **_identity(body),
         kind="Role" if kind == "Role" else "RoleBinding",
         manager=plain(annotations.get(marks.MANAGER, ""), 400),
-        content=digest(content),
+        content=digest(_content(kind, body)),
         role=plain(f"{role['kind']}/{role['name']}", 400) if role else "",
-        marked=marks.labels_of(body).get(marks.INSTALLATION) == annotations.get(marks.INSTALLATION),
+        marked=marked and marks.MANAGER in annotations,
     )
 
 

@@ -31,6 +31,8 @@ async def roll(kube: Kube, name: str, config_map: Body, least_interval: float, n
         return Rolled()
     first, last = scope_config.burst_of(config_map)
     burst_ends = min(last + scope_config.BURST_SECONDS, first + _LONGEST_BURST_SECONDS)
+    if not burst_ends < now + _LONGEST_BURST_SECONDS:
+        burst_ends = now  # An edited stamp must not put the restart off for ever.
     due = max(burst_ends, min(_restarted_at(template), now) + least_interval)
     if now < due:
         return Rolled(again_at=due)
