@@ -30,23 +30,38 @@ class Passwords:
     """The passwords in the release's Secrets. They outlive this pod and its volume."""
 
     def __init__(self, namespace: str) -> None:
-        config.load_config()
-        self._api = client.CoreV1Api()
+        if "KUBECONFIG" in os.environ:
+            config.load_kube_config()
+        else:
+            config.load_incluster_config()
+        # Raw JSON, because loading the client's typed models takes a second at each start.
+        self._api = client.ApiClient()
         self._namespace = namespace
 
     def ensure(self, name: str, known: str | None) -> str:
         """Return the Secret's password. One that was emptied gets back what running pods still hold."""
-        secret = self._api.read_namespaced_secret(name, self._namespace, _request_timeout=10)
-        if stored := (secret.data or {}).get("password"):
+        secret = self._request("GET", name)
+        if stored := secret.get("data", {}).get("password"):
             return base64.b64decode(stored).decode()
         password = known or secrets.token_urlsafe(32)
-        patch = {
-            "metadata": {"resourceVersion": secret.metadata.resource_version},
-            "stringData": {"password": password},
-        }
-        self._api.patch_namespaced_secret(name, self._namespace, patch, _request_timeout=10)
+        version = {"resourceVersion": secret["metadata"]["resourceVersion"]}
+        self._request("PATCH", name, {"metadata": version, "stringData": {"password": password}})
         log.info("stored a password: secret=%s", name)
         return password
+
+    def _request(self, method: str, name: str, body: dict[str, Any] | None = None) -> Any:
+        request = self._api.param_serialize(
+            method,
+            f"/api/v1/namespaces/{self._namespace}/secrets/{name}",
+            header_params={"Content-Type": "application/merge-patch+json"},
+            body=body,
+            auth_settings=["BearerToken"],
+        )
+        response = self._api.call_api(*request, _request_timeout=10)
+        content = response.read()
+        if response.status != 200:
+            raise client.ApiException(response.status)
+        return json.loads(content)
 
 
 class UserList:
