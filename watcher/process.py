@@ -5,6 +5,7 @@ import contextlib
 import os
 import secrets
 import socket
+import time
 from collections.abc import AsyncIterator
 
 from tenantry import events
@@ -20,6 +21,7 @@ from tenantry.timing import cancel, run_until_first, wait_for_event
 from watcher.kind_watch import KindWatch, Phase, WatchSettings
 
 _SIDES = {*MANAGER_KIND_OF, *MANAGER_KIND_OF.values()}
+_CREATE_SECONDS = 60
 
 
 class WatcherProcess:
@@ -31,6 +33,7 @@ class WatcherProcess:
         self._sent: dict[str, Heartbeat] = {}
         self._changed = asyncio.Event()
         self._outage = Outage("waiting for the log")
+        self._create_after = 0.0
         self._log_seen: tuple[tuple[int, int], LogState] | None = None
 
     async def run(self, assignments: AsyncIterator[frozenset[str]]) -> None:
@@ -117,13 +120,21 @@ class WatcherProcess:
             await asyncio.sleep(1 if self._outage.error else liveness.HEARTBEAT_SECONDS)
             await self._check_log()
 
+    async def _log_state(self) -> LogState:
+        try:
+            return await self._log.state()
+        except NoLog:
+            # A watcher's NATS user often may not create the log. Each try then costs a time-out, and a worker will.
+            if time.monotonic() >= self._create_after:
+                with contextlib.suppress(Unavailable):
+                    return await self._log.ensure()
+                self._create_after = time.monotonic() + _CREATE_SECONDS
+            raise
+
     async def _check_log(self) -> bool:
         """Starts over if the log may have lost something: after a reconnect, or if it was made anew."""
         try:
-            try:
-                state = await self._log.state()
-            except NoLog:
-                state = await self._log.ensure()
+            state = await self._log_state()
         except Unavailable as error:
             self._outage.began(str(error))
             self._health.set_problem("log", str(error))

@@ -30,7 +30,7 @@ class HandlerHost:
         before_write: Callable[[], None],
         *,
         dry_run: bool,
-        log: Log | None = None,
+        log: Log,
     ) -> None:
         self._cluster, self._installation, self._coverage, self._log = cluster, installation, coverage, log
         self._before_write, self._dry_run = before_write, dry_run
@@ -65,10 +65,9 @@ class HandlerHost:
         await asyncio.gather(*(runner.close() for runner in self._runners.values()))
 
     async def _is_deleted(self, namespace: str) -> bool:
-        if self._log:
-            subject = subjects.subject(self._log.name, namespace, subjects.OBSERVATION, NAMESPACE.name, namespace)
-            with contextlib.suppress(Unavailable):
-                return isinstance((await self._log.last(subject)).event, ObjectGone)
+        subject = subjects.subject(self._log.name, namespace, subjects.OBSERVATION, NAMESPACE.name, namespace)
+        with contextlib.suppress(Unavailable):
+            return isinstance((await self._log.last(subject)).event, ObjectGone)
         return False
 
 

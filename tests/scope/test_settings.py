@@ -8,7 +8,7 @@ from tests.support import eventually
 
 @pytest.fixture(scope="module")
 def idle(module_installations):
-    """With no worker there is no log, and its watchers wait for one."""
+    """An installation with no worker."""
     return module_installations()
 
 
