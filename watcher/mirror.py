@@ -16,7 +16,10 @@ from tenantry.timing import each
 
 Key = tuple[str, str]
 """Namespace and name."""
+Read = Callable[[Key], Awaitable[Body | None]]
 _GONE = "gone"
+_READ_AS_ABSENT = -1
+"""An absence has no resourceVersion, so only another read can tell whether a later event is old news."""
 
 
 class _Known(NamedTuple):
@@ -67,9 +70,7 @@ class Mirror:
         metadata = body["metadata"]
         return metadata["name" if self._kind == NAMESPACE.name else "namespace"], metadata["name"]
 
-    async def update(
-        self, key: Key, body: Body | None, version: str, read: Callable[[Key], Awaitable[Body | None]]
-    ) -> None:
+    async def update(self, key: Key, body: Body | None, version: str, read: Read) -> None:
         """Records the object, or with no body its absence. `read` fetches it anew if another watcher got in."""
         if len(key[1]) > MAX_NAME_LENGTH:
             logger.warning("object left out: its name is too long", kind=self._kind, namespace=key[0])
@@ -77,17 +78,25 @@ class Mirror:
         event, known = self._event(key, body, version), self._known.get(key, _Known())
         if _fingerprint(event) == known.fingerprint or 0 < _number(version) <= known.read_at:
             return
+        read_at = 0
+        if known.read_at == _READ_AS_ABSENT:
+            event, read_at = await self._read_ahead(key, read)
+            if _fingerprint(event) == known.fingerprint:
+                return
         try:
-            self._known[key] = await self._publish(key, event, known.sequence, read)
+            self._known[key] = await self._publish(key, event, known.sequence, read_at, read)
         except BaseException:
             # A publish that timed out, or was cancelled, may still have been stored.
             self.distrust()
             raise
 
-    async def _publish(
-        self, key: Key, event: Observation, after: int, read: Callable[[Key], Awaitable[Body | None]]
-    ) -> _Known:
-        first, read_at = _fingerprint(event), 0
+    async def _read_ahead(self, key: Key, read: Read) -> tuple[Observation, int]:
+        body = await read(key)
+        version = body["metadata"]["resourceVersion"] if body else ""
+        return self._event(key, body, version), _number(version) if body else _READ_AS_ABSENT
+
+    async def _publish(self, key: Key, event: Observation, after: int, read_at: int, read: Read) -> _Known:
+        first = _fingerprint(event)
         for _ in range(10):
             with contextlib.suppress(Overtaken):
                 return _Known(await self._append(event, after), _fingerprint(event), read_at)
@@ -98,9 +107,7 @@ class Mirror:
             if theirs and (logged, theirs.resource_version) == (_fingerprint(event), event.resource_version):
                 return _Known(after, _fingerprint(event), read_at)
             # Ask the API server which of us is right. Comparing versions would let a forged one silence us.
-            body = await read(key)
-            version = body["metadata"]["resourceVersion"] if body else ""
-            event, read_at = self._event(key, body, version), _number(version)
+            event, read_at = await self._read_ahead(key, read)
             if logged == _fingerprint(event) != first:
                 return _Known(after, _fingerprint(event), read_at)
         raise Unavailable(f"another publisher keeps overtaking this watcher on {self._kind} in {key[0]}")
