@@ -14,6 +14,7 @@ from reconciler.policy import Policy
 from reconciler.trial.steps import Step, Work
 from tenantry import conditions, events, marks
 from tenantry.errors import TenantryError
+from tenantry.extract import consent_facts
 from tenantry.facts import NamespaceFacts
 from tenantry.kinds import NAMESPACE, NAMESPACE_MANAGEMENT, ROLE, ROLE_BINDING, TENANCY_KINDS
 from tenantry.kube.client import Body, Kube
@@ -44,8 +45,21 @@ class Adopter:
         self._listing = asyncio.Lock()
 
     async def everywhere(self) -> list[str]:
-        consents = await items_if_served(self._kube, NAMESPACE_MANAGEMENT, None)
-        return sorted({consent["metadata"]["namespace"] for consent in consents})
+        """Those that name an instance, by label or by consent, and bind one of its namespace's ServiceAccounts."""
+        kube = self._kube
+        named = {
+            (body["metadata"]["name"], marks.labels_of(body)[marks.ARGOCD_MANAGED_BY])
+            for body in await kube.items(NAMESPACE, None, marks.ARGOCD_MANAGED_BY)
+        }
+        for body in await items_if_served(kube, NAMESPACE_MANAGEMENT, None):
+            named.add((body["metadata"]["namespace"], consent_facts(NAMESPACE_MANAGEMENT.name, body).manager.namespace))
+        bound = {
+            (binding["metadata"]["namespace"], home)
+            async for page in kube.pages(ROLE_BINDING, None)
+            for binding in page["items"]
+            for _, home, _ in _subjects(binding)
+        }
+        return sorted({tenant for tenant, home in named & bound if tenant != home})
 
     async def survey(self, namespace: str) -> Work:
         live = await self._reader.read(Situation(namespace, events.now(), lambda _: True), everything=True)

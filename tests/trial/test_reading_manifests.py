@@ -1,0 +1,124 @@
+import json
+
+import pytest
+import yaml
+
+from reconciler.trial import documents, manifests
+from tenantry.errors import UsageError
+from tests.support import manifests as m
+
+OBJECTS = [m.argocd("gitops", ["shop"]), m.namespace_management("shop", "gitops")]
+YAML = yaml.safe_dump_all(OBJECTS, sort_keys=False)
+LIST = {"apiVersion": "v1", "kind": "List", "items": OBJECTS}
+CONSENT = "apiVersion: tenantry.dev/v1alpha1\nkind: Consent\nmetadata: {name: c, namespace: shop}\nspec:\n"
+NAMED = "  manager: {namespace: ops, name: search}\n"
+BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 10)}]\n" for n in range(30))
+
+
+def read(data, namespace=None):
+    return manifests.select(documents.parse("in.yaml", data.encode() if isinstance(data, str) else data), namespace)
+
+
+FORMS = {
+    "many documents": YAML,
+    "CRLF": YAML.replace("\n", "\r\n"),
+    "a BOM": YAML.encode("utf-8-sig"),
+    "a BOM from cat": YAML.replace("---\n", "---\n\ufeff"),
+    "UTF-16, as PowerShell redirects": YAML.encode("utf-16"),
+    "comments and empty documents": f"# é\n---\n---\n# Source: x\n{YAML}...\n---\nnull\n",
+    "a List": yaml.safe_dump(LIST),
+    "an empty List beside them": f"{YAML}---\nkind: List\napiVersion: v1\nitems:\n",
+    "JSON with tabs": json.dumps(LIST, indent="\t"),
+    "a JSON array": json.dumps(OBJECTS),
+    "JSON from jq": "\n".join(json.dumps(one, indent=2) for one in OBJECTS),
+    "JSON with an emoji": json.dumps(LIST | {"note": "\U0001f600 \\ud83d"}),
+    "a merge key": YAML.replace("kind: NamespaceManagement", "<<: {kind: NamespaceManagement}"),
+    "the same object twice": f"{YAML}---\n{YAML}",
+    "other kinds, however odd": f"{YAML}---\napiVersion: v1\nkind: ConfigMap\ndata: {{a: =, a: !Ref b}}\n",
+    "another group's Manager": f"{YAML}---\napiVersion: example.com/v1\nkind: Manager\n",
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_manifests_read_the_same_however_they_were_saved(form):
+    assert {address: body["spec"] for address, body in read(FORMS[form]).bodies.items()} == {
+        ("ArgoCD", "gitops", "argocd"): {"namespaceManagement": [{"name": "shop", "allowManagedBy": True}]},
+        ("NamespaceManagement", "shop", "consent"): {"managedBy": "gitops"},
+    }
+
+
+ERRORS = [
+    (YAML.replace("true", '"true"'), "9: spec.namespaceManagement.0.allowManagedBy of this ArgoCD must be true or"),
+    (YAML.replace("managedBy", "managedby"), "17: spec.managedby of this NamespaceManagement is not a known field"),
+    (YAML.replace("---\n", ""), '10: the key "apiVersion" is repeated: put a line of ---'),
+    (YAML + "  managedBy: other\n", '18: the key "managedBy" is repeated'),
+    (YAML.replace("  namespace: shop\n", ""), "14: NamespaceManagement consent has no namespace"),
+    (YAML.replace("namespace: shop", "namespace: ../x"), "15: metadata.namespace of this NamespaceManagement is not"),
+    (YAML.replace("kind: ArgoCD", "kind: ArgoCd"), "1: write apiVersion: argoproj.io/v1beta1 and kind: ArgoCD"),
+    (YAML.replace("  name: argocd", "\tname: argocd"), "4: this is not YAML or JSON"),
+    (f"{YAML}---\n{YAML.replace('true', 'false')}", "19: ArgoCD argocd differs from the one at in.yaml:1"),
+    (CONSENT + NAMED + "  celing: {}\n", "6: spec.celing of this Consent is not a known field"),
+    (CONSENT + NAMED + "  expires: 01/02/2027\n", "6: spec.expires of this Consent is not valid"),
+    (CONSENT.replace("Consent", "Concent"), '2: tenantry.dev has no kind "Concent"'),
+    (CONSENT + "  manager: !!python/name:os.getcwd x\n", "5: this is not YAML or JSON: could not determine"),
+    (json.dumps(LIST, indent=1).replace("true", "1"), "16: spec.namespaceManagement.0.allowManagedBy"),
+    (json.dumps(LIST, indent=1)[:-40], "this is not YAML or JSON"),
+    ("\n\nError: chart not found\n", "3: this is not a Kubernetes object: it has no kind"),
+    ("just words", "1: this is not a Kubernetes object"),
+    ("a: 1\n# é".encode("cp1252"), "2: this is not UTF-8 text"),
+    ("aaaa: 1\nb: \x1b", "2: this is not YAML or JSON: it holds a control character"),
+    (BOMB, "6: aliases expand to more than 100000 values"),
+    ("&a [*a]", "1: aliases expand"),
+    ("[" * 500, "1: it is nested more than 100 deep"),
+    ('{"a":' * 100_000, "1: it is nested more than 100 deep"),
+]
+
+
+@pytest.mark.parametrize(("data", "message"), ERRORS, ids=[message for _, message in ERRORS])
+def test_a_bad_manifest_is_refused_with_its_file_and_line(data, message):
+    with pytest.raises(UsageError, match=r"^in\.yaml:\d+: ") as raised:
+        read(data)
+    assert (f"in.yaml:{message}" if message[0].isdigit() else message) in str(raised.value)
+
+
+def test_an_error_does_not_quote_a_secret():
+    with pytest.raises(UsageError) as raised:
+        read('apiVersion: v1\nkind: Secret\nstringData:\n  password: "hunter2\n')
+    assert "hunter2" not in str(raised.value)
+
+
+def test_an_unquoted_time_stays_text_and_the_namespace_can_come_from_outside():
+    text = (CONSENT + NAMED + "  expires: 2027-03-01T00:00:00Z\n").replace(", namespace: shop", "")
+    assert read(text, "other").bodies["Consent", "other", "c"]["spec"]["expires"] == "2027-03-01T00:00:00Z"
+
+
+def test_a_folder_is_read_to_its_depth_without_hidden_files_or_kustomizations(tmp_path):
+    (tmp_path / "deep").mkdir()
+    (tmp_path / "a.yml").write_text(yaml.safe_dump(OBJECTS[0]))
+    (tmp_path / "deep" / "b.JSON").write_text(json.dumps(OBJECTS[1]))
+    for other in ("README.md", ".hidden.yaml", "kustomization.yaml"):
+        (tmp_path / other).write_text("resources: [a.yml]")
+    assert len(manifests.select(documents.read([str(tmp_path)]), None).bodies) == 2
+
+
+def test_a_missing_file_an_empty_folder_and_an_oversized_file_are_named(tmp_path):
+    (tmp_path / "empty").mkdir()
+    with (tmp_path / "huge").open("wb") as file:
+        file.truncate(2**32)
+    for name, message in (("none", "No such file"), ("empty", "holds no .yaml"), ("huge", "larger than 16 MiB")):
+        with pytest.raises(UsageError, match=f"{name}.* {message}"):
+            list(documents.read([str(tmp_path / name)]))
+
+
+def test_applying_keeps_what_someone_else_added_and_drops_what_the_last_apply_had():
+    last = {"spec": {"namespaces": {"allow": ["a"]}, "label": "old"}}
+    live = {
+        "metadata": {
+            "name": "m",
+            "annotations": {"kubectl.kubernetes.io/last-applied-configuration": json.dumps(last)},
+        },
+        "spec": {"namespaces": {"allow": ["a"], "deny": ["b"]}, "label": "old"},
+    }
+    new = {"metadata": {"name": "m"}, "spec": {"namespaces": {"allow": ["*"]}}}
+    assert manifests.applied(live, new, "now")["spec"] == {"namespaces": {"allow": ["*"], "deny": ["b"]}}
+    assert manifests.applied(live | {"metadata": {"name": "m"}}, new, "now")["spec"] == new["spec"]
