@@ -1,6 +1,8 @@
 """The manifests that bear on access, checked as the API server would check them. `plan` sends it none."""
 
+import difflib
 import json
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
@@ -19,6 +21,8 @@ Address = tuple[str, str, str]
 """Kind, namespace and name. A Namespace is inside itself."""
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_KIND_NAME = re.compile(r"[A-Za-z][-A-Za-z0-9]*")
+_API_VERSION = re.compile(r"([-a-z0-9.]+/)?[-a-z0-9]+")
 _Name = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")]
 _Text = Annotated[str, Field(min_length=1, max_length=317)]
 
@@ -154,8 +158,13 @@ def _kind(document: Document) -> str | None:
     name, api_version = document.text("kind"), document.text("apiVersion")
     if not (name and api_version):
         raise document.error(f"this is not a Kubernetes object: it has no {'apiVersion' if name else 'kind'}")
-    kind, group = _KINDS.get(name.strip().lower()), api_version.rpartition("/")[0].strip().lower()
-    if kind is None or group != kind.api_version.rpartition("/")[0]:
+    if not (_KIND_NAME.fullmatch(name) and _API_VERSION.fullmatch(api_version)):
+        raise document.error(f"{quoted(name)} in {quoted(api_version)} cannot be a kind", ["kind"])
+    # A misspelt kind of ours must not pass for one that does not matter.
+    group = api_version.rpartition("/")[0]
+    ours = {key: kind for key, kind in _KINDS.items() if kind.api_version.rpartition("/")[0] == group}
+    kind = next((ours[key] for key in difflib.get_close_matches(name.lower(), ours, 1, 0.85)), None)
+    if kind is None:
         if group == "tenantry.dev":
             raise document.error(f"tenantry.dev has no kind {quoted(name)}: write Manager or Consent", ["kind"])
         return None

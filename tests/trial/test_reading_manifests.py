@@ -55,6 +55,8 @@ ERRORS = [
     (YAML.replace("  namespace: shop\n", ""), "14: NamespaceManagement consent has no namespace"),
     (YAML.replace("namespace: shop", "namespace: ../x"), "15: metadata.namespace of this NamespaceManagement is not"),
     (YAML.replace("kind: ArgoCD", "kind: ArgoCd"), "1: write apiVersion: argoproj.io/v1beta1 and kind: ArgoCD"),
+    (YAML.replace("Management\n", "Managment\n"), "11: write apiVersion: argoproj.io/v1beta1 and kind: NamespaceM"),
+    (YAML.replace("kind: ArgoCD", "kind: ArgoCD."), '2: "ArgoCD." in "argoproj.io/v1beta1" cannot be a kind'),
     (YAML.replace("  name: argocd", "\tname: argocd"), "4: this is not YAML or JSON"),
     (f"{YAML}---\n{YAML.replace('true', 'false')}", "19: ArgoCD argocd differs from the one at in.yaml:1"),
     (CONSENT + NAMED + "  celing: {}\n", "6: spec.celing of this Consent is not a known field"),
