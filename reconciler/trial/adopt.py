@@ -7,7 +7,7 @@ from functools import partial
 
 from reconciler.changes import manifests, namespace_patch
 from reconciler.decide import decide
-from reconciler.effects import cluster_secret
+from reconciler.effects import cluster_secret, rbac
 from reconciler.live import Live, LiveReader
 from reconciler.model import Situation, Wanted
 from reconciler.policy import Policy
@@ -21,7 +21,6 @@ from tenantry.kube.client import Body, Kube
 from tenantry.kube.discovery import items_if_served
 from tenantry.reasons import Reason
 
-ADOPTED = "tenantry.dev/adopted"
 _PART_OF = "app.kubernetes.io/part-of"
 # What a worker says when its own settings or scope, and not the two sides, stand in the way.
 _WORKER_OBJECTS = (
@@ -117,7 +116,7 @@ class Adopter:
             "metadata": {
                 # An operator that comes back deletes all RBAC with this label.
                 "labels": metadata["labels"] | {_PART_OF: None},
-                "annotations": metadata["annotations"] | {ADOPTED: "true"},
+                "annotations": metadata["annotations"] | {rbac.ADOPTED: "true"},
             }
         }
         if kind == ROLE and body.get("rules") != manifest["rules"]:

@@ -61,7 +61,7 @@ ERRORS = [
     (f"{YAML}---\n{YAML.replace('true', 'false')}", "19: ArgoCD argocd differs from the one at in.yaml:1"),
     (CONSENT + NAMED + "  celing: {}\n", "6: spec.celing of this Consent is not a known field"),
     (CONSENT + NAMED + "  expires: 01/02/2027\n", "6: spec.expires of this Consent is not valid"),
-    (CONSENT.replace("Consent", "Concent"), '2: tenantry.dev has no kind "Concent"'),
+    (CONSENT.replace("Consent", "Tenant"), '2: tenantry.dev has no kind "Tenant"'),
     (CONSENT + "  manager: !!python/name:os.getcwd x\n", "5: this is not YAML or JSON: could not determine"),
     (json.dumps(LIST, indent=1).replace("true", "1"), "16: spec.namespaceManagement.0.allowManagedBy"),
     (json.dumps(LIST, indent=1)[:-40], "this is not YAML or JSON"),
