@@ -33,6 +33,8 @@ class Installation(Server):
             # Wherever this very code was imported from.
             "PYTHONPATH": str(Path(__file__).parents[2]),
             "KUBECONFIG": str(box.admin.kubeconfig(self.folder / "kubeconfig", f"{_ACCOUNTS}/{name}")),
+            # The Kubernetes client copies certificates there, and a killed process leaves them.
+            "TMPDIR": str(self.folder),
             "TENANTRY_INSTALLATION": name,
             "TENANTRY_DATABASE_URL": f"sqlite:///{self.folder}/tenantry.db",
             **variables,
