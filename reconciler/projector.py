@@ -21,7 +21,7 @@ from tenantry.log.compaction import PROJECTION
 from tenantry.log.reader import Reader
 from tenantry.log.stream import Log, LogState
 from tenantry.logs import Outage, logger
-from tenantry.timing import wait_for_event
+from tenantry.timing import each, wait_for_event
 
 _TRANSACTION_EVENTS = 2000
 
@@ -101,8 +101,7 @@ class Projector:
         )
         if missing := cursors.keys() - self._feeds.keys():
             compacted = await self._log.compaction()
-            for partition in sorted(missing):
-                await self._open(partition, cursors[partition], state, compacted)
+            await each(missing, lambda p: self._open(p, cursors[p], state, compacted), at_once=len(missing))
             # A reader must belong to the log that its cursor does.
             if (await self._log.state()).epoch != state.epoch or await self._log.compaction() != compacted:
                 raise Unavailable("the log was made anew or compacted just now")

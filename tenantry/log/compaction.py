@@ -4,8 +4,9 @@ It takes no lock. A reader that is open before the announcement loses nothing, b
 One that opens later knows from the announcement what it may miss.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from array import array
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from tenantry import events, subjects
@@ -24,21 +25,23 @@ class Compacted:
     kept: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Cut:
-    """One subject's last event before the time, and the one before that."""
+    """One subject's events before the time: the last readable one, those before it, and those after it."""
 
+    superseded: "array[int]" = field(default_factory=lambda: array("Q"))
     last: int = 0
-    previous: int = 0
     gone: bool = False
+    unreadable: list[int] = field(default_factory=list)
 
     @property
     def highest_removed(self) -> int:
-        return self.last if self.gone else self.previous
+        return self.last if self.gone else max(self.superseded, default=0)
 
 
 async def compact(log: Log, before: datetime, progress: Callable[[int, int], None]) -> Compacted:
     """Keeps each subject's last event before that time, unless it says that the thing is gone."""
+    await log.state()  # For its clear error if there is no log.
     cuts = await _plan(log, before, progress)
     removed = 0
     if cuts:
@@ -47,11 +50,16 @@ async def compact(log: Log, before: datetime, progress: Callable[[int, int], Non
             await _announce(log, before, cuts)
         except LogFull:
             # Old observations can go unannounced: a later one stays, and history is made of outcomes alone.
-            removed += await _purge(log, {s: cut.last for s, cut in cuts.items() if cut.previous and _observes(s)})
+            removed += await _remove(log, {s: cut.superseded for s, cut in cuts.items() if _observes(s)})
             await _announce(log, before, cuts)
-        removed += await _purge(log, {subject: cut.last for subject, cut in cuts.items() if cut.previous})
+            cuts = {s: _Cut(last=cut.last, gone=cut.gone) if _observes(s) else cut for s, cut in cuts.items()}
+        has_read = await _readers(log)
+        # A reader may have opened since the plan was made.
+        cuts = {subject: cut for subject, cut in cuts.items() if has_read(subject, cut.last)}
+        removed += await _remove(log, {subject: cut.superseded for subject, cut in cuts.items()})
         # Last, or a reader that began just now could see an object, and never see it go.
-        removed += await _purge(log, {subject: cut.last + 1 for subject, cut in cuts.items() if cut.gone})
+        has_read = await _readers(log)
+        removed += await _remove(log, {s: [cut.last] for s, cut in cuts.items() if cut.gone and has_read(s, cut.last)})
     return Compacted(removed, (await log.state()).messages)
 
 
@@ -63,10 +71,13 @@ def _partition_in(subject: str) -> str:
     return subject.split(".")[3]
 
 
-async def _purge(log: Log, below: dict[str, int]) -> int:
-    has_read = await _readers(log)
-    read = [subject for subject, sequence in below.items() if has_read(subject, sequence - 1)]
-    return sum(await each(read, lambda subject: log.purge(subject, below=below[subject])))
+async def _remove(log: Log, sequences: Mapping[str, Sequence[int]]) -> int:
+    """Each subject's oldest first, so that an interruption leaves no hole in its story."""
+
+    async def of_one_subject(found: Sequence[int]) -> int:
+        return sum([await log.remove(sequence) for sequence in found])
+
+    return sum(await each(sequences.values(), of_one_subject, at_once=32))
 
 
 async def _readers(log: Log) -> Callable[[str, int], bool]:
@@ -89,7 +100,7 @@ async def _plan(log: Log, before: datetime, progress: Callable[[int, int], None]
             old = [record for record in records if record.stored_ns < before_ns]
             for record in old:
                 if has_read(record.subject, record.sequence):
-                    cuts[record.subject] = _with(log, cuts.get(record.subject, _Cut()), record)
+                    _consider(log, cuts.setdefault(record.subject, _Cut()), record)
             read += len(records)
             progress(read, read + reader.pending)
             if not old:
@@ -97,16 +108,20 @@ async def _plan(log: Log, before: datetime, progress: Callable[[int, int], None]
     return {subject: cut for subject, cut in cuts.items() if cut.highest_removed}
 
 
-def _with(log: Log, cut: _Cut, record: Record) -> _Cut:
+def _consider(log: Log, cut: _Cut, record: Record) -> None:
     try:
         event = events.parse(log.name, record.subject, record.data)
     except events.Unreadable:
         # It may be a later release's, and the last readable event is still the state.
-        return cut
+        cut.unreadable.append(record.sequence)
+        return
     if isinstance(event, events.LogCompacted):
-        return cut
-    gone = isinstance(event, events.ObjectGone) or (isinstance(event, events.TenancyChanged) and not event.state)
-    return _Cut(record.sequence, cut.last, gone)
+        return
+    if cut.last:
+        cut.superseded.append(cut.last)
+    cut.superseded.extend(cut.unreadable)
+    cut.last, cut.unreadable = record.sequence, []
+    cut.gone = isinstance(event, events.ObjectGone) or (isinstance(event, events.TenancyChanged) and not event.state)
 
 
 async def _announce(log: Log, before: datetime, cuts: dict[str, _Cut]) -> None:

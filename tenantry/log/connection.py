@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import re
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -20,6 +21,8 @@ from tenantry.settings import NatsSettings, redacted
 from tenantry.subjects import encode
 
 TIMEOUT = 5.0
+# The client upgrades a plain stream to TLS, and asyncio then warns, of nothing, each time that one is closed.
+logging.getLogger("asyncio").addFilter(lambda record: "eof_received() has no effect" not in str(record.msg))
 
 
 class JetStreamError(Unavailable):
@@ -63,25 +66,31 @@ class Connection:
             raise Unavailable(f"cannot reach NATS at {self.address}: reconnecting")
         return self._client
 
-    async def request(self, subject: str, data: bytes = b"", headers: dict[str, str] | None = None) -> Msg:
+    async def request(
+        self, subject: str, data: bytes = b"", headers: dict[str, str] | None = None, *, seconds: float = TIMEOUT
+    ) -> Msg:
         client = await self.client()
         self._last_error = None
         try:
-            return await client.request(subject, data, TIMEOUT, headers=headers)
+            return await client.request(subject, data, seconds, headers=headers)
         except nats.errors.NoRespondersError as error:
             raise Unavailable(f"NATS at {self.address} has no such stream, or JetStream is off") from error
         except (nats.errors.Error, OSError, TimeoutError) as error:
             # A refused permission shows only as an asynchronous error, and then a timeout.
             raise self._unreachable(error) from error
 
-    async def call(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> dict[str, Any]:
-        answer: dict[str, Any] = orjson.loads((await self.request(subject, data, headers)).data)
+    async def call(
+        self, subject: str, data: bytes, headers: dict[str, str] | None = None, *, seconds: float = TIMEOUT
+    ) -> dict[str, Any]:
+        answer: dict[str, Any] = orjson.loads((await self.request(subject, data, headers, seconds=seconds)).data)
         if error := answer.get("error"):
             raise JetStreamError(error.get("err_code", 0), error.get("description", ""))
         return answer
 
-    async def api(self, operation: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
-        return await self.call(f"$JS.API.{operation}", orjson.dumps(body) if body else b"")
+    async def api(
+        self, operation: str, body: dict[str, Any] | None = None, *, seconds: float = TIMEOUT
+    ) -> dict[str, Any]:
+        return await self.call(f"$JS.API.{operation}", orjson.dumps(body) if body else b"", seconds=seconds)
 
     async def send(self, subject: str, data: bytes, reply: str = "") -> None:
         try:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import nats.errors
 import orjson
@@ -16,6 +16,7 @@ from tenantry.timing import wait_for_event
 
 BATCH = 1000
 _PULL_SECONDS = 4
+_PLACEMENT_SECONDS = (1, 1, 1, 1, 2, 2, 2)
 
 
 class Record(NamedTuple):
@@ -23,6 +24,18 @@ class Record(NamedTuple):
     subject: str
     data: bytes
     stored_ns: int
+
+
+async def _create_consumer(log: Log, config: dict[str, Any]) -> dict[str, Any]:
+    """A cluster places it on a node at random, for minutes even on a dead one, and then nobody answers."""
+    operation, body = f"CONSUMER.CREATE.{log.stream}", {"stream_name": log.stream, "config": config}
+    for seconds in _PLACEMENT_SECONDS if log.is_replicated else ():
+        try:
+            return await log.connection.api(operation, body, seconds=seconds)
+        except Unavailable as error:
+            if not isinstance(error.__cause__, TimeoutError):
+                raise
+    return await log.connection.api(operation, body)
 
 
 class Reader:
@@ -54,7 +67,7 @@ class Reader:
             "num_replicas": 1,
             "inactive_threshold": 30 * 10**9,
         }
-        info = await log.connection.api(f"CONSUMER.CREATE.{log.stream}", {"stream_name": log.stream, "config": config})
+        info = await _create_consumer(log, config)
         inbox = (await log.connection.client()).new_inbox()
         reader = cls(log, info["name"], inbox, info["num_pending"], arrived or asyncio.Event())
         subscription = await log.connection.subscribe(inbox, reader._receive)
@@ -114,7 +127,7 @@ class Reader:
             elif not self._broken:
                 self._records.append(Record(sequence, message.subject, message.data, stored_ns))
         elif (status := (message.headers or {}).get("Status")) in ("404", "408"):
-            # A slow server lets a pull expire half filled. Only an empty one shows that the rest was purged.
+            # A slow server lets a pull expire half filled. Only an empty one shows that the rest was removed.
             if self._asked == BATCH:
                 self.pending = 0
             self._asked = 0

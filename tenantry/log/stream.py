@@ -1,6 +1,7 @@
 """An installation's stream: creating it, appending by compare-and-set, and each subject's last event."""
 
 import contextlib
+import re
 import secrets
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from tenantry.settings import LogSettings
 
 _STREAM_NOT_FOUND, _NAME_IN_USE, _WRONG_SEQUENCE = 10059, 10058, (10071, 10164)
 _FULL = (10077, 10002, 10023, 10047)
+_NO_MESSAGE = (10037, 10043, 10057)
 _DESCRIPTION = "Tenantry log, epoch "
 _BUCKET_SECONDS = 3600
 # Headers that push a message past the server's limit make it close the connection.
@@ -72,6 +74,7 @@ class Log:
         self.bucket = f"{self.stream}_watchers"
         self.everything = f"tenantry.{settings.name}.>"
         self._settings = settings
+        self.is_replicated = False
         self._sized_epoch = ""
         self._limit: int | None = None
         self._size = 0
@@ -89,6 +92,7 @@ class Log:
             raise TenantryError(f"the NATS stream {self.stream} is not Tenantry's: choose another --installation")
         state = info["state"]
         self._limit, self._size = info["config"]["max_bytes"], state["bytes"]
+        self.is_replicated = info["config"]["num_replicas"] > 1
         return LogState(description.removeprefix(_DESCRIPTION), state["last_seq"], state["messages"], state["bytes"])
 
     async def ensure(self) -> LogState:
@@ -201,11 +205,18 @@ class Log:
             page = await self.connection.api(f"CONSUMER.LIST.{self.stream}", {"offset": len(found)})
             found += page.get("consumers") or ()
             if not page.get("consumers") or len(found) >= page["total"]:
-                return found
+                # One that is being deleted is listed with no configuration.
+                return [consumer for consumer in found if consumer and consumer.get("config")]
 
-    async def purge(self, subject: str, *, below: int) -> int:
-        answer = await self.connection.api(f"STREAM.PURGE.{self.stream}", {"filter": subject, "seq": below})
-        return int(answer["purged"])
+    async def remove(self, sequence: int) -> bool:
+        """One at a time: on NATS 2.9, purging a subject makes readers skip other subjects' events."""
+        try:
+            await self.connection.api(f"STREAM.MSG.DELETE.{self.stream}", {"seq": sequence, "no_erase": True})
+        except JetStreamError as error:
+            if error.code not in _NO_MESSAGE or not re.search("not found|no message", str(error)):
+                raise
+            return False
+        return True
 
     async def compaction(self) -> events.LogCompacted | None:
         event = (await self.last(events.compaction_subject(self.name))).event

@@ -169,3 +169,10 @@ def test_compaction_beside_traffic_leaves_a_worker_and_a_replay_with_the_same_pr
         wait(
             lambda url=url: [(ns, name) for ns, _, name in stage.sql(queries.watched_objects, url=url)], equals=expected
         )
+
+
+async def test_compaction_makes_no_reader_skip_an_event_that_stays(log):
+    await put(log, seen("a", "stays"), seen("a", "changes", "1"), seen("a", "changes", "2"))
+    async with Reader.open(log, subjects.matching(log.name, namespace="a")) as reader:
+        assert (await compact(log, events.now(), silently)).removed == 1
+        assert [record.sequence async for batch in reader.batches() for record in batch] == [1, 3]
