@@ -40,7 +40,8 @@ class _Reader(LiveReader):
     """A worker reads an unwatched manager to see whether it has withdrawn. A question is no reason to go there."""
 
     def __init__(self, kube: Kube, sources: Sources, recorded: list[ManagerFacts]) -> None:
-        super().__init__(kube, sources.policy)
+        # With --argocd off a worker sees no NamespaceManagement, and its author is the one who asks why.
+        super().__init__(kube, sources.policy.model_copy(update={"argocd": "auto"}))
         self._sources, self._recorded = sources, recorded
         self.places_read: set[Place] = set()
 

@@ -76,21 +76,25 @@ async def _standing(evidence: Evidence, decision: Decision, verdict: Verdict) ->
         case, told.why, told.given, changes, await published(sources, manager) if manager and wants_list else None
     )
 
-    state, why = told.state, told.why
-    undone = [check for check in found if check.result is Result.FAILED and check.name in ("label", "rbac")]
-    if decides and recorded and _worker_knows_better(recorded, told, bool(undone)):
+    state, why, unspoken = told.state, told.why, "no worker has reported on it"
+    undone = any(check.result is Result.FAILED and check.name in ("label", "rbac") for check in found)
+    remains = changes and any(owned.manager == tenancy.manager.mark for owned in changes.remove)
+    if decides and recorded and _worker_knows_better(recorded, told, undone):
         state, why = recorded.state, Why(recorded.reason, recorded.message)
         found = checks(case, why, told.given, changes, None)
-    elif state is State.MANAGED and undone and why and why.reason is Reason.SUCCESS:
-        # Success is never said before the access exists.
-        state, why = State.PENDING, None
+    elif undone and why and why.reason is Reason.SUCCESS:
+        # Success is never said before the access exists, nor an end before it is gone.
+        state, why, unspoken = State.PENDING, None, "both sides agree, but the access is not in place"
+    elif remains and why and not verdict.granted:
+        state, why, unspoken = State.MANAGED, None, f"the access should end ({why.reason}), but is still there"
+    elif state is None and consent and not (recorded and recorded.revoked):
+        state = State.REFUSED
     fix = FIXES[why.reason](case) if why else None
     if fix is None and sources.watchers is not None:
         unwatched = (side for side in (situation.namespace, tenancy.manager.namespace) if not sources.watched(side))
         fix = next((watch(sources, side) for side in unwatched), None)
     if fix is None and (why is None or any(check.result is Result.FAILED for check in found)):
         fix = do("A worker has yet to act on this. If that lasts more than a few seconds, see why", DOCTOR)
-    unspoken = "both sides agree, but the access is not in place" if decides else "no worker has reported on it"
     ended = state is None and recorded and recorded.revoked
     return Standing(
         consent_kind=tenancy.consent_kind,
@@ -143,7 +147,8 @@ def _as_reported(evidence: Evidence, verdict: Verdict, recorded: TenancyChanged 
         if is_current and condition.get("reason") in set(Reason):
             reason = Reason(condition["reason"])
             state = next((state for state, reasons in _STATE_OF.items() if reason in reasons), State.REFUSED)
-            given = Offer(grant.rights, grant.labels) if grant else Offer(listed=False)
+            # Another installation's objects carry its mark, and were not read.
+            given = Offer(grant.rights, grant.labels) if grant else None
             return _Told(state, Why(reason, plain(condition.get("message", ""), 2000)), given)
     is_unwatched = sources.watchers is not None and verdict.why.reason in (Reason.UNWATCHED, Reason.MANAGER_UNWATCHED)
     return _Told(State.PENDING, verdict.why if is_unwatched else None, None)

@@ -49,8 +49,8 @@ def _may(verbs: str, *kinds: Kind, name: str = "", part: str = "") -> set[Need]:
 
 def watcher_needs(kinds: Iterable[Kind], place: str) -> set[Need]:
     """`kinds` are the custom and the watched kinds that are served."""
-    own = _may("get watch" if place else "list watch", NAMESPACE)
-    return own | _may("list watch", ROLE, ROLE_BINDING, *kinds)
+    own = _may("get watch" if place else "get list watch", NAMESPACE)
+    return own | _may("get list watch", ROLE, ROLE_BINDING, *kinds)
 
 
 def worker_needs(

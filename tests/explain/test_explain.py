@@ -187,8 +187,18 @@ def test_history_says_who_had_what_from_when_to_when_and_why_it_ended(world):
     assert world.json("history", world.namespaces.name()) == []
 
 
-def test_success_is_not_said_while_no_worker_has_given_the_access(world):
-    shop = world.namespace()
+def test_a_dry_run_is_explained_as_one(world, installations):
+    shop, dry = world.namespace(watched=False), installations(database=None)
+    world.manager(shop)
+    world.consent(shop)
+    dry.start("run", "--dry-run", "--watch-namespace", f"{world.ops},{shop}", "--grantable-cluster-roles", "view")
+    row = eventually(lambda: (found := world.explained(shop, env=dry.env))["since"] and found, 90, interval=0.3)
+    assert (row["state"], results(row)["rule"], results(row)["rbac"]) == ("Managed", "Passed", "Skipped")
+    assert "in a dry run" in world.run("explain", shop, env=dry.env).stdout
+
+
+def test_neither_success_nor_an_end_is_said_before_a_worker_has_acted(world):
+    shop, leaving = world.namespace(), world.managed()
     world.wait_until_watched(shop)
     with world.without_worker():
         world.manager(shop)
@@ -196,4 +206,18 @@ def test_success_is_not_said_while_no_worker_has_given_the_access(world):
         row = world.explained(shop)
         assert (row["state"], row["reason"], results(row)["rbac"]) == ("Pending", None, "Failed")
         assert row["fix"]["commands"] == ["tenantry doctor"]
+        world.admin.delete(*m.CONSENT, "consent", leaving)
+        row = world.explained(leaving)
+        assert (row["state"], row["reason"]) == ("Managed", None)
+        assert "should end (ConsentDeleted)" in row["message"]
+        world.options["--argocd"] = ["off"]
     world.wait_for(shop, "Success")
+
+
+def test_a_namespace_management_is_explained_though_argo_cd_is_off(world):
+    world.configure({"--argocd": ["off"]})
+    shop = world.namespace()
+    world.admin.apply(m.namespace_management(shop, world.ops))
+    row = world.explained(shop)
+    assert (row["state"], row["reason"]) == ("Refused", "FeatureDisabled")
+    assert row["fix"]["settings"] == [{"option": "--argocd", "change": "set", "value": "auto"}]
