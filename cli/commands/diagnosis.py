@@ -63,7 +63,7 @@ def doctor(
 
     Example:
         tenantry doctor
-        tenantry doctor --worker-service-account tenantry/tenantry-worker
+        tenantry doctor --worker-service-account tenantry-system/tenantry-worker
     """
     watcher = values.service_account("--watcher-service-account", watcher_service_account)
     worker = values.service_account("--worker-service-account", worker_service_account)

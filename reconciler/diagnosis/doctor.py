@@ -117,6 +117,9 @@ class _Examination:
         needs = {}
         for place in self.scope():
             watcher = watchers.get(place or ALL_NAMESPACES)
+            is_named = self.asked.watcher_account or place in self.asked.namespaces
+            if watcher and watcher.state is WatcherState.WATCHING and not is_named:
+                continue  # It proves its rights by watching, and the caller may be a worker, which should have none.
             extra = filter(None, map(kinds.get, watcher.kinds if watcher else ()))
             sides = [kind for kind in self.served if not watcher or kind.name in watcher.kinds]
             needs[place] = rights.watcher_needs([*sides, *extra], place)
@@ -249,12 +252,11 @@ async def examine(sources: Sources, asked: Asked) -> list[Check]:
         steps |= {"lag": lambda: pipeline.lag(database, log), "grants": exam.unwatched_grants}
     if database or (kube and asked.namespaces):
         steps |= {"operator": exam.operator, "patterns": exam.patterns}
+    watcher = asked.watcher_account or "each running watcher, or else the caller,"
     for name, (good, needs) in CHECKS.items():
         try:
             answer = steps[name]() if name in steps else [skipped(name, f"it needs {needs}")]
-            told = good.format(
-                watcher=asked.watcher_account or "the caller", worker=asked.worker_account or "the caller"
-            )
+            told = good.format(watcher=watcher, worker=asked.worker_account or "the caller")
             found += (answer if isinstance(answer, list) else await answer) or [passed(name, told)]
         except TenantryError as error:
             # Such as a 403 for the caller, which says nothing about the installation.

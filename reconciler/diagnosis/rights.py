@@ -133,6 +133,9 @@ async def findings(part: str, identity: Identity, needs: dict[str, set[Need]]) -
         places_of.setdefault(frozenset(lacks), []).append(place)
     subject = await identity.subject() if places_of else {}
     who = "/".join(filter(None, (subject.get("namespace"), subject.get("name"))))
+    advice = "Under Helm, correct the values and upgrade. Otherwise give the rights"
+    if identity.account is None:
+        advice = f"If the {part} runs as someone else, name it with --{part}-service-account. {advice}"
     found = []
     for missing, places in places_of.items():
         places = [EVERYWHERE] if EVERYWHERE in places else places
@@ -142,7 +145,7 @@ async def findings(part: str, identity: Identity, needs: dict[str, set[Need]]) -
             for rule in rules
         )
         where = "cluster-wide" if places == [EVERYWHERE] else f"in {some(places)}"
-        fix = do("Add the namespace to the chart's scope, or give the rights", _grant(part, subject, rules, places))
+        fix = do(advice, _grant(part, subject, rules, places))
         found.append(failed(f"{part}Rights", f"as a {part}, {who} lacks {where}: {told}", fix))
     return found
 

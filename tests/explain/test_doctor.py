@@ -46,7 +46,9 @@ def test_a_healthy_set_up_passes_every_check_and_exits_0(world, audit):
     done = world.run("doctor", "--worker-service-account", world.worker_account)
     assert (done.exit_code, done.stdout.splitlines()[-1]) == (0, "No findings.")
     written = {request.resource for request in world.installation.requests(mark) if request.is_write}
-    assert written == {"selfsubjectaccessreviews", "subjectaccessreviews"}
+    assert written == {"subjectaccessreviews"}
+    as_watcher = world.findings("watcherRights", "--watcher-service-account", f"{world.ops}/default")
+    assert "get, list, watch consents" in as_watcher[0]["message"]
 
 
 def test_with_nothing_in_reach_each_connection_is_a_finding(world, tmp_path):
@@ -159,7 +161,7 @@ def test_work_that_keeps_failing_and_an_operator_in_the_way_are_found(world):
     world.consent(blocked)
 
     assert "would fight" in cure(world, "operator")
-    assert "no such version" in found(world, "retries", about=f"{shop}/search")["message"]
+    assert "ValueError" in found(world, "retries", about=f"{shop}/search")["message"]
     assert found(world, "retries", about=f"tenant {blocked}")["fix"]["commands"] == [f"tenantry explain {blocked}"]
     world.admin.delete(*m.SEARCH_CLUSTER, "search", shop)
     gone(world, "retries", about=f"{shop}/search")
