@@ -119,6 +119,10 @@ def _label(case: Case, given: Offer | None) -> Check:
     tenant, value = case.evidence.situation.tenant, case.tenancy.manager.namespace
     if given is None or tenant is None:
         return skipped("label", "not read")
+    foreign = tenant.foreign_labels()
+    in_the_way = [label for label in case.asked.labels if foreign.get(label, value) != value]
+    if in_the_way and not (given.rights or given.labels):
+        return failed("label", f"{in_the_way[0]}={foreign[in_the_way[0]]} was set by someone else, and is in the way")
     if not given.labels:
         return skipped("label", "none is to be set")
     if missing := [label for label in given.labels if tenant.labels.get(label) != value]:

@@ -141,7 +141,7 @@ async def findings(part: str, identity: Identity, needs: dict[str, set[Need]]) -
         places = [EVERYWHERE] if EVERYWHERE in places else places
         rules = _rules(missing)
         told = "; ".join(
-            f"{', '.join(rule['verbs'])} {' '.join([*rule['resources'], *rule.get('resourceNames', ())])}"
+            " ".join([", ".join(rule["verbs"]), "on", ", ".join(rule["resources"]), *rule.get("resourceNames", ())])
             for rule in rules
         )
         where = "cluster-wide" if places == [EVERYWHERE] else f"in {some(places)}"
@@ -154,9 +154,12 @@ def _rules(needs: Iterable[Need]) -> list[Body]:
     verbs: dict[tuple[str, str, str], list[str]] = {}
     for need in sorted(needs):
         verbs.setdefault(need[:3], []).append(need.verb)
+    resources: dict[tuple[str, str, tuple[str, ...]], list[str]] = {}
+    for (group, resource, name), found in verbs.items():
+        resources.setdefault((group, name, tuple(found)), []).append(resource)
     return [
-        {"apiGroups": [group], "resources": [resource], "verbs": found} | ({"resourceNames": [name]} if name else {})
-        for (group, resource, name), found in verbs.items()
+        {"apiGroups": [group], "resources": alike, "verbs": list(same)} | ({"resourceNames": [name]} if name else {})
+        for (group, name, same), alike in resources.items()
     ]
 
 

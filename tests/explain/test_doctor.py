@@ -48,7 +48,7 @@ def test_a_healthy_set_up_passes_every_check_and_exits_0(world, audit):
     written = {request.resource for request in world.installation.requests(mark) if request.is_write}
     assert written == {"subjectaccessreviews"}
     as_watcher = world.findings("watcherRights", "--watcher-service-account", f"{world.ops}/default")
-    assert "get, list, watch consents" in as_watcher[0]["message"]
+    assert "get, list, watch on consents, managers" in as_watcher[0]["message"]
 
 
 def test_with_nothing_in_reach_each_connection_is_a_finding(world, tmp_path):

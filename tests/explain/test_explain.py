@@ -7,7 +7,7 @@ import yaml
 
 from tenantry.errors import TenantryError
 from tenantry.marks import ARGOCD_MANAGED_BY
-from tests.explain.world import binding
+from tests.explain.world import LABEL, binding
 from tests.support import eventually
 from tests.support import manifests as m
 
@@ -90,13 +90,12 @@ def test_an_instances_name_in_managed_by_is_put_right(world, argo):
 
 def test_every_check_that_fails_is_shown_at_once(world):
     shop = world.namespace()
-    world.manager(shop, allow=["other"])
+    world.label(shop, **{LABEL: "someone-else"})
+    world.manager(shop, allow=["other"], label=LABEL)
     world.consent(shop, expires="2020-01-01T00:00:00Z")
     world.wait_for(shop, "Expired")
-    assert [name for name, result in results(world.explained(shop)).items() if result == "Failed"] == [
-        "consent",
-        "rule",
-    ]
+    failed = [name for name, result in results(world.explained(shop)).items() if result == "Failed"]
+    assert failed == ["consent", "rule", "label"]
 
 
 def test_a_namespace_with_no_consent_is_told_how_to_give_one(world):
