@@ -135,6 +135,8 @@ class LiveReader:
         """Claimed objects that the selector missed. Stripping our label must not put one beyond revocation."""
         installation = self._policy.installation
         rights = [right for grant in situation.claim(installation).grants for right in grant.rights]
+        # The claim may have been wiped as well. A name proves nothing: the object still has to be ours.
+        rights += [right for outcome in situation.previous.values() for right in outcome.rights]
         claimed = {(ROLE_BINDING.name, right.binding) for right in rights}
         claimed |= {(ROLE.name, right.binding) for right in rights if right.role_kind == "Role"}
 
