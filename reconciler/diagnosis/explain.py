@@ -86,7 +86,8 @@ async def _standing(evidence: Evidence, decision: Decision, verdict: Verdict) ->
         # Success is never said before the access exists, nor an end before it is gone.
         state, why, unspoken = State.PENDING, None, "both sides agree, but the access is not in place"
     elif remains and why and not verdict.granted:
-        state, why, unspoken = State.MANAGED, None, f"the access should end ({why.reason}), but is still there"
+        unspoken = f"the access should end ({why.reason}), but is still there"
+        state, why = State.MANAGED, None
     elif state is None and consent and not (recorded and recorded.revoked):
         state = State.REFUSED
     fix = FIXES[why.reason](case) if why else None
@@ -136,8 +137,8 @@ def _worker_knows_better(recorded: TenancyChanged, told: _Told, undone: bool) ->
 def _as_reported(evidence: Evidence, verdict: Verdict, recorded: TenancyChanged | None) -> _Told:
     consent, sources = verdict.consent, evidence.sources
     if recorded and (consent is None or recorded.consent_version.uid == consent.uid):
-        given = Offer(recorded.rights, recorded.labels, listed=recorded.listed)
-        return _Told(recorded.state, Why(recorded.reason, recorded.message), given)
+        held = Offer(recorded.rights, recorded.labels, listed=recorded.listed)
+        return _Told(recorded.state, Why(recorded.reason, recorded.message), held)
     claimed = evidence.situation.claim(sources.installation).grants
     grant = next((one for one in claimed if one.manager.as_named == verdict.tenancy.manager.as_named), None)
     body = evidence.consents.get((consent.kind, consent.name), {}) if consent else {}
