@@ -100,7 +100,7 @@ stream:
 nats:
   image:
     repository: nats
-    tag: 2.14.11-alpine
+    tag: 2.14.8-alpine
     digest: ""
     pullPolicy: IfNotPresent
   persistence:

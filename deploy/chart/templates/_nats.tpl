@@ -72,6 +72,7 @@ volumes:
 {{- $stream := printf "tenantry_%s" $installation -}}
 {{- $bucket := printf "%s_watchers" $stream -}}
 {{- $worker := list
+  (printf "$JS.API.STREAM.MSG.GET.%s" $stream)
   (printf "$JS.API.CONSUMER.*.%s" $stream)
   (printf "$JS.API.CONSUMER.*.%s.>" $stream)
   (printf "$JS.API.CONSUMER.MSG.NEXT.%s.*" $stream) -}}
