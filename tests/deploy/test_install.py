@@ -7,7 +7,7 @@ from sandbox.stack import scratch_folder
 from tenantry import marks
 from tests.deploy import stories
 from tests.deploy.helm import run, scoped, template
-from tests.support import eventually
+from tests.support import Installation, eventually
 from tests.support import manifests as m
 
 POLICY = ("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicy")
@@ -92,7 +92,9 @@ def test_several_workers_run_on_external_servers_beside_a_packed_watcher(
         assert survivor.passes("livenessProbe")
 
 
-def test_a_dry_run_turns_real_then_drops_a_namespace_and_is_uninstalled(plane, admin, namespaces, new_release):
+def test_a_dry_run_turns_real_then_drops_a_namespace_and_is_uninstalled(
+    plane, admin, namespaces, new_release, tmp_path
+):
     gitops, shop, dropped = namespaces("gitops"), namespaces("shop"), namespaces("dropped")
     values = scoped(shop, dropped, managers=[gitops]) | {"watcher": {"packed": True, "namespacesPerProcess": 3}}
     for tenant in (shop, dropped):
@@ -114,8 +116,8 @@ def test_a_dry_run_turns_real_then_drops_a_namespace_and_is_uninstalled(plane, a
     # The worker loses its rights there with the watcher, so the grant stays until it is released by hand.
     release.install(**values | scoped(shop, managers=[gitops])).kubelet.sync()
     assert stories.has_access(admin, gitops, dropped)
-    by_hand = ("--installation", release.installation, "--kubeconfig", str(plane.kubeconfig), "--yes")
-    release.container("worker").execute("tenantry", "release", dropped, *by_hand)
+    laptop = Installation(release.installation, tmp_path, kubeconfig=plane.kubeconfig, nats_url=None, database_url=None)
+    laptop.cli("release", dropped, "--yes")
     eventually(lambda: not stories.has_access(admin, gitops, dropped))
     assert stories.listed(admin, gitops) == {gitops, shop}
 
