@@ -221,6 +221,7 @@ def test_what_was_withdrawn_while_tenantry_was_down_is_removed(story, admin, nam
     # Nor does it help to wipe every mark meanwhile.
     wiped = {"metadata": {"labels": None, "annotations": None}}
     admin.patch(*m.ROLE_BINDING, "argocd-argocd-server", left, body=wiped)
+    admin.patch(*m.NAMESPACE, left, body={"metadata": {"annotations": None}})
     admin.patch(*m.NAMESPACE, dropped, body={"metadata": {"annotations": {marks.GRANTS: None}}})
     story.start(*OPTIONS, "--watch-namespace", ",".join([gitops, search, *tenants]), "--namespaces-per-process", "3")
 
