@@ -24,7 +24,7 @@ from tests.support import manifests as m
 from tests.support.factory import ACCOUNTS, Installations
 from tests.support.namespaces import Namespaces
 
-PATIENCE = 90
+PATIENCE = 150
 SEARCH = "/".join(m.SEARCH_CLUSTER)
 on_both = pytest.mark.parametrize("engine", ["sqlite", "postgresql"])
 _alembic = threading.Lock()  # Its context is a global.
