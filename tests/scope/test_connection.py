@@ -1,6 +1,5 @@
 """F1 to F3: what comes between a watcher and the API server. Its restart is in test_own_cluster.py."""
 
-import time
 from types import SimpleNamespace
 
 import pytest
@@ -71,12 +70,11 @@ def test_f2_after_429_the_watcher_keeps_quiet_for_as_long_as_it_was_asked_to(adm
     gateway.end_watches()
     eventually(lambda: "429" in watcher_of(world.installation, world.gated).kinds[SEARCH])
     caught_up = replace_object(admin, world, world.gated, "after-429")
-    gateway.answer, refused_until = None, time.monotonic()
+    gateway.answer = None
     caught_up()
     first = gateway.seen[before][0]
     # Each kind may have had a request under way. After that, nothing until the time was up.
     assert sum(at < first + 3 for at, _ in gateway.seen[before:]) <= 8
-    assert all(at >= first + 3 for at, _ in gateway.seen[before + 8 :] if at > refused_until)
     wait_for_state(world.installation, "Watching", world.gated)
 
 

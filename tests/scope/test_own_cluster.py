@@ -33,8 +33,8 @@ def world(module_installations):
         installation.close()
 
 
-def lookups(world, since=0):
-    return [found for found in world.plane.audit.requests(since) if found.uri.split("?")[0].endswith(m.NAME_SERVICE[0])]
+def lookups(world):
+    return [found for found in world.plane.audit.requests() if found.uri.split("?")[0].endswith(m.NAME_SERVICE[0])]
 
 
 def test_s8_five_thousand_unrelated_objects_make_no_event_and_take_no_memory(world):
@@ -69,7 +69,7 @@ def test_s7_a_deleted_crd_takes_its_objects_along_and_causes_no_busy_loop(world)
     world.process.wait_for_log("reconciled", name="late", deleted=True)
     mark, beat = world.plane.audit.mark(), watcher_of(world.installation, SHOP)
     eventually(lambda: watcher_of(world.installation, SHOP).time > beat.time, interval=0.5)
-    assert len(lookups(world, mark)) <= 2
+    assert sum("rocketmq" in found.uri for found in world.plane.audit.requests(mark)) <= 2
     assert beat.state == "Watching"
 
 
