@@ -10,7 +10,7 @@ from cli.policy_options import PolicyOptions
 from cli.private import DataFolder
 from reconciler.policy import SETTING, Policy
 
-_FIELD_OF_OPTION = {
+FIELD_OF_OPTION = {
     "allow_namespace_management": "argocd_enabled",
     "argocd_cluster_config_namespaces": "cluster_config_namespaces",
     "forbidden_grace": "forbidden_grace_seconds",
@@ -29,7 +29,7 @@ def choose_policy(options: PolicyOptions, installation: str, database_url: str |
     ]
     origin = "the defaults, since no worker's policy was found in a database"
     if found := _stored(installation, database_url):
-        fields = (_FIELD_OF_OPTION.get(name, name) for name in given)
+        fields = (FIELD_OF_OPTION.get(name, name) for name in given)
         policy, origin = found[0].model_copy(update={name: getattr(policy, name) for name in fields}), found[1]
     flags = ", ".join(f"--{name.replace('_', '-')}" for name in given)
     print(f"Policy: {flags} as given, and otherwise {origin}." if given else f"Policy: {origin}.", file=sys.stderr)

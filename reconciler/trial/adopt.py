@@ -7,7 +7,7 @@ from functools import partial
 
 from reconciler.changes import manifests, namespace_patch
 from reconciler.decide import decide
-from reconciler.effects import cluster_secret, rbac
+from reconciler.effects import claim, cluster_secret, rbac
 from reconciler.live import Live, LiveReader
 from reconciler.model import Situation, Wanted
 from reconciler.policy import Policy
@@ -136,7 +136,7 @@ class Adopter:
         labels = {key: value for key, value in tenant.labels.items() if key not in found}
         without = tenant.model_copy(update={"labels": labels})
         if patch := namespace_patch(without, self._installation, [*others, replace(wanted, frozen=False)]):
-            write = partial(self._kube.patch, NAMESPACE, None, tenant.name, tenant.resource_version, patch)
+            write = partial(claim.write, self._kube, self._installation, tenant, patch)
             yield Step("take over" if found else "set", f"the label {marks.ARGOCD_MANAGED_BY}", write)
 
     async def _take_entry(self, home: str, namespace: str) -> None:

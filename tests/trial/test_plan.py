@@ -1,7 +1,13 @@
+import dataclasses
 import json
 
 import yaml
 
+from cli.policy_options import PolicyOptions
+from cli.trial_policy import FIELD_OF_OPTION
+from reconciler.policy import SETTING, Policy
+from store import schema
+from store.database import Database
 from tests.support import eventually
 from tests.support import manifests as m
 from tests.support.process import ROOT
@@ -67,7 +73,7 @@ def test_a_plan_uses_the_workers_policy_and_comes_true(admin, namespaces, instal
     admin.apply(m.manager(ops, selector={"matchLabels": {"tier": "search"}}, grants={"operator": "view"}))
     admin.apply(m.consent(shop, ops))
     scope = ("--watch-namespace", f"{ops},{gitops},{shop},{bank}", "--namespaces-per-process", "4")
-    installation.start("run", *scope, "--grantable-cluster-roles", "view", "--allow-namespace-management")
+    installation.start("run", *scope, "--grantable-cluster-roles", "view")
     eventually(lambda: admin.can(f"{ops}/operator", "get", "pods", shop), 90)
 
     relabelled = m.manifest(m.NAMESPACE, shop, labels={"tier": "other"})
@@ -76,15 +82,28 @@ def test_a_plan_uses_the_workers_policy_and_comes_true(admin, namespaces, instal
     assert "Policy: that of the workers" in done.stderr
     assert done.changes == {("Lose", shop, "SelectorMismatch"), ("Gain", bank, "Success")}
 
-    overruled = plan(installation, new, "--no-allow-namespace-management")
-    assert "--allow-namespace-management as given, and otherwise that of the workers" in overruled.stderr
-    assert overruled.changes == {("Lose", shop, "SelectorMismatch"), ("None", bank, "FeatureDisabled")}
-
     for manifest in new:
         admin.apply(manifest)
     eventually(lambda: has_access(admin, gitops, bank) and not admin.can(f"{ops}/operator", "get", "pods", shop))
     (gain,) = (row for row in done.rows if row["change"] == "Gain")
     assert installation.wait_for(bank)["rights"] == gain["rights"]
+
+
+def test_an_option_wins_over_the_stored_policy_even_when_it_has_its_default_value(namespaces, installation):
+    gitops, shop = namespaces("gitops"), namespaces("shop")
+    with Database(installation.database_url, installation.name) as database:
+        schema.upgrade(database)
+        with database.transaction() as sql:
+            stored = Policy(installation=installation.name, argocd="off", server_service_account="ui")
+            schema.write_setting(sql, SETTING, stored.model_dump_json())
+    done = plan(installation, [m.argocd(gitops, [shop]), m.namespace_management(shop, gitops)], "--argocd", "auto")
+    assert "--argocd as given, and otherwise that of the workers" in done.stderr
+    assert f"{gitops}/ui" in [right["serviceAccount"] for right in done.rows[0]["rights"]]
+
+
+def test_each_policy_option_can_be_laid_over_a_stored_policy():
+    names = {FIELD_OF_OPTION.get(option.name, option.name) for option in dataclasses.fields(PolicyOptions)}
+    assert names <= Policy.model_fields.keys()
 
 
 def test_the_example_gives_a_table_and_empty_input_is_no_clean_bill(installation):

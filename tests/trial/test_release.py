@@ -1,7 +1,7 @@
-from tenantry.marks import ARGOCD_MANAGED_BY, INSTALLATION
+from tenantry.marks import ARGOCD_MANAGED_BY, INSTALLATION, LISTED_PREFIX
 from tests.support import eventually
 from tests.support import manifests as m
-from tests.trial.helpers import ONLY_KUBECONFIG, binding, has_access, listed, metadata, rbac_in, writes
+from tests.trial.helpers import ONLY_KUBECONFIG, SECRET_NAME, binding, has_access, listed, metadata, rbac_in, writes
 
 
 def signed(admin, kind, name, namespace):
@@ -77,3 +77,17 @@ def test_tenants_tells_the_truth_after_a_release_with_or_without_the_log(admin, 
     installation.start("run", "--watch-namespace", f"{gitops},{shop}")
     eventually(lambda: has_access(admin, gitops, shop), 90)
     installation.wait_for(shop, "Managed")
+
+
+def test_a_namespace_that_is_gone_is_taken_off_the_list_that_still_has_it(admin, namespaces, installation):
+    gitops, gone = namespaces("gitops"), namespaces.name("gone")
+    data = {"server": "https://kubernetes.default.svc", "namespaces": f"{gitops},{gone},by-hand"}
+    kind = {"argocd.argoproj.io/secret-type": "cluster"}
+    secret = m.manifest(m.SECRET, SECRET_NAME, gitops, labels=kind, stringData=data)
+    secret["metadata"]["annotations"] = {LISTED_PREFIX + installation.name: gone}
+    admin.create(secret)
+
+    installation.cli("release", gone, "--yes")
+    assert listed(admin, gitops) == {gitops, "by-hand"}
+    again = installation.cli("release", gone, "--yes", check=False)
+    assert (again.returncode, "there is no such namespace" in again.stderr) == (1, True)
