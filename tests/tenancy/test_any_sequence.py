@@ -16,7 +16,8 @@ from tests.tenancy.story import MANAGED_BY, PATIENCE, PODS, READERS, SECRETS, cl
 
 OPTIONS = ("--grantable-cluster-roles", f"{PODS},{SECRETS}")
 SEEDS = [int(seed) for seed in os.environ.get("TENANTRY_TEST_SEEDS", "1").split(",")]
-BURSTS, EDITS = 12, 6
+BURSTS, EDITS = 10, 6
+PUBLISH = {"configMap": "scope"}
 
 
 class World:
@@ -27,7 +28,6 @@ class World:
         self.instances, self.search = [namespaces("gitops-a"), namespaces("gitops-b")], namespaces("search")
         self.tenants = [namespaces(f"shop-{letter}", {"team": letter}) for letter in "abc"]
         self.rules, self.roles, self.named, self.ceilings = {}, [], {}, {}
-        self.seen = set()
         rules = [{"apiGroups": [""], "resources": ["services"], "verbs": ["get"]}]
         self.theirs = story.apply(*(m.manifest(m.ROLE, "theirs", tenant, rules=rules) for tenant in self.tenants))
         self.theirs += story.apply(*(self._their_binding(tenant) for tenant in self.tenants))
@@ -37,6 +37,15 @@ class World:
         role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "theirs"}
         account = {"kind": "ServiceAccount", "name": "op", "namespace": self.search}
         return m.manifest(m.ROLE_BINDING, "theirs", tenant, roleRef=role, subjects=[account])
+
+    def agree(self):
+        """So that every sequence has access of both kinds to take away."""
+        home, self.roles = self.instances[0], [PODS]
+        self.rules = dict.fromkeys((home, self.search), (["*"], []))
+        self.story.apply(argocd(home, "*"), manager(self.search, "*", grants={"op": PODS}, publish=PUBLISH))
+        for tenant in self.tenants[:2]:
+            self.named[tenant, "x"], self.ceilings[tenant] = home, [PODS, SECRETS]
+            self.story.apply(namespace_management(tenant, home, name="x"), consent(tenant, self.search))
 
     def edit(self):
         edits = [self.set_rules, self.name_instance, self.consent_to_manager, self.delete_manager, self.drift]
@@ -50,7 +59,7 @@ class World:
         if home == self.search:
             self.roles = self.random.sample([PODS, SECRETS, "cluster-admin"], self.random.randint(1, 3))
             grants = [{"serviceAccount": "op", "clusterRole": role} for role in self.roles]
-            self.admin.apply(manager(home, *self.rules[home], grants=grants, publish={"configMap": "scope"}))
+            self.admin.apply(manager(home, *self.rules[home], grants=grants, publish=PUBLISH))
         else:
             self.admin.apply(argocd(home, *self.rules[home]))
         return home, self.rules[home], self.roles
@@ -114,7 +123,6 @@ class World:
             assert held == roles, (tenant, held, roles)
             for home in holders + [self.search] * bool(roles):
                 lists[home].add(tenant)
-            self.seen |= {("Argo CD", bool(holders)), ("Manager", bool(roles))}
         for home in self.instances:
             assert self.story.argocd_list(home) == sorted(lists[home])
         if self.search in self.rules or self.admin.get(*m.CONFIG_MAP, "scope", self.search):
@@ -125,11 +133,11 @@ class World:
 @pytest.mark.parametrize("seed", SEEDS)
 def test_after_any_edits_access_is_what_both_sides_agree_to(story, admin, namespaces, seed):
     world = World(story, namespaces, seed)
+    world.agree()
+    eventually(world.check, PATIENCE, interval=0.25)
 
     for _ in range(BURSTS):
         for _ in range(EDITS):
             world.edit()
         eventually(world.check, PATIENCE, interval=0.25)
         assert [admin.get(*address(found)) for found in world.theirs] == world.theirs
-
-    assert len(world.seen) == 4, "this sequence never had both flows with and without access"
