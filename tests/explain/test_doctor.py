@@ -167,6 +167,17 @@ def test_work_that_keeps_failing_and_an_operator_in_the_way_are_found(world):
     gone(world, "retries", about=f"{shop}/search")
 
 
+def test_explain_and_doctor_answer_alike_from_postgresql(world, installations):
+    shop = world.managed()
+    world.label(shop, **{ARGOCD_MANAGED_BY: "by-hand"})
+    found(world, "labels", about=shop)
+    env = {"TENANTRY_DATABASE_URL": installations(database="postgresql").database_url}
+    world.run("replay", env=env)
+    assert world.findings("labels", about=shop, env=env) == world.findings("labels", about=shop)
+    assert "Skipped" not in {check["result"] for check in world.json("doctor", env=env)}
+    assert world.explained(shop, env=env)["since"] == world.explained(shop)["since"]
+
+
 def test_missing_crds_are_found(world, own_control_plane):
     env = {"KUBECONFIG": own_control_plane.kubeconfig}
     own_control_plane.admin.delete("apiextensions.k8s.io/v1", "CustomResourceDefinition", "consents.tenantry.dev")
