@@ -89,6 +89,16 @@ def test_a_tenant_is_managed_by_the_instance_that_it_names_until_it_withdraws(pl
     assert stories.refusals(plane, site.release) == []
 
 
+def test_doctor_finds_nothing_and_compact_works_in_the_workers_container(admin, site):
+    for namespace in (site.gitops, site.second):
+        for name in ("argocd-argocd-application-controller", "argocd-argocd-server"):
+            admin.apply(m.manifest(("v1", "ServiceAccount"), name, namespace))
+    worker = site.release.container("worker")
+    worker.execute("tenantry", "doctor")
+    assert "Removed" in worker.execute("tenantry", "compact", "--older-than", "1s")
+    assert "Violation" not in site.release.container("nats").log.read_text()
+
+
 def test_listed_namespaces_are_reconciled_and_another_leaves_no_trace(plane, admin, site, namespaces):
     outside = namespaces("ns3")
     for namespace in (outside, site.shop, site.second):

@@ -79,7 +79,10 @@ def test_a_watcher_publishes_only_its_own_namespaces_observations(site):
         f"tenantry.{site.name}.{site.one}.3.outcome.consent.a",
         f"tenantry.another.{site.one}.3.observation.consent.a",
         f"$KV.{stream}_watchers._all.id",
-        *(f"$JS.API.{call}.{stream}" for call in ("STREAM.PURGE", "STREAM.DELETE", "CONSUMER.CREATE", "DIRECT.GET")),
+        *(
+            f"$JS.API.{call}.{stream}"
+            for call in ("STREAM.MSG.DELETE", "STREAM.DELETE", "CONSUMER.CREATE", "DIRECT.GET")
+        ),
     ]
     user = f"watcher-{site.one}"
     assert allowed(site.release, user, publish=subjects(site.one) + others) == subjects(site.one)

@@ -82,8 +82,8 @@ volumes:
 {{- end -}}
 {{- end -}}
 {{- if not .Values.readOnly -}}
-{{- /* Purging is for "tenantry compact", run in a worker's pod. */ -}}
-{{- $worker = concat $worker (list (printf "tenantry.%s.*.*.outcome.>" $installation) (printf "$JS.API.STREAM.PURGE.%s" $stream)) -}}
+{{- /* Deleting is for "tenantry compact", run in a worker's pod. */ -}}
+{{- $worker = concat $worker (list (printf "tenantry.%s.*.*.outcome.>" $installation) (printf "$JS.API.STREAM.MSG.DELETE.%s" $stream)) -}}
 {{- end -}}
 {{- $publish := dict "worker" $worker -}}
 {{- range include "tenantry.watchers" . | fromJsonArray -}}
