@@ -41,7 +41,8 @@ class Dispatcher:
 
     def marked(self, kinds: Iterable[str]) -> None:
         self._marked.update(kinds)
-        self._wake.set()
+        if self._marked:
+            self._wake.set()
 
     async def run(self, lanes: Mapping[str, Lane]) -> None:
         self._running = {kind: set() for kind in lanes}

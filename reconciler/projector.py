@@ -13,10 +13,11 @@ from store import membership, projection, queue
 from store.database import Database, DatabaseUnavailable
 from store.membership import Cursor, LeaseLost
 from store.projection import Batch, Projected
-from tenantry import metrics
+from tenantry import metrics, subjects
 from tenantry.errors import Unavailable
-from tenantry.events import LogCompacted, ObjectGone
+from tenantry.events import TENANCY, LogCompacted, ObjectGone
 from tenantry.health import Health
+from tenantry.kinds import NAMESPACE, ROLE, ROLE_BINDING
 from tenantry.log.compaction import PROJECTION
 from tenantry.log.reader import Reader
 from tenantry.log.stream import Log, LogState
@@ -24,6 +25,8 @@ from tenantry.logs import Outage, logger
 from tenantry.timing import each, wait_for_event
 
 _TRANSACTION_EVENTS = 2000
+_ECHO_SECONDS, _ECHO_EVENTS = 0.05, 50
+_ECHO_KINDS = (NAMESPACE.name, ROLE.name, ROLE_BINDING.name, TENANCY)
 
 
 @dataclass
@@ -68,7 +71,7 @@ class Projector:
             if time.monotonic() >= share_at:
                 await self._take_share()
                 share_at = time.monotonic() + membership.RENEW_SECONDS
-            self._arrived.clear()
+            await self._gather_echoes()
             # Each busy partition gets an equal part of a transaction, so a noisy one starves no other.
             limit = _TRANSACTION_EVENTS // max(1, sum(bool(feed.reader.buffered) for feed in self._feeds.values()))
             batches = [
@@ -82,6 +85,17 @@ class Projector:
             if not any(feed.reader.pending for feed in self._feeds.values()):
                 self.caught_up.set()
             await wait_for_event(self._arrived, share_at - time.monotonic())
+
+    async def _gather_echoes(self) -> None:
+        """A grant comes back as several events. One transaction for them all leaves the CPU to the grant itself."""
+        until = time.monotonic() + _ECHO_SECONDS
+        while True:
+            self._arrived.clear()
+            waiting = [record for feed in self._feeds.values() for record in feed.reader.peek(_ECHO_EVENTS)]
+            only_echoes = all(subjects.kind_in(record.subject) in _ECHO_KINDS for record in waiting)
+            if not (0 < len(waiting) < _ECHO_EVENTS and only_echoes) or time.monotonic() >= until:
+                return
+            await wait_for_event(self._arrived, until - time.monotonic())
 
     async def _take_share(self) -> None:
         # In this order: a cursor read after the log's state could be past its end, and look like a rewind.
@@ -137,7 +151,8 @@ class Projector:
         for batch in batches:
             self._feeds[batch.partition].cursor = Cursor(batch.cursor.epoch, batch.records[-1].sequence)
         await self._close(projected.overtaken)
-        self._marked(mark.key.kind for mark in projected.marks)
+        # The rest can wait for the dispatcher's next look.
+        self._marked(mark.key.kind for mark in projected.marks if mark.priority <= queue.Priority.GRANT)
         metrics.EVENTS_PROJECTED.inc(projected.applied)
         metrics.EVENTS_SET_ASIDE.inc(len(projected.set_aside))
         for aside in projected.set_aside:

@@ -49,3 +49,8 @@ def matching(
 
 def namespace_in(subject: str) -> str:
     return subject.split(".")[2]
+
+
+def kind_in(subject: str) -> str:
+    """Still encoded, which leaves a plain name as it is."""
+    return subject.split(".")[5]

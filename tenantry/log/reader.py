@@ -85,6 +85,9 @@ class Reader:
     def buffered(self) -> int:
         return len(self._records)
 
+    def peek(self, limit: int) -> list[Record]:
+        return self._records[:limit]
+
     async def take(self, limit: int = BATCH) -> list[Record]:
         """What has arrived, without waiting. After Unavailable, open a new reader at the last position."""
         if self._broken or self._generation != self._log.connection.generation:
