@@ -74,7 +74,7 @@ def _judge(situation: Situation, policy: Policy, consent: ConsentFacts) -> Verdi
         nothing = Why(Reason.INVALID_MANAGER, f"{manager.ref} asks for nothing: set spec.grants or spec.label")
         return replace(refused, why=withheld[0] if withheld else nothing)
     managed = replace(refused, state=State.MANAGED, why=_success(situation, manager.ref, withheld), given=given)
-    if hold and hold.reason is Reason.OPERATOR_DETECTED:
+    if hold and hold.reason in (Reason.OPERATOR_DETECTED, Reason.INVALID_MANAGER):
         return replace(managed, frozen=True, why=hold)
     return replace(managed, frozen=hold is not None, caveat=hold)
 

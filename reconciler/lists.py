@@ -69,7 +69,8 @@ class ListReconciler:
             errors = [error for roll in rolls for error in roll.errors]
         except Forbidden as error:
             # As a deleted namespace answers, or one whose Secrets were never meant to be ours.
-            errors = [error] if in_scope or record.listed or (watched and lease.attempts < 3) else []
+            may_pass = watched and lease.attempts < 3 and (kind == "Manager" or self.policy.argocd in ("auto", "full"))
+            errors = [error] if in_scope or record.listed or may_pass else []
         except TenantryError as error:
             errors = [error]
         disputed = {tenant for roll in rolls for tenant in roll.disputed}

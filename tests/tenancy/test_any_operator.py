@@ -124,6 +124,19 @@ def test_access_follows_the_selector_and_an_emptied_allow_list_allows_nothing(st
     story.loses(f"{search}/op", shop)
 
 
+def test_a_broken_deny_is_told_to_both_sides_and_stops_only_new_grants(story, admin, namespaces):
+    search, shop, later = namespaces("search"), namespaces("shop"), namespaces("later")
+    story.apply(manager(search, "*", grants={"op": PODS}), consent(shop, search))
+    story.settle(shop, "Success")
+
+    story.apply(manager(search, "*", f"{later},vault", grants={"op": PODS}), consent(later, search))
+
+    assert story.settle(later, "InvalidManager").state == "Refused"
+    assert story.settle(shop, "InvalidManager").state == "Managed"
+    eventually(lambda: "spec.namespaces.deny" in ready(admin, search)["message"], PATIENCE)
+    assert not admin.can(f"{search}/op", "get", "pods", later)
+
+
 def test_the_published_list_exists_with_no_tenants_and_outlives_its_manager(story, admin, namespaces):
     search, apples, zebras = namespaces("search"), namespaces("apples"), namespaces("zebras")
     story.apply(manager(search, "*", grants={"op": PODS}, publish=PUBLISH))

@@ -1,10 +1,13 @@
 """What the API server does with the two CRDs, with no Tenantry running."""
 
+import re
+
 import pytest
 import yaml
 
 from tests.support import ApiError, consent, manager
 from tests.support import manifests as m
+from tests.support.process import ROOT
 from tests.tenancy.story import condition
 
 GRANTS = {"op": "view"}
@@ -22,6 +25,15 @@ def test_the_command_prints_the_crds_that_these_tests_run_on(admin, installation
     for crd in printed:
         served = admin.get(crd["apiVersion"], crd["kind"], crd["metadata"]["name"])
         assert served["spec"]["versions"] == crd["spec"]["versions"]
+
+
+def test_the_manifests_in_the_reference_are_accepted_with_every_field(admin, home):
+    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/crds.md").read_text(), re.DOTALL)
+
+    assert len(blocks) == 2
+    for manifest in map(yaml.safe_load, blocks):
+        manifest["metadata"]["namespace"] = home
+        assert admin.create(manifest)["spec"] == manifest["spec"]
 
 
 def test_an_object_that_nobody_has_seen_says_so(admin, home):
