@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from reconciler.changes import Changes, manifests, namespace_patch
-from reconciler.effects import claim, rbac
+from reconciler.effects import claim, rbac, status
 from reconciler.model import Decision, Offer, Situation, Verdict, Wanted, Why
 from tenantry import marks
 from tenantry.errors import TenantryError, Unavailable
@@ -43,6 +43,10 @@ class Applier:
             return applied
         claimed = situation.claim(self._installation).grants
         await each(changes.remove, lambda owned: self._remove(situation.namespace, owned, claimed, applied))
+        for verdict in decision.verdicts:
+            # With --argocd off nothing else reads this consent again, and it would go on saying Success.
+            if verdict.consent is None and verdict.why.reason is Reason.FEATURE_DISABLED:
+                await status.retract(self._kube, tenant.name, self._installation, verdict.tenancy)
         kept = {wanted.grant.manager for wanted in decision.wanted}
         blocked = [grant for grant in claimed if grant.manager.mark in applied.blocked and grant.manager not in kept]
         wanted = [one for one in decision.wanted if not _must_wait(one, blocked, applied)]

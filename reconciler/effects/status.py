@@ -7,7 +7,8 @@ from reconciler.model import Situation, Verdict
 from tenantry import conditions, events
 from tenantry.conditions import BESIDE_OPERATOR, READY, RECONCILED, Condition
 from tenantry.errors import TenantryError
-from tenantry.events import TenancyChanged
+from tenantry.events import Tenancy, TenancyChanged
+from tenantry.extract import consent_facts
 from tenantry.facts import ConsentFacts
 from tenantry.kinds import CONSENT, EVENT, TENANCY_KINDS
 from tenantry.kube.client import Body, Kube
@@ -52,6 +53,15 @@ async def write_status(kube: Kube, namespace: str, installation: str, change: St
         await kube.patch(
             TENANCY_KINDS[consent.kind], namespace, consent.name, consent.resource_version, {"status": status}, "status"
         )
+
+
+async def retract(kube: Kube, namespace: str, installation: str, tenancy: Tenancy) -> None:
+    """Takes our condition off a consent whose kind is no longer read. Best effort: the right may have gone too."""
+    with contextlib.suppress(TenantryError):
+        if body := await kube.get(TENANCY_KINDS[tenancy.consent_kind], namespace, tenancy.consent):
+            consent = consent_facts(tenancy.consent_kind, body)
+            if any(report.installation == installation for report in consent.reports.values()):
+                await write_status(kube, namespace, installation, StatusWrite(consent, None), body)
 
 
 async def record_event(kube: Kube, installation: str, outcome: TenancyChanged) -> None:
