@@ -3,7 +3,6 @@
 import json
 import secrets
 from pathlib import Path
-from typing import Self
 
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -11,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from sandbox.admin import Admin
 from sandbox.audit import POLICY, AuditLog
 from sandbox.binaries import Progress, find
-from sandbox.process import HOST, Server, answers, free_port
+from sandbox.process import HOST, Server, Service, answers, free_port
 from tenantry.errors import TenantryError
 
 
@@ -129,7 +128,7 @@ class ControllerManager(Server):
         return any("pods/log" in rule["resources"] for rule in role.get("rules") or [])
 
 
-class ControlPlane:
+class ControlPlane(Service):
     """The three servers together. Each can also be stopped alone: `plane.apiserver.restart()`."""
 
     def __init__(self, folder: Path, *, audit: bool = False, progress: Progress | None = None) -> None:
@@ -167,18 +166,3 @@ class ControlPlane:
     def kill(self) -> None:
         for server in (self.controller_manager, self.apiserver, self.etcd):
             server.kill()
-
-    def restart(self) -> None:
-        self.stop()
-        self.start()
-
-    def __enter__(self) -> Self:
-        try:
-            self.start()
-        except BaseException:
-            self.kill()
-            raise
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.kill()

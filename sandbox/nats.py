@@ -3,10 +3,9 @@
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Self
 
 from sandbox.binaries import Progress, find
-from sandbox.process import HOST, Server, answers, first_line, free_port
+from sandbox.process import HOST, Server, Service, answers, first_line, free_port
 
 
 class Nats(Server):
@@ -50,7 +49,7 @@ class Nats(Server):
             self.start()
 
 
-class NatsCluster:
+class NatsCluster(Service):
     """Three `nodes`, each of which can be stopped by itself. `url` joins their addresses with commas."""
 
     def __init__(self, folder: Path, config: str = "", *, progress: Progress | None = None) -> None:
@@ -82,10 +81,6 @@ class NatsCluster:
         for node in self.nodes:
             node.kill()
 
-    def restart(self) -> None:
-        self.stop()
-        self.start()
-
     def wipe(self) -> None:
         was_running = any(node.running for node in self.nodes)
         self.kill()
@@ -93,14 +88,3 @@ class NatsCluster:
             node.wipe()
         if was_running:
             self.start()
-
-    def __enter__(self) -> Self:
-        try:
-            self.start()
-        except BaseException:
-            self.kill()
-            raise
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.kill()

@@ -63,7 +63,35 @@ class Tether:
             self._shell.communicate(b"\n")
 
 
-class Server(ABC):
+class Service(ABC):
+    """One server, or several that start and stop together."""
+
+    @abstractmethod
+    def start(self) -> None: ...
+
+    @abstractmethod
+    def stop(self) -> None: ...
+
+    @abstractmethod
+    def kill(self) -> None: ...
+
+    def restart(self) -> None:
+        self.stop()
+        self.start()
+
+    def __enter__(self) -> Self:
+        try:
+            self.start()
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+
+
+class Server(Service):
     """One server process. Its ports and data last from one start to the next."""
 
     stop_signal = signal.SIGTERM
@@ -138,10 +166,6 @@ class Server(ABC):
         """Crash."""
         self._end(self.kill_signal)
 
-    def restart(self) -> None:
-        self.stop()
-        self.start()
-
     def _end(self, number: int) -> None:
         if self._running is None:
             return
@@ -155,17 +179,6 @@ class Server(ABC):
         finally:
             tether.cut()
             process.wait()
-
-    def __enter__(self) -> Self:
-        try:
-            self.start()
-        except BaseException:
-            self.kill()
-            raise
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.kill()
 
 
 def answers(port: int, path: str) -> bool:
