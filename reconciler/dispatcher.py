@@ -99,7 +99,7 @@ class Dispatcher:
             # Whatever one namespace provokes, it stays that namespace's trouble.
             if not isinstance(error, TenantryError):
                 logger.exception("work crashed", work=kind, namespace=namespace, name=name)
-            result = Result(error=one_line(error), verify_at=0, memo=lease.memo, most_backoff=60)
+            result = Result(error=one_line(error), verify_at=0, memo=lease.memo)
         if result.error:
             result.error = plain(result.error, 1000)
             logger.warning(

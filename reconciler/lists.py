@@ -76,7 +76,7 @@ class ListReconciler:
         disputed = {tenant for roll in rolls for tenant in roll.disputed}
         result.marks = [Mark(Key(queue.TENANT, tenant), Priority.ECHO, verify=True) for tenant in disputed]
         if errors:
-            result.error, result.verify_at, result.most_backoff = str(errors[0]), 0, _RESYNC_SECONDS
+            result.error, result.verify_at = str(errors[0]), 0
             if isinstance(errors[0], Unavailable | Conflict):
                 result.most_backoff = queue.OUTAGE_BACKOFF_SECONDS
         elif in_scope or record.listed:

@@ -25,7 +25,7 @@ LIST = "list"
 TENANCY_WORK = (MANAGER, LIST, TENANT)
 # Any other kind of work is a GROUP/VERSION/Kind, and calls for its handler.
 
-MAX_BACKOFF_SECONDS = 300
+MAX_BACKOFF_SECONDS = 60
 OUTAGE_BACKOFF_SECONDS = 8
 """An outage ends for all at once, and work must not be asleep for minutes then."""
 

@@ -24,7 +24,7 @@ from tenantry.patterns import compile_patterns
 from tenantry.reasons import Reason
 
 DOCTOR = "tenantry doctor"
-_RETRY = "The worker tries again by itself, within 5 minutes"
+_RETRY = "The worker tries again by itself, within a minute"
 
 
 @dataclass(frozen=True)
