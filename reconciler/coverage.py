@@ -31,6 +31,11 @@ class Coverage:
     def watched(self, namespace: str) -> bool:
         return liveness.is_watched(self._watchers, namespace)
 
+    def lacks(self, kind: str) -> bool:
+        """Whether there are watchers, and none of them records this kind."""
+        serving = [heartbeat for heartbeat in self._heartbeats.values() if heartbeat.as_of(events.now()).serving]
+        return bool(serving) and all(kind not in heartbeat.kinds for heartbeat in serving)
+
     def settles_at(self, namespace: str, *, has_outcome: bool) -> float:
         """Until then, that a namespace is unwatched is not worth saying: its watcher may just be restarting."""
         if not self._connected:

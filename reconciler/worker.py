@@ -189,8 +189,14 @@ class Worker:
 
     async def _keep_house(self) -> None:
         kinds = [*queue.TENANCY_WORK, *(handler.kind for handler in self._settings.handlers)]
+        idle = {kind: Outage("handler is never called", kind=kind) for kind in kinds if kind not in queue.TENANCY_WORK}
         swept_at = 0.0
         while True:
+            for kind, outage in idle.items():
+                if self._coverage.lacks(kind):
+                    outage.began(f"no watcher records its kind: give `tenantry watch` --watch-kind {kind}")
+                else:
+                    outage.ended()
             depths, states = await self._database.run(
                 lambda sql: (queue.depth(sql, kinds, time.time()), queries.count_by_state(sql)), write=False
             )

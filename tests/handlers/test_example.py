@@ -40,3 +40,11 @@ def test_the_example_operator_keeps_a_service_and_a_status(admin, namespaces, in
     admin.delete(*address(cluster))
     process.wait_for_log("handler ran", name="search", deleted=True)
     assert process.logs("work failed") == []
+
+
+def test_a_worker_warns_of_a_handler_whose_kind_nobody_watches(namespaces, installation):
+    installation.migrate()
+    installation.start("watch", "--watch-namespace", namespaces("shop"))
+    worker = installation.start("work", "--handlers", ROOT / "examples/search_operator.py")
+    warning = worker.wait_for_log("handler is never called", timeout=PATIENCE)
+    assert "--watch-kind opensearch.opster.io/v1/OpenSearchCluster" in warning["error"]
