@@ -38,13 +38,21 @@ async def run_until_first(*coroutines: Coroutine[Any, Any, object]) -> None:
 
 async def cancel(tasks: Iterable["asyncio.Future[Any]"]) -> None:
     pending = set(tasks)
-    everything = list(pending)
+    everything, interrupted = list(pending), None
     while pending:
         # Again and again, because nats-py swallows a cancellation that arrives during a flush.
         for task in pending:
             task.cancel()
-        _, pending = await asyncio.wait(pending, timeout=1)
-    await asyncio.gather(*everything, return_exceptions=True)
+        try:
+            _, pending = await asyncio.wait(pending, timeout=1)
+        except asyncio.CancelledError as error:
+            interrupted = error  # Leaving now would let them outlive the connections that they use.
+            pending = {task for task in pending if not task.done()}
+    for task in everything:
+        if not task.cancelled():
+            task.exception()
+    if interrupted:
+        raise interrupted
 
 
 async def each(items: Iterable[T], action: Callable[[T], Awaitable[R]], *, at_once: int = 8) -> list[R]:
