@@ -16,7 +16,7 @@ from store.database import Database
 from store.queue import Key, Lease, Mark, Priority, Result
 from store.records import ListRecord
 from tenantry.errors import TenantryError, Unavailable
-from tenantry.facts import ManagerRef
+from tenantry.facts import ManagerFacts, ManagerRef
 from tenantry.kube.client import Kube
 from tenantry.kube.errors import Conflict, Forbidden
 from tenantry.logs import logger
@@ -86,22 +86,27 @@ class ListReconciler:
     async def _write_secrets(self, namespace: str, record: ListRecord, watched: bool, rolls: list[Roll]) -> None:
         installation, recorded = self.policy.installation, set[str]().union(*record.listed.values())
         secrets = await cluster_secret.find(self.kube, namespace)
-        instances = await self.reader.managers(("ArgoCD", namespace)) if watched and recorded else []
-        instances = [
-            found for found in instances if not (found.deleting or argocd.yields_to_operator(found, self.policy))
-        ]
-        may_add = (
-            bool(instances) and self.policy.argocd in ("auto", "full") and not self.policy.is_cluster_wide(namespace)
-        )
-        roll = Roll(ManagerRef(kind="ArgoCD", namespace=namespace), recorded, record.doubtful, may_add)
+        roll = Roll(ManagerRef(kind="ArgoCD", namespace=namespace), recorded, record.doubtful, may_add=False)
         rolls.append(roll)
+        instances: list[ManagerFacts] = []
+        if (
+            watched
+            and recorded
+            and self.policy.argocd in ("auto", "full")
+            and not self.policy.is_cluster_wide(namespace)
+        ):
+            with roll.keeping_errors():  # Only adding needs an instance.
+                found = await self.reader.managers(("ArgoCD", namespace))
+                instances = [one for one in found if not (one.deleting or argocd.yields_to_operator(one, self.policy))]
+        roll.may_add = bool(instances)
         for secret in filter(cluster_secret.entries, secrets):
             present = cluster_secret.listed_by_us(secret, installation)
             tenants = await self.roster.confirm(
                 roll, present, cluster_secret.needs_no_entry(secret, installation, recorded)
             )
-            if await cluster_secret.update(self.kube, installation, secret, tenants):
-                logger.info("tenant list written", namespace=namespace, tenants=len(tenants))
+            with roll.keeping_errors():
+                if await cluster_secret.update(self.kube, installation, secret, tenants):
+                    logger.info("tenant list written", namespace=namespace, tenants=len(tenants))
         if not secrets and (tenants := await self.roster.confirm(roll, set())):
             await cluster_secret.create(self.kube, installation, instances[0], tenants)
             logger.info("tenant list written", namespace=namespace, tenants=len(tenants))

@@ -50,7 +50,9 @@ class Publisher:
             name = scope_config.manager_of(config_map)
             if name not in managers or managers[name][0].config_map != config_map["metadata"]["name"]:
                 # Nobody publishes here any more, but an operator may still read it: it can only shrink.
-                await self._write(roll_for(name, may_add=False), config_map["metadata"]["name"], config_map)
+                roll = roll_for(name, may_add=False)
+                with roll.keeping_errors():
+                    await self._write(roll, config_map["metadata"]["name"], config_map)
         times: list[float] = []
         for name, (manager, body) in managers.items():
             roll, why = roll_for(name, may_publish), self._validity(manager)
@@ -64,9 +66,9 @@ class Publisher:
                 roll.errors.append(error)
                 why = why_failed(error)
             if watched:
-                await self._write_status(
-                    body, Why(why.reason, "; ".join([why.message, *notes])), len(record.managed.get(name, ()))
-                )
+                with roll.keeping_errors():
+                    told = Why(why.reason, "; ".join([why.message, *notes]))
+                    await self._write_status(body, told, len(record.managed.get(name, ())))
         return min(times, default=None)
 
     async def _publish(self, manager: ManagerFacts, roll: Roll, ours: list[Body], notes: list[str]) -> list[float]:

@@ -1,5 +1,7 @@
 """Who belongs on a manager's list. The log proposes each change, and the cluster has to confirm it."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from reconciler.changes import plan
@@ -31,6 +33,14 @@ class Roll:
     disputed: set[str] = field(default_factory=set)
     """Tenants on which the log and the cluster disagree."""
 
+    @contextlib.contextmanager
+    def keeping_errors(self) -> Iterator[None]:
+        """So that one list's trouble leaves no revoked tenant on the next."""
+        try:
+            yield
+        except TenantryError as error:
+            self.errors.append(error)
+
 
 @dataclass(frozen=True)
 class Roster:
@@ -44,8 +54,10 @@ class Roster:
         entries = set(present)
 
         async def settle(tenant: str) -> None:
+            # A blocked revocation is still claimed, and a doubtful record may not know of it.
+            check = self._keeps_access if tenant in present or tenant in roll.doubtful else self._is_claimed
             try:
-                belongs = await (self._keeps_access if tenant in present else self._is_claimed)(roll, tenant)
+                belongs = await check(roll, tenant)
             except Forbidden:
                 # A tenant's own pass tells a lasting 403 from a passing one, and then changes the record.
                 belongs = tenant in present and tenant in roll.recorded
@@ -77,7 +89,7 @@ class Roster:
         if facts is None:
             return False
         known = Situation(tenant, events.now(), self.coverage.watched, facts)
-        situation = (await self.reader.read(known)).situation
+        situation = (await self.reader.read_what_is_sure(known)).situation
         decision = decide(situation, self.policy)
         missing = plan(situation, decision, self.policy.installation).writes
         return any(
