@@ -28,28 +28,29 @@ _FORBIDDEN_RETRY = timedelta(seconds=15)
 
 
 def decide(situation: Situation, policy: Policy) -> Decision:
-    # Where two managers want one label, the present one stays, and otherwise the older consent wins.
-    consents = sorted(
-        situation.consents,
-        key=lambda found: (
-            established(situation, policy, found.manager) is None,
-            found.created,
-            found.name,
-            found.kind,
-        ),
-    )
+    held = {consent.manager: established(situation, policy, consent.manager) for consent in situation.consents}
+
+    def precedence(judged: tuple[ConsentFacts, Verdict]) -> tuple[object, ...]:
+        """Where two managers want one label, its present holder stays, and otherwise the older consent wins."""
+        consent, verdict = judged
+        return not _holds_labels(held[consent.manager], verdict), consent.created, consent.name, consent.kind
+
     verdicts: list[Verdict] = []
     holders: dict[str, Verdict] = {}
-    for consent in consents:
-        verdict = _contest_labels(situation, _judge(situation, policy, consent), holders)
+    judged = [(consent, _judge(situation, policy, consent, held[consent.manager])) for consent in situation.consents]
+    for consent, asked in sorted(judged, key=precedence):
+        verdict = _contest_labels(situation, asked, held[consent.manager], holders)
         holders = dict.fromkeys(verdict.given.labels, verdict) | holders
         verdicts.append(_beside_operator(verdict, policy))
     verdicts += _ended(situation, policy, {verdict.tenancy.key for verdict in verdicts})
     return Decision(tuple(verdicts), _wanted(situation, policy, verdicts), _look_again(situation, policy, verdicts))
 
 
-def _judge(situation: Situation, policy: Policy, consent: ConsentFacts) -> Verdict:
-    held = established(situation, policy, consent.manager)
+def _holds_labels(held: Grant | None, verdict: Verdict) -> bool:
+    return held is not None and set(verdict.given.labels) <= set(held.labels)
+
+
+def _judge(situation: Situation, policy: Policy, consent: ConsentFacts, held: Grant | None) -> Verdict:
     tenancy = tenancy_of(consent, held.manager if held else None)
     if refusal := screen(situation, policy, consent):
         return Verdict(tenancy, *refusal, consent)
@@ -172,7 +173,7 @@ def _judge_unreadable(
     )
 
 
-def _contest_labels(situation: Situation, verdict: Verdict, holders: dict[str, Verdict]) -> Verdict:
+def _contest_labels(situation: Situation, verdict: Verdict, held: Grant | None, holders: dict[str, Verdict]) -> Verdict:
     value, namespace = verdict.tenancy.manager.namespace, situation.namespace
     found = situation.tenant.foreign_labels() if situation.tenant else {}
     for label in verdict.given.labels:
@@ -191,6 +192,10 @@ def _contest_labels(situation: Situation, verdict: Verdict, holders: dict[str, V
             )
         else:
             continue
+        if held and verdict.given.rights and label not in held.labels:
+            # Asking for more must not cost a manager what it has.
+            partly = _success(situation, verdict.tenancy.manager, [why])
+            return replace(verdict, why=partly, given=replace(verdict.given, labels=()))
         return Verdict(verdict.tenancy, State.REFUSED, why, verdict.consent, verdict.manager)
     return verdict
 
@@ -199,9 +204,9 @@ def _beside_operator(verdict: Verdict, policy: Policy) -> Verdict:
     if verdict.tenancy.manager.kind != "ArgoCD":
         return verdict
     if policy.argocd != "label":
-        return replace(
-            verdict, beside_operator=bool(verdict.manager and argocd.yields_to_operator(verdict.manager, policy))
-        )
+        # An instance that was not read may be the operator's, and so may a condition that is not ours.
+        may_be = argocd.yields_to_operator(verdict.manager, policy) if verdict.manager else policy.argocd == "auto"
+        return replace(verdict, beside_operator=may_be)
     note = (
         "Tenantry sets only the label; argocd-operator gives the access"
         if verdict.granted

@@ -21,7 +21,7 @@ def established(situation: Situation, policy: Policy, named: ManagerRef) -> Gran
     claimed = situation.claim(policy.installation).grants
     grant = next((grant for grant in claimed if grant.manager.as_named == named), None)
     if grant is None:
-        return None
+        return _outlasting_its_claim(situation, policy, named)
     bindings = {owned.name for owned in situation.owned if owned.kind == "RoleBinding"}
     reports = (
         report for consent in situation.consents if consent.manager == named for report in consent.reports.values()
@@ -32,6 +32,22 @@ def established(situation: Situation, policy: Policy, named: ManagerRef) -> Gran
         or any(report.true and report.installation == policy.installation for report in reports)
     )
     return grant if has_worked else None
+
+
+def _outlasting_its_claim(situation: Situation, policy: Policy, named: ManagerRef) -> Grant | None:
+    """A wiped claim is no withdrawal. The last outcome counts for as much as is really there, and ours."""
+    tenant = situation.tenant
+    if tenant is None or tenant.installation not in (None, policy.installation):
+        return None
+    for outcome in situation.previous.values():
+        manager = outcome.tenancy.manager
+        if manager.as_named == named:
+            bindings = {o.name for o in situation.owned if o.kind == "RoleBinding" and o.manager == manager.mark}
+            rights = tuple(right for right in outcome.rights if right.binding in bindings)
+            labels = tuple(key for key in outcome.labels if tenant.own_labels().get(key) == manager.namespace)
+            if rights or (labels and not outcome.rights):
+                return Grant(manager=manager, rights=rights, labels=labels)
+    return None
 
 
 def which_field(consent: ConsentFacts) -> str:

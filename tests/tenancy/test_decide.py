@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from reconciler.changes import plan
 from reconciler.decide import decide
 from reconciler.model import Situation
+from reconciler.outcomes import outcomes
 from reconciler.policy import Policy
 from tenantry.extract import consent_facts, manager_facts, namespace_facts
 from tests.support import argocd, consent, manager, namespace_management
@@ -203,3 +204,26 @@ def test_from_any_state_one_pass_leaves_only_what_is_agreed_and_a_second_writes_
     assert not plan(after, decide(after, POLICY), "default")
     backwards = replace(found, consents=found.consents[::-1], managers=found.managers[::-1])
     assert decide(backwards, POLICY) == decide(found, POLICY)
+
+
+@pytest.mark.parametrize("days", [(1, 2), (2, 1)])
+def test_a_manager_that_asks_for_anothers_label_neither_takes_it_nor_loses_its_own_access(days):
+    agreements = created(consent("shop", "search", name="ops"), days[0]), created(TO_ARGOCD, days[1])
+    before = carried_out(situation(argocd("gitops", "shop"), manager("search", "shop", grants=VIEW), *agreements))
+    asks = then(before, argocd("gitops", "shop"), manager("search", "shop", grants=VIEW, label=MANAGED_BY), *agreements)
+    assert reasons(asks) == {"consent": "Success", "ops": "PartlyGranted"}
+    assert not plan(asks, decide(asks, POLICY), POLICY.installation)
+
+
+def test_a_wiped_claim_is_no_withdrawal_while_the_manager_is_unwatched():
+    granted = carried_out(situation(argocd("gitops", "shop"), TO_ARGOCD))
+    recorded = outcomes(granted, decide(granted, POLICY).verdicts, POLICY.installation)
+    wiped = replace(
+        granted,
+        tenant=namespace_facts(m.manifest(m.NAMESPACE, "shop")),
+        watched=lambda namespace: namespace == "shop",
+        previous={outcome.tenancy.key: outcome for outcome in recorded},
+    )
+    assert not plan(wiped, decide(wiped, POLICY), POLICY.installation).remove
+    # An outcome alone, which anyone on the log could have written, holds nothing.
+    assert not decide(replace(wiped, owned=()), POLICY).wanted
