@@ -33,7 +33,11 @@ async def items_if_served(kube: Kube, kind: Kind, namespace: str | None) -> list
     """The objects of a custom kind; none if its CRD is not installed."""
     try:
         return await kube.items(kind, namespace)
-    except NotServed:
+    except NotServed as error:
+        # "None" may revoke access, so one bare 404, as a gateway gives, is not enough.
+        if await is_served(kube, kind):
+            raise Unavailable(f"{kind.plural} answered 404, though the API server serves them") from error
+        await check_server(kube)
         return []
     except Forbidden:
         # RBAC answers before routing does, and nobody gives rights on a kind that is not there.
