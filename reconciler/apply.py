@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from reconciler.changes import Changes, manifests, namespace_patch
+from reconciler.changes import Changes, Write, manifests, namespace_patch
 from reconciler.effects import claim, rbac, status
 from reconciler.model import Decision, Offer, Situation, Verdict, Wanted, Why
 from tenantry import marks
@@ -25,6 +25,8 @@ class Applied:
     blocked: dict[str, TenantryError] = field(default_factory=dict)
     failed: dict[str, TenantryError] = field(default_factory=dict)
     undone: set[str] = field(default_factory=set)
+    made: set[str] = field(default_factory=set)
+    """The bindings and labels that this pass did make."""
 
     @property
     def errors(self) -> list[TenantryError]:
@@ -53,6 +55,7 @@ class Applier:
         wanted = [one for one in wanted if not await self._fails_again(situation, one, changes, applied)]
         try:
             tenant = await self._claim(tenant, wanted, blocked)
+            applied.made.update(tenant.labels)
         except Conflict:
             raise
         except TenantryError as error:
@@ -108,11 +111,16 @@ class Applier:
     async def _give(self, namespace: str, wanted: Wanted, changes: Changes, applied: Applied) -> None:
         mark = wanted.grant.manager.mark
         writes = changes.writes.get(mark, ())
+
+        async def write(change: Write) -> None:
+            await rbac.write(self._kube, namespace, self._installation, change)
+            if change.facts.kind == "RoleBinding":
+                applied.made.add(change.facts.name)
+
         try:
             # Roles first: a binding must never point at someone else's Role of that name.
             for kind in ("Role", "RoleBinding"):
-                step = [write for write in writes if write.facts.kind == kind]
-                await together(*(rbac.write(self._kube, namespace, self._installation, write) for write in step))
+                await together(*(write(change) for change in writes if change.facts.kind == kind))
         except Conflict:
             raise
         except TenantryError as error:
@@ -137,10 +145,11 @@ class Applier:
             if body and is_new and (owned := owned_facts(kind.name, body, self._installation)):
                 await rbac.remove(self._kube, tenant.name, owned)
 
+        # Even if undoing fails: an outcome with rights would pass it off as a grant that once worked, to be kept.
+        applied.undone.update(one.grant.manager.mark for one in first)
         with contextlib.suppress(TenantryError):
             await each([found for one in first for found in manifests(one, self._installation)], take_back)
             await self._claim(tenant, [one for one in wanted if one not in first], blocked)
-            applied.undone.update(one.grant.manager.mark for one in first)
 
 
 def _loses_label(claimed: Grant, wanted: Sequence[Wanted]) -> bool:
@@ -190,6 +199,20 @@ def as_failed(
     return replace(verdict, state=State.FAILED, why=why, caveat=None, given=given)
 
 
+def _reached(situation: Situation, verdict: Verdict, applied: Applied) -> Offer:
+    """As much of a failed grant as the manager has had: history must not show a right that was never given."""
+    previous = situation.previous.get(verdict.tenancy.key)
+    had = applied.made | {owned.name for owned in situation.owned if owned.kind == "RoleBinding"}
+    had.update(previous.labels if previous else (), situation.tenant.labels if situation.tenant else ())
+    return Offer(
+        tuple(
+            right for right in verdict.given.rights if right.binding in had or (previous and right in previous.rights)
+        ),
+        tuple(label for label in verdict.given.labels if label in had),
+        listed=False,
+    )
+
+
 def as_applied(situation: Situation, decision: Decision, applied: Applied, installation: str) -> list[Verdict]:
     """Success only where the access exists, and an end only where it is gone."""
     claimed = situation.claim(installation).grants
@@ -206,7 +229,7 @@ def as_applied(situation: Situation, decision: Decision, applied: Applied, insta
         if stuck := sorted(held & applied.blocked.keys()):
             verdict = as_failed(situation, verdict, applied.blocked[stuck[0]], installation, blocked=True)
         elif verdict.granted and manager.mark in applied.failed:
-            given = Offer(listed=False) if manager.mark in applied.undone else replace(verdict.given, listed=False)
+            given = Offer(listed=False) if manager.mark in applied.undone else _reached(situation, verdict, applied)
             verdict = replace(
                 verdict, state=State.FAILED, why=why_failed(applied.failed[manager.mark]), caveat=None, given=given
             )

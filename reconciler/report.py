@@ -10,9 +10,10 @@ from reconciler.outcomes import outcomes, same_entry
 from reconciler.policy import Policy
 from store.records import TenantRecord
 from tenantry import events, metrics
-from tenantry.errors import TenantryError
+from tenantry.errors import TenantryError, Unavailable
 from tenantry.events import TenancyChanged
 from tenantry.kube.client import Body, Kube
+from tenantry.kube.errors import Conflict
 from tenantry.logs import logger
 from tenantry.reasons import REVOKED, Reason, State
 from tenantry.timing import each, together
@@ -73,7 +74,14 @@ class Reporter:
             except TenantryError as error:
                 errors.append(error)
 
-        await together(each(self.statuses(situation, verdicts) if kube else (), status, at_once=4), journal())
+        statuses = each(self.statuses(situation, verdicts) if kube else (), status, at_once=4)
+        if situation.watched(situation.namespace):
+            await together(statuses, journal())
+        else:
+            # Once the log has the end of a grant, nothing brings us back to an unwatched namespace.
+            await statuses
+            if not any(isinstance(error, Unavailable | Conflict) for error in errors):
+                await journal()
         return errors
 
     async def _record(self, record: TenantRecord, outcome: TenancyChanged, kube: Kube | None) -> None:
