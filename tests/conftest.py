@@ -31,6 +31,7 @@ from sandbox.nats import Nats
 from sandbox.postgres import Postgres
 from sandbox.stack import crd_files, scratch_folder
 from tests.support.factory import Installations, prepare_accounts
+from tests.support.manifests import TEST_CRDS
 from tests.support.namespaces import Namespaces
 
 _factories = []
@@ -64,7 +65,7 @@ def _no_cluster_of_the_callers():
 def _control_plane():
     chosen = os.environ.get("TENANTRY_TEST_CRDS")
     with scratch_folder() as folder, ControlPlane(folder, audit=True) as plane:
-        plane.admin.install_crds(*crd_files(Path(chosen) if chosen else None))
+        plane.admin.install_crds(*crd_files(Path(chosen) if chosen else None), *TEST_CRDS)
         prepare_accounts(plane.admin)
         yield plane
 

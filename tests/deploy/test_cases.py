@@ -24,27 +24,6 @@ async def keep(cluster, client):
 """
 
 
-def search_cluster(namespace):
-    general = {"serviceName": "search", "version": "3"}
-    pools = [{"component": "nodes", "replicas": 3, "roles": ["data"]}]
-    return m.manifest(m.SEARCH_CLUSTER, "search", namespace, spec={"general": general, "nodePools": pools})
-
-
-def name_service(namespace):
-    spec = {
-        "size": 1,
-        "nameServiceImage": "example.invalid/nameserver:1",
-        "imagePullPolicy": "IfNotPresent",
-        "hostNetwork": False,
-        "dnsPolicy": "ClusterFirst",
-        "storageMode": "EmptyDir",
-        "hostPath": "/data/nameserver",
-        "resources": {},
-        "volumeClaimTemplates": [],
-    }
-    return m.manifest(m.NAME_SERVICE, "name-service", namespace, spec=spec)
-
-
 def traces(plane, release):
     """Everything that a release has asked for, logged, published or stored, as one text."""
     ours = f"system:serviceaccount:{release.namespace}:"
@@ -102,7 +81,7 @@ def test_doctor_finds_nothing_and_compact_works_in_the_workers_container(admin, 
 def test_listed_namespaces_are_reconciled_and_another_leaves_no_trace(plane, admin, site, namespaces):
     outside = namespaces("ns3")
     for namespace in (outside, site.shop, site.second):
-        admin.apply(search_cluster(namespace))
+        admin.apply(m.search_cluster(namespace))
     for namespace in (site.shop, site.second):
         eventually(lambda ns=namespace: admin.get(*m.SEARCH_CLUSTER, "search", ns)["status"]["phase"])
         assert admin.get("v1", "Service", "search", namespace)
@@ -163,6 +142,6 @@ def test_a_release_with_cluster_wide_rights_leaves_the_other_releases_namespace_
     (prod, of_prod), (_, of_gray) = releases.items()
     assert admin.can(of_gray.account("watcher"), "list", "nameservices.rocketmq.apache.org", prod)
 
-    admin.apply(name_service(prod))
+    admin.apply(m.name_service(prod))
     eventually(lambda: [row["namespace"] for row in of_prod.json("objects")], equals=[prod])
     assert prod not in traces(plane, of_gray)

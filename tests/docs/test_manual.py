@@ -20,6 +20,7 @@ NOT_RUN = {
     "make ": "CI runs make, and tests/chaos the chaos run",
     ". ": "it only sets variables",
     "tenantry sandbox": "tests/setup runs it",
+    "tenantry adopt": "it needs what argocd-operator leaves, which tests/trial sets up",
     "docker ": "there is no container engine",
     " exec ": "there are no pods",
 }

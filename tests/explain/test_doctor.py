@@ -155,7 +155,7 @@ def test_work_that_keeps_failing_and_an_operator_in_the_way_are_found(world):
     world.admin.patch(*m.ARGOCD, "argocd", gitops, body={"status": {"phase": "Available"}}, subresource="status")
     assert found(world, "operator")["fix"]["settings"] == [{"option": "--argocd", "change": "set", "value": "label"}]
     world.configure({"--partitions": [], "--handlers": ["failing.py"], "--argocd": ["full"]})
-    world.admin.apply(m.manifest(m.SEARCH_CLUSTER, "search", shop))
+    world.admin.apply(m.search_cluster(shop))
     world.limit_worker(blocked := world.namespace(), "get", "list")
     world.manager(blocked)
     world.consent(blocked)

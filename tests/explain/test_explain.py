@@ -121,7 +121,7 @@ def test_access_that_tenantry_did_not_give_is_named(world, argo):
 
 def test_an_application_in_a_tenant_is_said_to_need_another_feature(world, argo):
     for namespace in argo:
-        world.admin.apply(m.manifest(m.APPLICATION, "guestbook", namespace))
+        world.admin.apply(m.application(namespace, "guestbook"))
     note = notes(world, argo[1])["Applications"]
     assert "guestbook" in note["message"]
     assert "spec.sourceNamespaces" in note["fix"]["text"]
@@ -131,7 +131,7 @@ def test_an_application_in_a_tenant_is_said_to_need_another_feature(world, argo)
 def test_finalizers_that_a_revocation_stranded_are_named(world):
     shop = world.managed()
     for name, finalizers in (("held", ["opensearch.example/cleanup"]), ("free", [])):
-        cluster = m.manifest(m.SEARCH_CLUSTER, name, shop)
+        cluster = m.search_cluster(shop, name)
         cluster["metadata"]["finalizers"] = finalizers
         world.admin.apply(cluster)
     assert not notes(world, shop)

@@ -89,8 +89,9 @@ def test_retries_back_off_and_an_echo_never_shortens_the_wait_but_a_persons_chan
         mark(sql, "shop", Priority.ECHO, now)
         queue.finish(sql, "a", [(held, Result(error="no"))], now)
         mark(sql, "shop", Priority.ECHO, now)
-        assert lease(sql, now + 0.37 * 2**attempt) == []
-        failed_at, now = now, now + 0.5 * 2**attempt
+        longest = min(0.5 * 2**attempt, 60)
+        assert lease(sql, now + 0.74 * longest) == []
+        failed_at, now = now, now + longest
     mark(sql, "shop", Priority.REVOKE, failed_at)
     assert names(lease(sql, failed_at)) == ["shop"]
 

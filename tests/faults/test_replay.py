@@ -19,7 +19,7 @@ def test_a_replayed_database_answers_as_the_live_one_does(stage, engine):
     tenantry = stage.tenantry
     run = tenantry.start("run", "--watch-kind", SEARCH)
     for namespace in (stays, leaves):
-        stage.admin.apply(m.manifest(m.SEARCH_CLUSTER, "search", namespace))
+        stage.admin.apply(m.search_cluster(namespace))
     stage.consent(stays, leaves)
     stage.settle(stays, leaves)
     then = events.now().isoformat()

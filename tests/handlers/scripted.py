@@ -39,5 +39,5 @@ async def follow(resource, client):
     return RunAgain(spec["again"]) if "again" in spec else spec.get("return")
 
 
-patient = handler("opensearch.opster.io/v1/OpenSearchCluster", timeout=200)(follow)
-hasty = handler("rocketmq.apache.org/v1alpha1/NameService", timeout=1)(follow)
+patient = handler("tests.example/v1/Gadget", timeout=200)(follow)
+hasty = handler("spare.example/v1/Gizmo", timeout=1)(follow)

@@ -7,14 +7,14 @@ from tenantry import Resource
 from tenantry.errors import TenantryError
 from tenantry.kube.client import Kube
 from tenantry.settings import ClusterSettings
-from tests.scope.looking import search
+from tests.scope.looking import gadget
 from tests.support import address
 from tests.support import manifests as m
 
 
 @pytest.fixture
 def owner(admin, module_namespaces):
-    return admin.apply(search(module_namespaces("shop")))
+    return admin.apply(gadget(module_namespaces("shop")))
 
 
 @pytest.fixture
@@ -54,8 +54,8 @@ async def test_apply_makes_an_owned_object_and_removes_fields_that_are_left_out_
 
 
 async def test_apply_makes_custom_resources_too(admin, kube, owner, shop):
-    await client_for(kube, owner).apply(m.manifest(m.NAME_SERVICE, "names", spec={"size": 1}))
-    assert admin.get(*m.NAME_SERVICE, "names", shop)["spec"] == {"size": 1}
+    await client_for(kube, owner).apply(m.manifest(m.GIZMO, "names", spec={"size": 1}))
+    assert admin.get(*m.GIZMO, "names", shop)["spec"] == {"size": 1}
 
 
 async def test_an_object_that_someone_else_made_is_neither_changed_nor_deleted(admin, kube, owner, shop):
@@ -96,7 +96,7 @@ async def test_the_error_for_a_bad_secret_quotes_no_value(kube, owner):
 
 async def test_status_is_merged_past_an_edit_and_not_written_when_it_is_the_same(admin, kube, owner, shop):
     client, writes = client_for(kube, owner), []
-    admin.apply(search(shop, size=2))
+    admin.apply(gadget(shop, size=2))
     await client.set_status({"a": 1, "b": 2})
     await client.set_status({"b": None, "c": 3})
     kube.before_write = lambda: writes.append(1)
@@ -107,7 +107,7 @@ async def test_status_is_merged_past_an_edit_and_not_written_when_it_is_the_same
 async def test_status_never_lands_on_a_successor_of_the_same_name(admin, kube, owner, shop):
     admin.delete(*address(owner))
     await client_for(kube, owner).set_status({"a": 1})
-    admin.apply(search(shop))
+    admin.apply(gadget(shop))
     await client_for(kube, owner).set_status({"a": 1})
     assert "status" not in admin.get(*address(owner))
 

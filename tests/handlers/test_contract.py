@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.scope.looking import PATIENCE, SEARCH, recorded, search, sql, wait_for_state
+from tests.scope.looking import GADGETS, PATIENCE, gadget, recorded, sql, wait_for_state
 from tests.support import argocd, eventually, namespace_management
 from tests.support import manifests as m
 
@@ -14,7 +14,7 @@ HANDLERS = ("--handlers", "tests.handlers.scripted")
 
 
 def hasty(namespace, name, **spec):
-    return m.manifest(m.NAME_SERVICE, name, namespace, spec=spec)
+    return m.manifest(m.GIZMO, name, namespace, spec=spec)
 
 
 @pytest.fixture(scope="module")
@@ -25,8 +25,8 @@ def world(admin, module_namespaces, module_installations, tmp_path_factory):
     shop, gitops, doomed, left = (module_namespaces.create(f"{team}-{end}", {"in": team}) for end in "sgdl")
     installation = module_installations(env={"CALLS": file})
     for namespace in (shop, doomed, left):
-        admin.apply(search(namespace, "before"))
-    kinds = ["--watch-kind", SEARCH, "--watch-kind", "/".join(m.NAME_SERVICE)]
+        admin.apply(gadget(namespace, "before"))
+    kinds = ["--watch-kind", GADGETS, "--watch-kind", "/".join(m.GIZMO)]
     watching = installation.start("watch", "--namespace-selector", f"in={team}", "--namespaces-per-process=4", *kinds)
     installation.migrate()
     plain = installation.start("work")
@@ -61,33 +61,33 @@ def test_objects_that_went_with_their_namespace_get_their_last_call_though_no_wa
 
 def test_it_runs_after_each_change_and_the_deletion_and_not_after_its_own_status(admin, world):
     for size in (1, 2):
-        admin.apply(search(world.shop, "changing", size=size))
-        eventually(lambda: admin.get(*m.SEARCH_CLUSTER, "changing", world.shop)["status"]["seen"], equals=size)
-    admin.delete(*m.SEARCH_CLUSTER, "changing", world.shop)
+        admin.apply(gadget(world.shop, "changing", size=size))
+        eventually(lambda: admin.get(*m.GADGET, "changing", world.shop)["status"]["seen"], equals=size)
+    admin.delete(*m.GADGET, "changing", world.shop)
     eventually(lambda: world.logs("handler ran", name="changing", namespace=world.shop, deleted=True))
     story = [(call["spec"], call["deleted"]) for call in world.calls("changing")]
     assert story == [({"size": 1}, False), ({"size": 2}, False), ({}, True)]
 
 
 def test_a_change_during_a_call_is_followed_by_another_call(admin, world, tmp_path):
-    admin.apply(search(world.shop, "overtaken", size=1, gate=str(tmp_path / "gate")))
+    admin.apply(gadget(world.shop, "overtaken", size=1, gate=str(tmp_path / "gate")))
     eventually(lambda: world.calls("overtaken"))
-    admin.apply(search(world.shop, "overtaken", size=2))
+    admin.apply(gadget(world.shop, "overtaken", size=2))
     eventually(lambda: recorded(world.installation)[f"{world.shop}/overtaken"], equals=2)
     assert len(world.calls("overtaken")) == 1
     (tmp_path / "gate").touch()
-    eventually(lambda: admin.get(*m.SEARCH_CLUSTER, "overtaken", world.shop)["status"]["seen"], equals=2)
+    eventually(lambda: admin.get(*m.GADGET, "overtaken", world.shop)["status"]["seen"], equals=2)
 
 
 def test_two_workers_never_run_it_twice_at_once_for_one_object(admin, world, tmp_path):
     # More than one worker has slots for, so that both take part.
     names, gate = [f"busy-{number}" for number in range(12)], tmp_path / "gate"
     for name in names:
-        admin.apply(search(world.shop, name, gate=str(gate)))
+        admin.apply(gadget(world.shop, name, gate=str(gate)))
     eventually(lambda: all(map(world.calls, names)))
     gate.touch()
     for size, name in itertools.product(range(6), names):
-        admin.apply(search(world.shop, name, size=size, sleep=0.1))
+        admin.apply(gadget(world.shop, name, size=size, sleep=0.1))
     for name in names:
         eventually(lambda at=name: world.calls(at, "end")[-1]["spec"]["size"], equals=5)
         steps = [call["step"] for call in world.calls(name, None)]
@@ -99,8 +99,8 @@ def test_two_workers_never_run_it_twice_at_once_for_one_object(admin, world, tmp
 def troubled(admin, world):
     """Started together, so that their pauses overlap."""
     for name, spec in {"raises": {"raise": "error"}, "exits": {"raise": "exit"}, "odd": {"return": 5}}.items():
-        admin.apply(search(world.shop, name, **spec))
-    admin.apply(search(world.shop, "again", again=0.7))
+        admin.apply(gadget(world.shop, name, **spec))
+    admin.apply(gadget(world.shop, "again", again=0.7))
     admin.apply(hasty(world.shop, "slow", sleep=1000))
     return world
 
@@ -109,7 +109,7 @@ def test_run_again_calls_it_after_the_delay_with_no_change(admin, troubled):
     eventually(lambda: len(troubled.calls("again")) >= 3)
     ends, starts = troubled.calls("again", "end"), troubled.calls("again")
     assert all(start["at"] - end["at"] >= 0.7 for end, start in zip(ends, starts[1:], strict=False))
-    admin.delete(*m.SEARCH_CLUSTER, "again", troubled.shop)
+    admin.delete(*m.GADGET, "again", troubled.shop)
 
 
 def test_a_call_past_its_time_limit_is_cancelled_and_tried_again(troubled):
@@ -124,7 +124,7 @@ def test_a_failing_handler_backs_off_until_a_change_mends_it(admin, troubled):
     (error,) = eventually(lambda: sql(troubled.installation, "SELECT error FROM work WHERE name = 'raises'"))
     assert error == ("the handler raised RuntimeError: see the worker's log",)
     assert troubled.logs("text that the handler had read", name="raises")
-    admin.apply(search(troubled.shop, "raises", size=1))
+    admin.apply(gadget(troubled.shop, "raises", size=1))
     eventually(lambda: sql(troubled.installation, "SELECT error FROM work WHERE name = 'raises'"), equals=[])
 
 
@@ -140,12 +140,12 @@ def test_an_object_that_left_the_scope_is_not_handled(world):
 
 
 def test_a_worker_that_is_stopped_in_mid_call_hands_the_object_to_the_other(admin, world, tmp_path):
-    admin.apply(search(world.shop, "handed", size=1, gate=str(tmp_path / "gate")))
+    admin.apply(gadget(world.shop, "handed", size=1, gate=str(tmp_path / "gate")))
     pid = eventually(lambda: world.calls("handed"))[0]["pid"]
     assert next(worker for worker in world.workers if worker.pid == pid).stop() == 0
     eventually(lambda: len(world.calls("handed")), equals=2)
     (tmp_path / "gate").touch()
-    eventually(lambda: admin.get(*m.SEARCH_CLUSTER, "handed", world.shop)["status"]["seen"])
+    eventually(lambda: admin.get(*m.GADGET, "handed", world.shop)["status"]["seen"])
     steps = [(call["step"], call["pid"] == pid) for call in world.calls("handed", None)]
     assert steps[:3] == [("start", True), ("end", True), ("start", False)]
 
@@ -162,7 +162,7 @@ def test_a_handler_that_never_yields_delays_neither_tenancy_nor_another_kind(adm
         eventually(lambda: admin.can(account, "get", "pods", world.shop))
         admin.delete(*m.NAMESPACE_MANAGEMENT, "consent", world.shop)
         eventually(lambda: not admin.can(account, "get", "pods", world.shop))
-        admin.apply(search(world.shop, f"beside-{wait}"))
+        admin.apply(gadget(world.shop, f"beside-{wait}"))
         eventually(lambda: world.calls(f"beside-{wait}", "end"))
         eventually(lambda: world.logs("past its time limit", name=wait))
         assert world.calls(wait, "end") == []

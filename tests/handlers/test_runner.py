@@ -7,17 +7,17 @@ from store.queue import Key
 from tenantry import handler
 from tenantry.settings import ClusterSettings
 from tests.scope.gateway import Gateway
-from tests.scope.looking import SEARCH, search
+from tests.scope.looking import GADGETS, gadget
 
 
 @pytest.mark.parametrize("status", [403, 404, 503])
 async def test_an_object_that_cannot_be_read_is_not_reported_as_deleted(
     admin, control_plane, module_namespaces, tmp_path, status
 ):
-    key, heard = Key(SEARCH, module_namespaces("shop"), "search"), []
-    admin.apply(search(key.namespace))
+    key, heard = Key(GADGETS, module_namespaces("shop"), "gadget"), []
+    admin.apply(gadget(key.namespace))
 
-    @handler(SEARCH)
+    @handler(GADGETS)
     async def listen(resource, client):
         heard.append(resource.deleted)
 

@@ -16,12 +16,12 @@ from tenantry.settings import LogSettings, NatsSettings
 from tests.support import eventually
 from tests.support import manifests as m
 
-SEARCH = "/".join(m.SEARCH_CLUSTER)
+GADGETS = "/".join(m.GADGET)
 PATIENCE = 90
 
 
-def search(namespace, name="search", **spec):
-    return m.manifest(m.SEARCH_CLUSTER, name, namespace, spec=spec)
+def gadget(namespace, name="gadget", **spec):
+    return m.manifest(m.GADGET, name, namespace, spec=spec)
 
 
 def _with_log(installation, read):

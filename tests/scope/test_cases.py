@@ -2,11 +2,12 @@
 
 import json
 
-from tests.scope.looking import PATIENCE, SEARCH, logged, sql, wait_for_objects, wait_for_rounds, wait_for_state
+from tests.scope.looking import PATIENCE, logged, sql, wait_for_objects, wait_for_rounds, wait_for_state
 from tests.support import address, argocd, eventually, namespace_management
 from tests.support import manifests as m
 from tests.support.process import ROOT
 
+SEARCH = "/".join(m.SEARCH_CLUSTER)
 SEARCH_CLUSTER = (ROOT / "examples/search_operator.yaml").read_text()
 
 
@@ -22,7 +23,7 @@ def test_scope_two_listed_namespaces_are_reconciled_and_a_third_appears_nowhere(
         admin.apply_yaml(SEARCH_CLUSTER, namespace)
     process = installation.start("run", "--watch-namespace", f"{ns1},{ns2}", "--watch-kind", SEARCH)
     wait_for_state(installation, "Watching", ns1, ns2)
-    admin.patch(*m.SEARCH_CLUSTER, "search", ns3, body={"spec": {"edited": True}})
+    admin.patch(*m.SEARCH_CLUSTER, "search", ns3, body={"spec": {"general": {"httpPort": 9300}}})
     admin.apply_yaml(SEARCH_CLUSTER, ns2)
 
     wait_for_objects(installation, {f"{ns1}/search": 1, f"{ns2}/search": 1})
@@ -44,11 +45,11 @@ def test_isolation_gray_logs_stores_and_touches_nothing_of_prod(admin, namespace
     for each in (prod, gray):
         wait_for_state(each, "Watching", each.name)
 
-    admin.apply(m.manifest(m.NAME_SERVICE, "name-service", prod.name, spec={"size": 1}))
+    admin.apply(m.name_service(prod.name))
     wait_for_objects(prod, {f"{prod.name}/name-service": 1})
     of_prod.wait_for_log("reconciled", namespace=prod.name, name="name-service")
     # Once gray has dealt with a later object of its own, it has had its chance to see prod's.
-    admin.apply(m.manifest(m.NAME_SERVICE, "later", gray.name, spec={"size": 1}))
+    admin.apply(m.name_service(gray.name, "later"))
     wait_for_objects(gray, {f"{gray.name}/later": 1})
 
     traces = every_trace(gray, of_gray)

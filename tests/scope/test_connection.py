@@ -6,7 +6,7 @@ import pytest
 
 from sandbox.process import free_port
 from tests.scope.gateway import Gateway
-from tests.scope.looking import PATIENCE, SEARCH, logged, probe, recorded, search, wait_for_state, watcher_of
+from tests.scope.looking import GADGETS, PATIENCE, gadget, logged, probe, recorded, wait_for_state, watcher_of
 from tests.scope.rights import give, watcher_rules
 from tests.support import Proxy, eventually
 from tests.support import manifests as m
@@ -18,13 +18,13 @@ def world(admin, control_plane, module_namespaces, module_installations):
     installation, port = module_installations(), free_port()
     frozen, rotated, gated = map(module_namespaces, ("frozen", "rotated", "gated"))
     for namespace in (frozen, rotated, gated):
-        admin.apply(search(namespace))
+        admin.apply(gadget(namespace))
     for account in ("old", "new"):
         give(admin, f"{rotated}/{account}", rotated, watcher_rules())
 
     def start(command, namespace, *options, account=None, server=None):
         kubeconfig = admin.kubeconfig(installation.folder / namespace, account, server=server)
-        scope = ["--watch-namespace", namespace, "--watch-kind", SEARCH]
+        scope = ["--watch-namespace", namespace, "--watch-kind", GADGETS]
         return installation.start(command, *scope, "--kubeconfig", kubeconfig, *options)
 
     with Proxy(control_plane.port) as proxy, Gateway(control_plane) as gateway:
@@ -43,9 +43,9 @@ def world(admin, control_plane, module_namespaces, module_installations):
 
 def replace_object(admin, world, namespace, name):
     """A deletion and a creation. Returns a wait for both to be recorded."""
-    for found in admin.list(*m.SEARCH_CLUSTER, namespace):
-        admin.delete(*m.SEARCH_CLUSTER, found["metadata"]["name"], namespace)
-    admin.apply(search(namespace, name))
+    for found in admin.list(*m.GADGET, namespace):
+        admin.delete(*m.GADGET, found["metadata"]["name"], namespace)
+    admin.apply(gadget(namespace, name))
 
     def names():
         return [key for key in recorded(world.installation) if key.startswith(namespace)]
@@ -54,8 +54,8 @@ def replace_object(admin, world, namespace, name):
 
 
 def test_f2_after_410_the_watcher_lists_again_and_misses_nothing(admin, world):
-    gateway, path = world.gateway, admin.path(*m.SEARCH_CLUSTER, None, world.gated)
-    before, gateway.rewind = len(gateway.seen), "opensearchclusters"
+    gateway, path = world.gateway, admin.path(*m.GADGET, None, world.gated)
+    before, gateway.rewind = len(gateway.seen), "gadgets"
     gateway.end_watches()
     caught_up = replace_object(admin, world, world.gated, "after-410")
     # The watch that is too old, a list, and a new watch.
@@ -68,7 +68,7 @@ def test_f2_after_429_the_watcher_keeps_quiet_for_as_long_as_it_was_asked_to(adm
     gateway = world.gateway
     before, gateway.answer = len(gateway.seen), (429, {"Retry-After": "3"})
     gateway.end_watches()
-    eventually(lambda: "429" in watcher_of(world.installation, world.gated).kinds[SEARCH])
+    eventually(lambda: "429" in watcher_of(world.installation, world.gated).kinds[GADGETS])
     caught_up = replace_object(admin, world, world.gated, "after-429")
     gateway.answer = None
     caught_up()
@@ -81,7 +81,7 @@ def test_f2_after_429_the_watcher_keeps_quiet_for_as_long_as_it_was_asked_to(adm
 def test_a_gateway_that_answers_404_to_everything_does_not_make_objects_look_deleted(world):
     before, world.gateway.answer = logged(world.installation), (404, {})
     world.gateway.end_watches()
-    eventually(lambda: "other than the API server" in watcher_of(world.installation, world.gated).kinds[SEARCH])
+    eventually(lambda: "other than the API server" in watcher_of(world.installation, world.gated).kinds[GADGETS])
     assert watcher_of(world.installation, world.gated).state == "Stale"
     world.gateway.answer = None
     wait_for_state(world.installation, "Watching", world.gated)
@@ -101,7 +101,7 @@ def test_f1_a_silent_proxy_is_noticed_shown_in_health_and_caught_up_with(admin, 
 
 def test_f3_a_rotated_token_needs_no_restart(admin, world):
     process = world.processes[world.rotated]
-    process.wait_for_log("answered 401", kind=SEARCH, timeout=PATIENCE)
+    process.wait_for_log("answered 401", kind=GADGETS, timeout=PATIENCE)
     caught_up = replace_object(admin, world, world.rotated, "meanwhile")
     admin.kubeconfig(world.installation.folder / world.rotated, f"{world.rotated}/new")
     caught_up()

@@ -4,10 +4,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.scope.looking import PATIENCE, SEARCH, listed_namespaces, recorded, search, sql, wait_for_state, watcher_of
+from tests.scope.looking import PATIENCE, listed_namespaces, recorded, sql, wait_for_state, watcher_of
 from tests.scope.rights import WORKER_RULES, give, watcher_rules
 from tests.support import argocd, eventually, namespace_management
 from tests.support import manifests as m
+
+SEARCH = "/".join(m.SEARCH_CLUSTER)
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +27,7 @@ def world(admin, module_namespaces, module_installations):
 
     def move_in(namespace, name="search"):
         admin.apply(namespace_management(namespace, gitops))
-        admin.apply(search(namespace, name))
+        admin.apply(m.search_cluster(namespace, name))
 
     admin.apply(argocd(gitops, "*"))
     for namespace in (gitops, shop):
@@ -70,7 +72,7 @@ def test_s4_s5_namespaces_are_served_with_no_restart_whenever_they_exist_and_giv
     # Our Roles go with the namespace, so 403 may be all that is heard of its deletion.
     admin.delete(*m.NAMESPACE, late)
     eventually(lambda: late not in listed_namespaces(admin, world.gitops))
-    admin.apply(search(world.shop, size=2))
+    admin.apply(m.search_cluster(world.shop, replicas=2))
     eventually(lambda: recorded(world.worker)[f"{world.shop}/search"], equals=2)
     eventually(lambda: admin.get(*m.NAMESPACE, late), PATIENCE, equals=None)
     wait_for_state(world.worker, "Forbidden", late)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.scope.looking import PATIENCE, SEARCH, logged, search, wait_for_objects, wait_for_state
+from tests.scope.looking import GADGETS, PATIENCE, gadget, logged, wait_for_objects, wait_for_state
 from tests.support import eventually
 
 
@@ -44,12 +44,12 @@ def test_s3_a_bad_scope_is_one_line_and_exit_2(idle, arguments, env, words):
 
 
 def test_s2_with_no_scope_one_process_watches_every_namespace(admin, namespaces, installation):
-    process = installation.start("run", "--watch-kind", SEARCH)
+    process = installation.start("run", "--watch-kind", GADGETS)
     wait_for_state(installation, "Watching", "_all")
     assert (process.logs()[0]["scope"], process.logs()[0]["source"]) == ("all namespaces", "default")
     new = namespaces("new")
-    admin.apply(search(new))
-    wait_for_objects(installation, {f"{new}/search": 1})
+    admin.apply(gadget(new))
+    wait_for_objects(installation, {f"{new}/gadget": 1})
     assert {"default", "kube-system", new} <= {event["namespace"] for event in logged(installation)}
     assert {found.namespace for found in installation.requests() if found.verb == "watch"} == {""}
     assert len(process.children()) == 2  # The watcher and the worker.

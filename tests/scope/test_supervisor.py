@@ -8,13 +8,13 @@ import pytest
 
 from sandbox.process import free_port
 from tests.scope.looking import (
+    GADGETS,
     PATIENCE,
-    SEARCH,
+    gadget,
     heartbeats,
     logged,
     probe,
     recorded,
-    search,
     wait_for_objects,
     wait_for_rounds,
     wait_for_state,
@@ -28,12 +28,19 @@ from tests.support.process import alive
 def fleet(admin, module_namespaces, module_installations):
     a, b, c = names = [module_namespaces(prefix) for prefix in "abc"]
     for namespace in names:
-        admin.apply(search(namespace))
+        admin.apply(gadget(namespace))
     installation, port, absent = module_installations(), free_port(), module_namespaces.name("z")
-    options = ["--watch-namespace", ",".join([*names, absent]), "--watch-kind", SEARCH, "--namespaces-per-process", "3"]
+    options = [
+        "--watch-namespace",
+        ",".join([*names, absent]),
+        "--watch-kind",
+        GADGETS,
+        "--namespaces-per-process",
+        "3",
+    ]
     process = installation.start("run", *options, "--metrics-bind-address", f"127.0.0.1:{port}")
     wait_for_state(installation, "Watching", *names)
-    wait_for_objects(installation, {f"{namespace}/search": 1 for namespace in names})
+    wait_for_objects(installation, {f"{namespace}/gadget": 1 for namespace in names})
     return SimpleNamespace(installation=installation, process=process, port=port, a=a, b=b, c=c, absent=absent)
 
 
@@ -67,9 +74,9 @@ def test_s4_a_listed_namespace_that_does_not_exist_is_waited_for(namespaces, fle
 def test_a_restart_adds_no_observations_but_what_changed_meanwhile(admin, fleet):
     before, child = logged(fleet.installation), child_of(fleet.process, fleet.a)
     child.suspend()
-    admin.patch(*m.SEARCH_CLUSTER, "search", fleet.a, body={"status": {"phase": "x"}}, subresource="status")
-    admin.apply(search(fleet.b, size=2))
-    admin.delete(*m.SEARCH_CLUSTER, "search", fleet.c)
+    admin.patch(*m.GADGET, "gadget", fleet.a, body={"status": {"phase": "x"}}, subresource="status")
+    admin.apply(gadget(fleet.b, size=2))
+    admin.delete(*m.GADGET, "gadget", fleet.c)
     child.kill()
     for namespace in (fleet.a, fleet.b, fleet.c):
         wait_until_watching(fleet.installation, fleet.process, namespace, starts=2)
@@ -92,15 +99,15 @@ def test_a_watcher_that_keeps_dying_is_restarted_with_growing_pauses_and_alone(f
 
 def test_two_watchers_of_one_namespace_log_each_change_once_and_in_order(admin, fleet):
     installation, before = fleet.installation, len(logged(fleet.installation))
-    second = installation.start("watch", "--watch-namespace", fleet.a, "--watch-kind", SEARCH, "--watch-timeout", "1s")
+    second = installation.start("watch", "--watch-namespace", fleet.a, "--watch-kind", GADGETS, "--watch-timeout", "1s")
     wait_until_watching(installation, second, fleet.a)
     assert len(logged(installation)) == before
 
     for size in range(30):
         if size == 15:
             child_of(second, fleet.a).suspend()  # It will come back with old news.
-        admin.apply(search(fleet.a, f"busy-{size % 3}", size=size))
-    admin.delete(*m.SEARCH_CLUSTER, "busy-0", fleet.a)
+        admin.apply(gadget(fleet.a, f"busy-{size % 3}", size=size))
+    admin.delete(*m.GADGET, "busy-0", fleet.a)
     final = {f"{fleet.a}/busy-1": 10, f"{fleet.a}/busy-2": 10}
     eventually(lambda: {key: value for key, value in recorded(installation).items() if "busy" in key}, equals=final)
     child_of(second, fleet.a).resume()

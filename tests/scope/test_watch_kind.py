@@ -3,13 +3,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.scope.looking import SEARCH, logged, recorded, search, sql, wait_for_state, watcher_of
+from tests.scope.looking import GADGETS, gadget, logged, recorded, sql, wait_for_state, watcher_of
 from tests.support import eventually
 from tests.support import manifests as m
 
 NEAR_MISSES = {
-    "opensearch.opster.io/v1/OpensearchClusters": SEARCH,
-    "opensearch.opster.io/v2/OpenSearchCluster": SEARCH,
+    "tests.example/v1/gadgets": GADGETS,
+    "tests.example/v2/Gadget": GADGETS,
     "v1/Deployment": "apps/v1/Deployment",
 }
 
@@ -17,7 +17,7 @@ NEAR_MISSES = {
 @pytest.fixture(scope="module")
 def running(module_namespaces, module_installations):
     shop, installation = module_namespaces("shop"), module_installations()
-    kinds = [f"--watch-kind={kind}" for kind in ("v1/ConfigMap", SEARCH, "/".join(m.ROLE), "v1/secret", *NEAR_MISSES)]
+    kinds = [f"--watch-kind={kind}" for kind in ("v1/ConfigMap", GADGETS, "/".join(m.ROLE), "v1/secret", *NEAR_MISSES)]
     process = installation.start("run", "--watch-namespace", shop, *kinds)
     wait_for_state(installation, "Watching", shop)
     return SimpleNamespace(installation=installation, process=process, shop=shop)
@@ -35,7 +35,7 @@ def test_a_kind_that_would_be_refused_is_never_suggested(running):
 
 @pytest.mark.parametrize(
     ("kind", "words"),
-    [("v1/Node", "cluster-scoped"), ("v1/Secret", "cannot be watched"), ("OpenSearchCluster", "GROUP/VERSION/Kind")],
+    [("v1/Node", "cluster-scoped"), ("v1/Secret", "cannot be watched"), ("Gadget", "GROUP/VERSION/Kind")],
 )
 def test_a_kind_that_can_never_be_watched_is_refused(running, kind, words):
     done = running.installation.cli("watch", "--watch-namespace", running.shop, "--watch-kind", kind, check=False)
@@ -58,13 +58,13 @@ def test_objects_of_any_size_and_name_are_recorded_without_their_content(admin, 
 
 
 def test_a_spec_a_label_and_a_deletion_are_each_logged_and_a_status_is_not(admin, running):
-    where = (*m.SEARCH_CLUSTER, "search", running.shop)
-    admin.apply(search(running.shop))
+    where = (*m.GADGET, "gadget", running.shop)
+    admin.apply(gadget(running.shop))
     admin.patch(*where, body={"status": {"phase": "RUNNING"}}, subresource="status")
     admin.patch(*where, body={"spec": {"size": 2}})
-    admin.patch(*where, body={"metadata": {"labels": {"tier": "search"}}})
+    admin.patch(*where, body={"metadata": {"labels": {"tier": "gadget"}}})
     admin.delete(*where)
-    running.process.wait_for_log("reconciled", kind="OpenSearchCluster", deleted=True)
-    lines = running.process.logs("reconciled", kind="OpenSearchCluster", namespace=running.shop, name="search")
+    running.process.wait_for_log("reconciled", kind="Gadget", deleted=True)
+    lines = running.process.logs("reconciled", kind="Gadget", namespace=running.shop, name="gadget")
     assert [line["deleted"] for line in lines] == [False, False, False, True]
-    assert f"{running.shop}/search" not in recorded(running.installation)
+    assert f"{running.shop}/gadget" not in recorded(running.installation)

@@ -3,6 +3,10 @@
 The upper-case names are `(apiVersion, kind)`, for `admin.get(*ROLE, name, namespace)`.
 """
 
+from pathlib import Path
+
+TEST_CRDS = sorted(Path(__file__).with_name("crds").glob("*.yaml"))
+
 NAMESPACE = ("v1", "Namespace")
 SECRET = ("v1", "Secret")
 CONFIG_MAP = ("v1", "ConfigMap")
@@ -15,6 +19,8 @@ NAMESPACE_MANAGEMENT = ("argoproj.io/v1beta1", "NamespaceManagement")
 APPLICATION = ("argoproj.io/v1alpha1", "Application")
 SEARCH_CLUSTER = ("opensearch.opster.io/v1", "OpenSearchCluster")
 NAME_SERVICE = ("rocketmq.apache.org/v1alpha1", "NameService")
+GADGET = ("tests.example/v1", "Gadget")
+GIZMO = ("spare.example/v1", "Gizmo")
 MANAGER = ("tenantry.dev/v1alpha1", "Manager")
 CONSENT = ("tenantry.dev/v1alpha1", "Consent")
 
@@ -52,6 +58,31 @@ def consent(namespace, manager_namespace, manager_name="operator", *, name="cons
     """Takes `ceiling={...}` and `expires="..."`."""
     spec["manager"] = {"namespace": manager_namespace, "name": manager_name}
     return manifest(CONSENT, name, namespace, spec=spec)
+
+
+def search_cluster(namespace, name="search", replicas=1):
+    """This and the next two are valid under the upstream CRDs too."""
+    pools = [{"component": "nodes", "replicas": replicas, "roles": ["data"]}]
+    return manifest(SEARCH_CLUSTER, name, namespace, spec={"general": {"serviceName": name}, "nodePools": pools})
+
+
+def name_service(namespace, name="name-service"):
+    spec = {
+        "size": 1,
+        "nameServiceImage": "example.invalid/nameserver:1",
+        "imagePullPolicy": "IfNotPresent",
+        "hostNetwork": False,
+        "dnsPolicy": "ClusterFirst",
+        "storageMode": "EmptyDir",
+        "hostPath": "/data/nameserver",
+        "resources": {},
+        "volumeClaimTemplates": [],
+    }
+    return manifest(NAME_SERVICE, name, namespace, spec=spec)
+
+
+def application(namespace, name):
+    return manifest(APPLICATION, name, namespace, spec={"project": "default", "destination": {"namespace": namespace}})
 
 
 def _many(patterns):

@@ -14,6 +14,8 @@ SWEPT = (
     m.APPLICATION,
     m.SEARCH_CLUSTER,
     m.NAME_SERVICE,
+    m.GADGET,
+    m.GIZMO,
     m.ROLE_BINDING,
     m.ROLE,
 )
