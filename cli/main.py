@@ -1,5 +1,7 @@
 """The entry point: registers the commands, and turns errors into one line and an exit code."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -41,6 +43,9 @@ app.add_typer(db, name="db")
 
 
 def main() -> NoReturn:
+    # Imports make a great many objects and no garbage: collecting less often shortens the start and the exit.
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
     # Go operators take this flag with one dash, and people bring it along that way.
     arguments = [f"-{word}" if word.partition("=")[0] == "-watch-namespace" else word for word in sys.argv[1:]]
     if sys.stdout is None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from cli.options import RecordOptions
 from cli.private import DataFolder
-from store import replay, schema
+from store import schema
 from store.database import Database, NoSchema
 from tenantry.errors import TenantryError
 
@@ -36,7 +36,7 @@ def reading(options: RecordOptions) -> Iterator[Database]:
         if database.dry_run:
             print("These are the records of a dry run: nothing was written to the cluster.", file=sys.stderr)
         with database.transaction(write=False) as connection:
-            if replay.is_unfinished(connection):
+            if schema.replay_is_unfinished(connection):
                 raise TenantryError(
                     f"the replay into {database.address} is unfinished: run `tenantry replay` again, or start a worker"
                 )

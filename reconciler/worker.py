@@ -25,7 +25,7 @@ from reconciler.publish import Publisher
 from reconciler.report import Reporter
 from reconciler.roster import Roster
 from reconciler.tenant import TenantReconciler
-from store import membership, queries, queue, records, replay, schema
+from store import membership, queries, queue, records, schema
 from store.database import Database, DatabaseUnavailable, NoSchema
 from store.membership import LeaseLost
 from store.queue import Key, Lease, Mark, Priority, Result
@@ -126,7 +126,7 @@ class Worker:
         now = time.time()
         membership.join(sql, name, mask, now)
         schema.write_setting(sql, policies.SETTING, self._settings.policy.model_dump_json())
-        replay.mark_finished(sql)
+        schema.finish_replay(sql)
         # The policy or the handlers may be new, and the queue may have been lost.
         objects = records.marks_for_objects(sql, [handler.kind for handler in self._settings.handlers])
         queue.mark(sql, records.marks_for_everything(sql) + objects, now)

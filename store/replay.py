@@ -10,7 +10,7 @@ from store import membership, projection, tables
 from store.database import Database
 from store.membership import Cursor
 from store.projection import Batch
-from store.schema import read_setting, write_setting
+from store.schema import REPLAY_UNFINISHED, finish_replay, replay_is_unfinished, write_setting
 from tenantry import subjects
 from tenantry.errors import TenantryError
 from tenantry.events import LogCompacted
@@ -18,7 +18,6 @@ from tenantry.log.compaction import PROJECTION
 from tenantry.log.reader import Reader, Record
 from tenantry.log.stream import Log, LogState
 
-_UNFINISHED = "replay_unfinished"
 _PROJECTED = (tables.objects, tables.tenancies, tables.history, tables.set_aside)
 
 
@@ -44,23 +43,15 @@ async def replay(log: Log, database: Database, *, replace: bool, progress: Calla
             progress(applied, applied + reader.pending)
     if (await log.state()).epoch != state.epoch:
         raise TenantryError("the log was made anew during the replay: run it again with --replace")
-    await database.run(mark_finished)
+    await database.run(finish_replay)
     return applied
-
-
-def is_unfinished(connection: Connection) -> bool:
-    return read_setting(connection, _UNFINISHED) is not None
-
-
-def mark_finished(connection: Connection) -> None:
-    connection.execute(delete(tables.settings).where(tables.settings.c.name == _UNFINISHED))
 
 
 def _begin(
     connection: Connection, database: Database, replace: bool, state: LogState, compacted: LogCompacted | None
 ) -> dict[int, Cursor]:
     has_rows = any(connection.execute(select(table).limit(1)).first() for table in _PROJECTED)
-    if has_rows and not replace and not is_unfinished(connection):
+    if has_rows and not replace and not replay_is_unfinished(connection):
         raise TenantryError(
             f"the database at {database.address} already holds rows of the installation {database.installation}: "
             "give --replace to rebuild it, which drops any history that the log no longer has"
@@ -73,7 +64,7 @@ def _begin(
         for table in _PROJECTED:
             connection.execute(delete(table))
         connection.execute(update(tables.partitions).values(epoch="", sequence=0, history_from=None))
-    write_setting(connection, _UNFINISHED, state.epoch)
+    write_setting(connection, REPLAY_UNFINISHED, state.epoch)
     for partition, cursor in membership.cursors(connection).items():
         projection.start_reading(connection, partition, cursor, state, compacted)
     return membership.cursors(connection)

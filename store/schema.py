@@ -1,12 +1,13 @@
 """Whether a database is this installation's and this release's, and making it so."""
 
-from sqlalchemy import Connection, inspect, select, text
+from sqlalchemy import Connection, delete, inspect, select, text
 
 from store import tables
 from store.database import Database, NoSchema
 from store.statements import upsert
 from tenantry.errors import TenantryError
 
+REPLAY_UNFINISHED = "replay_unfinished"
 REVISIONS = ("0001",)
 """Every revision that this release knows, oldest first. Kept here because Alembic is slow to import."""
 
@@ -93,3 +94,11 @@ def read_setting(connection: Connection, name: str) -> str | None:
 
 def write_setting(connection: Connection, name: str, value: str) -> None:
     upsert(connection, tables.settings, [{"name": name, "value": value}])
+
+
+def replay_is_unfinished(connection: Connection) -> bool:
+    return read_setting(connection, REPLAY_UNFINISHED) is not None
+
+
+def finish_replay(connection: Connection) -> None:
+    connection.execute(delete(tables.settings).where(tables.settings.c.name == REPLAY_UNFINISHED))
