@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# Test processes. Each has one control plane for all its tests.
+JOBS ?= 3
 VENV := .venv
 BIN := $(VENV)/bin
 # uv installs and compiles in parallel. It does not read pip's configuration, so pip is the fallback.
@@ -11,7 +13,7 @@ demo: install
 	@$(BIN)/tenantry demo
 
 test: dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadgroup $(ARGS)
 
 lint: dev
 	$(BIN)/ruff check .

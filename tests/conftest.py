@@ -37,6 +37,16 @@ from tests.support.namespaces import Namespaces
 _factories = []
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file stays in one process, and so does a folder whose tests share more than the servers."""
+    for item in items:
+        folder = item.path.parent.name
+        item.add_marker(
+            pytest.mark.xdist_group(folder if folder in ("faults", "deploy") else f"{folder}-{item.path.stem}")
+        )
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield

@@ -40,6 +40,12 @@ def stage(request, tmp_path_factory, control_plane, nats, postgres):
     pool.shutdown(cancel_futures=True)
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent == Path(__file__).parent and "stage" in item.fixturenames:
+            item.add_marker(pytest.mark.timeout(1200))  # It may be the last to get its turn.
+
+
 def pytest_pyfunc_call(pyfuncitem):
     if "stage" not in pyfuncitem.funcargs:
         return None

@@ -62,7 +62,7 @@ def test_replay_continues_after_a_kill_and_replaces_rows_only_when_told(stage, e
     assert "is unfinished: run `tenantry replay` again" in tenantry.cli("objects", check=False).stderr
     assert f"Replayed {count - done} events" in tenantry.cli("replay").stdout
     assert len(stage.rows(tables.objects)) == count
-    assert not stage.sql(replay.is_unfinished)
+    assert not stage.sql(schema.replay_is_unfinished)
 
     stage.log(lambda log: put(log, gone("ns0", "o0")))
     refused = tenantry.cli("replay", check=False)
