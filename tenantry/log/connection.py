@@ -122,6 +122,9 @@ class Connection:
     def _unreachable(self, error: BaseException) -> Unavailable:
         cause = self._last_error or error
         said = "no answer in time" if isinstance(cause, TimeoutError) else one_line(cause)
+        if not self._dials and isinstance(cause, BrokenPipeError | ConnectionResetError):
+            # Over TLS the server may hang up before its reason has been read.
+            said = "it hung up, as it does for an Authorization Violation or a certificate that it refuses"
         return Unavailable(f"cannot reach NATS at {self.address}: {said}")
 
     async def _close(self) -> None:
