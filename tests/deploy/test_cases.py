@@ -13,14 +13,14 @@ from tests.support import manifests as m
 
 NAME_SERVICE_KIND = {"apiVersion": m.NAME_SERVICE[0], "kind": "NameService", "resource": "nameservices"}
 HANDLER = """
-from tenantry.handlers import handler
+from tenantry import handler
 
 @handler("opensearch.opster.io/v1/OpenSearchCluster")
 async def keep(cluster, client):
     if not cluster.deleted:
         service = {"metadata": {"name": cluster.name}, "spec": {"ports": [{"port": 9200}]}}
         await client.apply({"apiVersion": "v1", "kind": "Service", **service})
-        await client.set_status({"phase": "RUNNING"})
+        await client.set_status({"phase": "RUNNING", "componentsStatus": []})
 """
 
 

@@ -2,7 +2,7 @@
 
 import json
 
-from store import membership, queries, replay, tables
+from store import membership, queries, replay, schema, tables
 from tenantry import events
 from tenantry.log.stream import Log
 from tests.faults.samples import gone, outcome, put, seen
