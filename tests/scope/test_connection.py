@@ -19,8 +19,9 @@ def world(admin, control_plane, module_namespaces, module_installations):
     frozen, rotated, gated = map(module_namespaces, ("frozen", "rotated", "gated"))
     for namespace in (frozen, rotated, gated):
         admin.apply(gadget(namespace))
+    gadgets = {"apiGroups": ["tests.example"], "resources": ["gadgets"], "verbs": ["get", "list", "watch"]}
     for account in ("old", "new"):
-        give(admin, f"{rotated}/{account}", rotated, watcher_rules())
+        give(admin, f"{rotated}/{account}", rotated, [*watcher_rules(), gadgets])
 
     def start(command, namespace, *options, account=None, server=None):
         kubeconfig = admin.kubeconfig(installation.folder / namespace, account, server=server)
