@@ -15,7 +15,7 @@ from tests.chaos.world import World
 from tests.support import Installation, eventually
 from tests.support.factory import ACCOUNTS, prepare_accounts
 
-FAULTS_A_ROUND = 50
+FAULTS_A_ROUND = 100
 EDITS_A_SECOND = 5
 SETTLE_SECONDS = 180
 
