@@ -11,8 +11,6 @@ READY = "Ready"
 RECONCILED = "Reconciled"
 BESIDE_OPERATOR = "TenantryReconciled"
 TYPES = (READY, RECONCILED, BESIDE_OPERATOR)
-NOT_SEEN = "NotSeen"
-"""The reason of the default condition that the CRDs give to a new object."""
 
 _SIGNATURE = re.compile(r" \[installation ([-a-z0-9]{1,63})\]\Z")
 Condition = dict[str, Any]
