@@ -19,12 +19,12 @@ T = TypeVar("T")
 _DEADLOCK, _LOCK_TIMEOUT = "40P01", "55P03"
 _NO_TABLE = ("42P01", "3F000")
 # A worker frozen inside a transaction holds its locks. PostgreSQL's own timeout ends it between two statements,
-# but not within a batch of them.
+# but not within a batch of them, nor after the Flush that may follow one, though the session then shows as idle.
 _END_STALLED = """
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity
     WHERE datname = current_database() AND usename = current_user
       AND application_name = current_setting('application_name') AND xact_start IS NOT NULL
-      AND state = 'active' AND wait_event IN ('ClientRead', 'ClientWrite') AND query_start < now() - interval '4s'
+      AND wait_event IN ('ClientRead', 'ClientWrite') AND state_change < now() - interval '4s'
 """
 
 

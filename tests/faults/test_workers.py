@@ -5,6 +5,8 @@ import signal
 import time
 from functools import partial
 
+import pytest
+
 from store import membership, queries, queue, tables
 from store.database import Database
 from tenantry.subjects import PARTITIONS, partition_of
@@ -85,15 +87,17 @@ def test_a_worker_frozen_past_its_lease_in_the_middle_of_granting_does_no_lastin
     assert stage.history(tenants[0]) == ["Managed"]
 
 
-def test_a_worker_frozen_within_a_batch_of_statements_does_not_hold_postgresql(stage):
+@pytest.mark.parametrize("last_sent", ["a statement", "a flush alone"])
+def test_a_worker_frozen_within_a_batch_of_statements_does_not_hold_postgresql(stage, last_sent):
     stage.install(database="postgresql")
     with Database(stage.tenantry.database_url, stage.tenantry.name) as other:
         frozen = other._engine.connect()
         queue.lock(frozen)
-        # Sent as in a pipeline, with no Sync after it: the server counts the session as active, not as idle.
+        # With no Sync after it, either message stops the server's own timeout. Only the first shows as active.
         raw = frozen.connection.driver_connection.pgconn
         raw.enter_pipeline_mode()
-        raw.send_query_params(b"SELECT 1", None)
+        if last_sent == "a statement":
+            raw.send_query_params(b"SELECT 1", None)
         raw.send_flush_request()
         raw.flush()
         try:
