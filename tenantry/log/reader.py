@@ -49,7 +49,9 @@ class Reader:
         self._records: list[Record] = []
         self._delivered = 0
         self._asked = 0
+        self._pulls = 0
         self._answer_due = 0.0
+        self._in_doubt = False
         self._broken: str | None = None
 
     @classmethod
@@ -70,7 +72,7 @@ class Reader:
         info = await _create_consumer(log, config)
         inbox = (await log.connection.client()).new_inbox()
         reader = cls(log, info["name"], inbox, info["num_pending"], arrived or asyncio.Event())
-        subscription = await log.connection.subscribe(inbox, reader._receive)
+        subscription = await log.connection.subscribe(f"{inbox}.*", reader._receive)
         try:
             yield reader
         finally:
@@ -85,8 +87,8 @@ class Reader:
     def buffered(self) -> int:
         return len(self._records)
 
-    def peek(self, limit: int) -> list[Record]:
-        return self._records[:limit]
+    def peek(self, start: int) -> list[Record]:
+        return self._records[start:]
 
     async def take(self, limit: int = BATCH) -> list[Record]:
         """What has arrived, without waiting. After Unavailable, open a new reader at the last position."""
@@ -96,16 +98,24 @@ class Reader:
         if self._records:
             return records
         if self._asked <= 0:
-            self._asked, self._answer_due = BATCH, time.monotonic() + _PULL_SECONDS + 2
-            await self._log.connection.send(
-                f"$JS.API.CONSUMER.MSG.NEXT.{self._log.stream}.{self._consumer}",
-                orjson.dumps({"batch": BATCH, "expires": _PULL_SECONDS * 10**9}),
-                self._inbox,
-            )
+            await self._pull()
         elif not records and time.monotonic() > self._answer_due:
             # On NATS 2.9 a deleted consumer looks just like an idle one, except that no pull ever expires.
-            raise Unavailable("reading the log was interrupted: NATS stopped answering")
+            # But 2.9.10 also drops a pull without a word if a message comes just as it expires, so ask once more.
+            if self._in_doubt:
+                raise Unavailable("reading the log was interrupted: NATS stopped answering")
+            self._in_doubt = True
+            await self._pull()
         return records
+
+    async def _pull(self) -> None:
+        self._pulls += 1
+        self._asked, self._answer_due = BATCH, time.monotonic() + _PULL_SECONDS + (2 if self._in_doubt else 0.1)
+        await self._log.connection.send(
+            f"$JS.API.CONSUMER.MSG.NEXT.{self._log.stream}.{self._consumer}",
+            orjson.dumps({"batch": BATCH, "expires": _PULL_SECONDS * 10**9}),
+            f"{self._inbox}.{self._pulls}",
+        )
 
     async def batches(self, *, follow: bool = False) -> AsyncIterator[list[Record]]:
         """To the end of the log, or with `follow` for ever."""
@@ -117,19 +127,22 @@ class Reader:
                 await wait_for_event(self._arrived, 1)
 
     async def _receive(self, message: Msg) -> None:
+        self._in_doubt = False
         if message.reply.startswith("$JS.ACK."):
             tokens = message.reply.split(".")
             # The longer form has a domain and an account before the stream's name.
             sequence, delivered, stored_ns, pending = map(int, tokens[5:9] if len(tokens) == 9 else tokens[7:11])
             self._delivered += 1
             self._asked -= 1
-            self._answer_due = max(self._answer_due, time.monotonic() + 2)
+            self._answer_due = max(self._answer_due, time.monotonic() + 0.5)
             self.pending = pending
             if delivered != self._delivered:
                 self._broken = "a message went missing"
             elif not self._broken:
                 self._records.append(Record(sequence, message.subject, message.data, stored_ns))
         elif (status := (message.headers or {}).get("Status")) in ("404", "408"):
+            if message.subject != f"{self._inbox}.{self._pulls}":
+                return  # The late end of a pull that we had given up.
             # A slow server lets a pull expire half filled. Only an empty one shows that the rest was removed.
             if self._asked == BATCH:
                 self.pending = 0
