@@ -134,7 +134,7 @@ class WorkerOptions:
     handlers: Annotated[
         list[str] | None, Option(metavar="MODULE", help="A module or .py file of handlers. Repeatable.")
     ] = None
-    concurrency: Annotated[int, Option(min=1, max=500, metavar="N", help="Namespaces reconciled at once.")] = 16
+    concurrency: Annotated[int, Option(min=1, max=500, metavar="N", help="Namespaces reconciled at once.")] = 32
     handler_concurrency: Annotated[
         int, Option(min=1, max=500, metavar="N", help="Objects handled at once, for each kind.")
     ] = 8

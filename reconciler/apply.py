@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from reconciler.changes import Changes, Write, manifests, namespace_patch
 from reconciler.effects import claim, rbac, status
 from reconciler.model import Decision, Offer, Situation, Verdict, Wanted, Why
+from reconciler.recent import RecentClaims
 from tenantry import marks
 from tenantry.errors import TenantryError, Unavailable
 from tenantry.extract import owned_facts
@@ -36,13 +37,14 @@ class Applied:
 class Applier:
     """Raises Conflict if the Namespace has changed since it was read, and the pass has to start over."""
 
-    def __init__(self, kube: Kube, installation: str) -> None:
-        self._kube, self._installation = kube, installation
+    def __init__(self, kube: Kube, installation: str, recent: RecentClaims) -> None:
+        self._kube, self._installation, self._recent = kube, installation, recent
 
     async def apply(self, situation: Situation, decision: Decision, changes: Changes) -> Applied:
         applied, tenant = Applied(), situation.tenant
         if tenant is None:
             return applied
+        self._recent.forget(tenant.name)
         claimed = situation.claim(self._installation).grants
         await each(changes.remove, lambda owned: self._remove(situation.namespace, owned, claimed, applied))
         for verdict in decision.verdicts:
@@ -70,6 +72,8 @@ class Applier:
         first = [one for one in wanted if one.grant.manager.mark in applied.failed and not one.established]
         if first:
             await self._undo(tenant, first, wanted, blocked, applied)
+        if not applied.errors:
+            self._recent.note(tenant)
         return applied
 
     async def _remove(self, namespace: str, owned: OwnedFacts, claimed: Sequence[Grant], applied: Applied) -> None:

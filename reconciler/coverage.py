@@ -2,6 +2,8 @@
 
 import asyncio
 import time
+from collections.abc import Callable
+from functools import partial
 
 from tenantry import events, metrics
 from tenantry.errors import Unavailable
@@ -30,6 +32,10 @@ class Coverage:
 
     def watched(self, namespace: str) -> bool:
         return liveness.is_watched(self._watchers, namespace)
+
+    def snapshot(self) -> Callable[[str], bool]:
+        """`watched` as it is now, so that one pass gets one answer."""
+        return partial(liveness.is_watched, self._watchers)  # A refresh replaces the mapping, and never edits it.
 
     def lacks(self, kind: str) -> bool:
         """Whether there are watchers, and none of them records this kind."""

@@ -29,6 +29,8 @@ class Lane:
 
     slots: int
     run: Callable[[Lease, TenantRecord], Awaitable[Result]]
+    in_waves: bool = False
+    """With a backlog, refill only once half the slots are free, or at the next look. A wave shares its SQL."""
 
 
 class Dispatcher:
@@ -116,4 +118,6 @@ class Dispatcher:
         )
         self._running[kind].discard(asyncio.current_task())
         self._done.append((lease, result))
-        self.marked([kind, *(mark.key.kind for mark in result.marks)])
+        self._marked.update([kind, *(mark.key.kind for mark in result.marks)])
+        if not lane.in_waves or len(self._running[kind]) <= lane.slots // 2:
+            self._wake.set()

@@ -15,10 +15,10 @@ from store import queue, records
 from store.database import Database
 from store.queue import Key, Lease, Mark, Priority, Result
 from store.records import ListRecord
-from tenantry.errors import TenantryError, Unavailable
+from tenantry.errors import TenantryError
 from tenantry.facts import ManagerFacts, ManagerRef
 from tenantry.kube.client import Kube
-from tenantry.kube.errors import Conflict, Forbidden
+from tenantry.kube.errors import Forbidden, is_passing
 from tenantry.logs import logger
 from tenantry.names import is_namespace
 from tenantry.timing import jittered
@@ -77,7 +77,7 @@ class ListReconciler:
         result.marks = [Mark(Key(queue.TENANT, tenant), Priority.ECHO, verify=True) for tenant in disputed]
         if errors:
             result.error, result.verify_at = str(errors[0]), 0
-            if isinstance(errors[0], Unavailable | Conflict):
+            if is_passing(errors[0]):
                 result.most_backoff = queue.OUTAGE_BACKOFF_SECONDS
         elif in_scope or record.listed:
             result.verify_at = time.time() + jittered(min(self.policy.resync_seconds, _RESYNC_SECONDS))

@@ -22,10 +22,10 @@ from tenantry.log.compaction import PROJECTION
 from tenantry.log.reader import Reader
 from tenantry.log.stream import Log, LogState
 from tenantry.logs import Outage, logger
-from tenantry.timing import each, wait_for_event
+from tenantry.timing import ECHO_SECONDS, each, wait_for_event
 
 _TRANSACTION_EVENTS = 2000
-_ECHO_SECONDS, _ECHO_EVENTS = 0.05, 50
+_ECHO_EVENTS = 200
 _ECHO_KINDS = (NAMESPACE.name, ROLE.name, ROLE_BINDING.name, TENANCY)
 
 
@@ -88,12 +88,15 @@ class Projector:
 
     async def _gather_echoes(self) -> None:
         """A grant comes back as several events. One transaction for them all leaves the CPU to the grant itself."""
-        until = time.monotonic() + _ECHO_SECONDS
+        until, seen = time.monotonic() + ECHO_SECONDS, dict.fromkeys(self._feeds, 0)
         while True:
             self._arrived.clear()
-            waiting = [record for feed in self._feeds.values() for record in feed.reader.peek(_ECHO_EVENTS)]
-            only_echoes = all(subjects.kind_in(record.subject) in _ECHO_KINDS for record in waiting)
-            if not (0 < len(waiting) < _ECHO_EVENTS and only_echoes) or time.monotonic() >= until:
+            for partition, feed in self._feeds.items():
+                for record in feed.reader.peek(seen[partition]):
+                    seen[partition] += 1
+                    if subjects.kind_in(record.subject) not in _ECHO_KINDS:
+                        return
+            if not 0 < sum(seen.values()) < _ECHO_EVENTS or time.monotonic() >= until:
                 return
             await wait_for_event(self._arrived, until - time.monotonic())
 

@@ -14,13 +14,13 @@ from reconciler.policy import Policy
 from reconciler.roster import Roll, Roster
 from store.records import ListRecord
 from tenantry import conditions, events
-from tenantry.errors import TenantryError, Unavailable
+from tenantry.errors import TenantryError
 from tenantry.extract import manager_facts
 from tenantry.facts import ManagerFacts, ManagerRef
 from tenantry.kinds import MANAGER
 from tenantry.kube.client import Body, Kube
 from tenantry.kube.discovery import items_if_served
-from tenantry.kube.errors import Conflict, Forbidden, NotFound
+from tenantry.kube.errors import Forbidden, NotFound, is_passing
 from tenantry.logs import logger
 from tenantry.reasons import Reason
 
@@ -59,11 +59,10 @@ class Publisher:
             notes: list[str] = []
             try:
                 times += await self._publish(manager, roll, ours, notes)
-            except (Unavailable, Conflict) as error:
-                roll.errors.append(error)
-                continue
             except TenantryError as error:
                 roll.errors.append(error)
+                if is_passing(error):
+                    continue
                 why = why_failed(error)
             if watched:
                 with roll.keeping_errors():

@@ -10,10 +10,10 @@ from reconciler.outcomes import outcomes, same_entry
 from reconciler.policy import Policy
 from store.records import TenantRecord
 from tenantry import events, metrics
-from tenantry.errors import TenantryError, Unavailable
+from tenantry.errors import TenantryError
 from tenantry.events import TenancyChanged
 from tenantry.kube.client import Body, Kube
-from tenantry.kube.errors import Conflict
+from tenantry.kube.errors import is_passing
 from tenantry.logs import logger
 from tenantry.reasons import REVOKED, Reason, State
 from tenantry.timing import each, together
@@ -55,7 +55,7 @@ class Reporter:
         verdicts: Sequence[Verdict],
         consents: Mapping[tuple[str, str], Body] | None,
     ) -> list[TenantryError]:
-        """Neither the status nor the log waits for the other. Without the live `consents`, only the log is told."""
+        """Without the live `consents`, only the log is told."""
         errors: list[TenantryError] = []
         kube = self.kube if consents is not None else None
 
@@ -80,7 +80,7 @@ class Reporter:
         else:
             # Once the log has the end of a grant, nothing brings us back to an unwatched namespace.
             await statuses
-            if not any(isinstance(error, Unavailable | Conflict) for error in errors):
+            if not any(map(is_passing, errors)):
                 await journal()
         return errors
 

@@ -10,6 +10,7 @@ from reconciler.decide import decide
 from reconciler.live import LiveReader
 from reconciler.model import Situation
 from reconciler.policy import Policy
+from reconciler.recent import RecentClaims
 from tenantry import events
 from tenantry.errors import TenantryError, Unavailable
 from tenantry.extract import namespace_facts
@@ -48,6 +49,7 @@ class Roster:
     policy: Policy
     coverage: Coverage
     reader: LiveReader
+    recent: RecentClaims
 
     async def confirm(self, roll: Roll, present: set[str], listed_anyway: set[str] | None = None) -> set[str]:
         """Our entries as they should be. One tenant that cannot be read holds up no other."""
@@ -77,8 +79,15 @@ class Roster:
         return await self._claimed(roll, tenant) is not None
 
     async def _claimed(self, roll: Roll, tenant: str) -> NamespaceFacts | None:
+        # Our own write serves as the read, but only where the log says the same.
+        if (written := self.recent.get(tenant)) and tenant not in roll.doubtful:
+            claimed = self._if_claimed(roll, written)
+            if (claimed is not None) == (tenant in roll.recorded):
+                return claimed
         body = await self.kube.get(NAMESPACE, None, tenant)
-        facts = namespace_facts(body) if body else None
+        return self._if_claimed(roll, namespace_facts(body) if body else None)
+
+    def _if_claimed(self, roll: Roll, facts: NamespaceFacts | None) -> NamespaceFacts | None:
         if facts is None or facts.deleting or facts.installation != self.policy.installation:
             return None
         return facts if any(grant.manager.as_named == roll.manager for grant in facts.claim.grants) else None

@@ -4,7 +4,6 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from functools import cache
 
 from reconciler.apply import Applied, Applier, as_applied, as_failed
 from reconciler.changes import plan
@@ -21,11 +20,13 @@ from store import queue
 from store.queue import Key, Lease, Mark, Priority, Result
 from store.records import TenantRecord
 from tenantry.errors import TenantryError, Unavailable
-from tenantry.kube.errors import Conflict, Forbidden
+from tenantry.events import TenancyChanged
+from tenantry.kube.errors import Conflict, Forbidden, is_passing
 from tenantry.reasons import Reason
-from tenantry.timing import jittered
+from tenantry.timing import ECHO_SECONDS, jittered
 
-_ECHO_SECONDS = 0.5
+# Long enough for all the echoes of a change to be in SQL. Half of them would look like drift, and cost reads.
+_REST_SECONDS = 4 * ECHO_SECONDS
 _UNWATCHED_RESYNC_SECONDS = 60
 # An API server that has just started answers 403 until it has loaded its RBAC.
 _FORBIDDEN_BLIP = timedelta(seconds=1)
@@ -41,7 +42,7 @@ class TenantReconciler:
     reporter: Reporter
 
     async def reconcile(self, lease: Lease, record: TenantRecord) -> Result:
-        watched = cache(self.coverage.watched)  # One answer for the whole pass.
+        watched = self.coverage.snapshot()
         verify = lease.verify_at is not None and lease.verify_at <= time.time()
         problem = ""
         for _ in range(4):
@@ -57,8 +58,10 @@ class TenantReconciler:
 
     async def _pass(self, lease: Lease, record: TenantRecord, known: Situation, verify: bool) -> Result:
         decision = decide(known, self.policy)
-        if not self._needs_cluster(record, known, decision, verify):
-            errors = await self.reporter.report(record, known, self._settled(known, decision.verdicts), None)
+        verdicts = self._settled(known, decision.verdicts)
+        news = self.reporter.news(record, known, verdicts)
+        if not self._needs_cluster(known, decision, verdicts, news, verify):
+            errors = await self.reporter.report(record, known, verdicts, None) if news else []
             result = self._result(known, decision, errors, None if verify else lease.verify_at)
             return result if decision.wanted else replace(result, memo=None)
         try:
@@ -94,7 +97,7 @@ class TenantReconciler:
         forbidden = {place: since for place, since in situation.forbidden.items() if place not in live.unsure}
         forbidden |= {place: since for place, since in known.forbidden.items() if place in live.unsure}
         result = self._result(situation, decision, errors, 0 if errors else None)
-        result.rest, result.memo = _ECHO_SECONDS if changes else 0, memo_of(forbidden)
+        result.rest, result.memo = _REST_SECONDS if changes else 0, memo_of(forbidden)
         if errors:
             # The outcome that would have marked the lists may be what failed.
             managers = {grant.manager for grant in situation.claim(installation).grants}
@@ -104,14 +107,12 @@ class TenantReconciler:
             ]
         return result
 
-    def _needs_cluster(self, record: TenantRecord, known: Situation, decision: Decision, verify: bool) -> bool:
+    def _needs_cluster(
+        self, known: Situation, decision: Decision, verdicts: list[Verdict], news: list[TenancyChanged], verify: bool
+    ) -> bool:
         installation = self.policy.installation
-        verdicts = self._settled(known, decision.verdicts)
         # A remark on a tenancy that stays as it is needs no confirming. A new entry in its history does.
-        entries = [
-            (known.previous.get(outcome.tenancy.key), outcome)
-            for outcome in self.reporter.news(record, known, verdicts)
-        ]
+        entries = [(known.previous.get(outcome.tenancy.key), outcome) for outcome in news]
         entries = [(before, after) for before, after in entries if not (before and same_entry(before, after))]
         if not known.watched(known.namespace):
             recorded = any(outcome.granted for outcome in known.previous.values())
@@ -179,7 +180,7 @@ class TenantReconciler:
         result = Result(again_at=min(times, default=None), verify_at=verify_at, memo=memo_of(dict(situation.forbidden)))
         if errors:
             result.error = str(errors[0])
-            if all(isinstance(error, Unavailable | Conflict) for error in errors):
+            if all(map(is_passing, errors)):
                 result.most_backoff = queue.OUTAGE_BACKOFF_SECONDS
         return result
 

@@ -22,6 +22,7 @@ from reconciler.live import LiveReader
 from reconciler.policy import Policy
 from reconciler.projector import Projector
 from reconciler.publish import Publisher
+from reconciler.recent import RecentClaims
 from reconciler.report import Reporter
 from reconciler.roster import Roster
 from reconciler.tenant import TenantReconciler
@@ -49,7 +50,7 @@ _UNCLAIMED_SECONDS = 7 * 24 * 3600
 class WorkerSettings:
     policy: Policy
     partitions: frozenset[int] = frozenset(range(PARTITIONS))
-    concurrency: int = 16
+    concurrency: int = 32
     handlers: tuple[Handler, ...] = ()
     handler_concurrency: int = 8
     migrates: bool = False
@@ -160,14 +161,14 @@ class Worker:
 
     def _lanes(self, projector: Projector) -> dict[str, Lane]:
         kube, database, coverage, policy = self._kube, self._database, self._coverage, self._settings.policy
-        reader = LiveReader(kube, policy)
-        roster = Roster(kube, policy, coverage, reader)
+        reader, recent = LiveReader(kube, policy), RecentClaims()
+        roster = Roster(kube, policy, coverage, reader, recent)
         lists = ListReconciler(kube, database, policy, coverage, reader, roster, Publisher(kube, policy, roster))
         if database.dry_run:
             tenants = TenantReconciler(policy, coverage, reader, None, Reporter(policy, DryJournal(database), None))
         else:
             journal = LogJournal(self._log, lambda: projector.epoch, self._before_write)
-            applier = Applier(kube, policy.installation)
+            applier = Applier(kube, policy.installation, recent)
             tenants = TenantReconciler(policy, coverage, reader, applier, Reporter(policy, journal, kube))
 
         async def write_lists(lease: Lease, _: TenantRecord) -> Result:
@@ -176,7 +177,7 @@ class Worker:
         return {
             queue.MANAGER: Lane(4, lambda lease, _: wake_tenants(database, lease)),
             queue.LIST: Lane(4, write_lists),
-            queue.TENANT: Lane(self._settings.concurrency, tenants.reconcile),
+            queue.TENANT: Lane(self._settings.concurrency, tenants.reconcile, in_waves=True),
         } | {
             handler.kind: Lane(self._settings.handler_concurrency, partial(self._host.handle, handler))
             for handler in self._settings.handlers

@@ -33,6 +33,9 @@ _ADVANCE = (
 _INTENTS = select(objects.c.namespace, objects.c.kind, objects.c.name, objects.c.intent).where(
     objects.c.namespace.in_(bindparam("namespaces", expanding=True)), objects.c.kind.in_(_WITH_INTENT)
 )
+_LISTED = select(tenancies.c.namespace, tenancies.c.key, tenancies.c.listed).where(
+    tenancies.c.namespace.in_(bindparam("namespaces", expanding=True))
+)
 _DELETE_OBJECT = delete(objects).where(
     objects.c.namespace == bindparam("ns"), objects.c.kind == bindparam("k"), objects.c.name == bindparam("n")
 )
@@ -136,9 +139,7 @@ def record_outcomes(connection: Connection, outcomes: Sequence[tuple[TenancyChan
     listed = {
         (row.namespace, row.key): row.listed
         for chunk in chunks(list({event.namespace for event, _ in outcomes}))
-        for row in connection.execute(
-            select(tenancies.c.namespace, tenancies.c.key, tenancies.c.listed).where(tenancies.c.namespace.in_(chunk))
-        )
+        for row in connection.execute(_LISTED, {"namespaces": chunk})
     }
     rows, entries, marks = {}, [], []
     for event, position in outcomes:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from urllib.parse import quote
 
 from tenantry.errors import UsageError
@@ -31,6 +32,7 @@ class Kind:
         return "/".join(parts)
 
 
+@lru_cache(maxsize=256)
 def _segment(text: str) -> str:
     # These would address the collection or its parent: a delete must never land there.
     if text in ("", ".", ".."):

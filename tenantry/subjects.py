@@ -3,6 +3,7 @@
 import hashlib
 import re
 import zlib
+from functools import lru_cache
 
 PARTITIONS = 16
 OBSERVATION = "observation"
@@ -18,6 +19,7 @@ def partition_of(namespace: str) -> int:
     return zlib.crc32(namespace.encode()) % PARTITIONS
 
 
+@lru_cache(maxsize=256)
 def encode(text: str) -> str:
     """One token that holds no wildcard, dot or space, is short, and differs for different texts."""
     token = _UNSAFE.sub(lambda found: "".join(f"_{byte:02x}" for byte in _bytes(found[0])), text) or "_"

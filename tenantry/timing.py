@@ -9,6 +9,9 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 R = TypeVar("R")
 
+ECHO_SECONDS = 0.25
+"""How long a watcher, and then a worker, may each gather the echoes of our own writes."""
+
 
 def jittered(seconds: float) -> float:
     """Never longer than asked, so that a stated interval is an upper bound."""

@@ -65,13 +65,14 @@ class Finder:
         while time.monotonic() < until:
             query = {"resourceVersion": version} | ({"labelSelector": selector} if selector else {})
             async with self._kube.watch(NAMESPACE.path(), query, max(1, round(self._settings.watch_seconds))) as stream:
-                async for event in stream:
-                    metadata = event["object"]["metadata"]
-                    version = metadata["resourceVersion"]
-                    if event["type"] == "DELETED":
-                        names.discard(metadata["name"])
-                    elif event["type"] != "BOOKMARK" and self._scope.includes(metadata["name"]):
-                        names.add(metadata["name"])
+                while arrived := await stream.read():
+                    for event in arrived:
+                        metadata = event["object"]["metadata"]
+                        version = metadata["resourceVersion"]
+                        if event["type"] == "DELETED":
+                            names.discard(metadata["name"])
+                        elif event["type"] != "BOOKMARK" and self._scope.includes(metadata["name"]):
+                            names.add(metadata["name"])
                     self._report(names)
             await asyncio.sleep(0.1)
 

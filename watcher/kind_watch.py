@@ -17,6 +17,7 @@ from tenantry.kube.errors import Expired, Forbidden, NotServed
 from tenantry.log.stream import Log
 from tenantry.logs import Outage
 from tenantry.timing import backoff, each, jittered, run_until_first, wait_for_event
+from watcher import echoes
 from watcher.mirror import Key, Mirror
 
 _MISSING_KIND_SECONDS = 20
@@ -167,18 +168,28 @@ class KindWatch:
         async with self._kube.watch(path, {key: value for key, value in query.items() if value}, seconds) as stream:
             self._enter(Phase.WATCHING)
             self._listing = False
-            async for event in stream:
-                body = event["object"]
-                version = body["metadata"]["resourceVersion"]
+            async for arrived in echoes.gathered(self.kind, stream):
+                version = arrived[-1]["object"]["metadata"]["resourceVersion"]
                 self.last_contact = events.now()
-                if event["type"] != "BOOKMARK":
-                    await self._record(kind, body, gone=event["type"] == "DELETED")
-                    if kind == NAMESPACE:
-                        self._set_empty(event["type"] == "DELETED")
+                await self._record_all(kind, [event for event in arrived if event["type"] != "BOOKMARK"])
         self._failures = 0
         # A server that ends each watch at once must not be asked in a busy loop.
         await asyncio.sleep(started + 0.5 - time.monotonic())
         return version
+
+    async def _record_all(self, kind: Kind, arrived: list[Body]) -> None:
+        """Many objects at once, and each one's events in order."""
+        by_object: dict[Key, list[Body]] = {}
+        for event in arrived:
+            by_object.setdefault(self._mirror.key_of(event["object"]), []).append(event)
+
+        async def record(changes: list[Body]) -> None:
+            for event in changes:
+                await self._record(kind, event["object"], gone=event["type"] == "DELETED")
+                if kind == NAMESPACE:
+                    self._set_empty(event["type"] == "DELETED")
+
+        await each(by_object.values(), record, at_once=32)
 
     async def _record(self, kind: Kind, body: Body, *, gone: bool = False) -> None:
         version = body["metadata"]["resourceVersion"]

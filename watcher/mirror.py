@@ -76,15 +76,16 @@ class Mirror:
             logger.warning("object left out: its name is too long", kind=self._kind, namespace=key[0])
             return
         event, known = self._event(key, body, version), self._known.get(key, _Known())
-        if _fingerprint(event) == known.fingerprint or 0 < _number(version) <= known.read_at:
+        fingerprint = _fingerprint(event)
+        if fingerprint == known.fingerprint or 0 < _number(version) <= known.read_at:
             return
         read_at = 0
         if known.read_at == _READ_AS_ABSENT:
             event, read_at = await self._read_ahead(key, read)
-            if _fingerprint(event) == known.fingerprint:
+            if (fingerprint := _fingerprint(event)) == known.fingerprint:
                 return
         try:
-            self._known[key] = await self._publish(key, event, known.sequence, read_at, read)
+            self._known[key] = await self._publish(key, event, _Known(known.sequence, fingerprint, read_at), read)
         except BaseException:
             # A publish that timed out, or was cancelled, may still have been stored.
             self.distrust()
@@ -95,21 +96,23 @@ class Mirror:
         version = body["metadata"]["resourceVersion"] if body else ""
         return self._event(key, body, version), _number(version) if body else _READ_AS_ABSENT
 
-    async def _publish(self, key: Key, event: Observation, after: int, read_at: int, read: Read) -> _Known:
-        first = _fingerprint(event)
+    async def _publish(self, key: Key, event: Observation, attempt: _Known, read: Read) -> _Known:
+        """`attempt` describes the event, but has the sequence that it is to follow."""
+        after, fingerprint, read_at = attempt
         for _ in range(10):
             with contextlib.suppress(Overtaken):
-                return _Known(await self._append(event, after), _fingerprint(event), read_at)
+                return _Known(await self._append(event, after), fingerprint, read_at)
             last = await self._log.last(events.subject_of(self._log.name, event))
             after = last.sequence
             theirs = last.event if isinstance(last.event, Observation) else None
             logged = _fingerprint(theirs) if theirs else None
-            if theirs and (logged, theirs.resource_version) == (_fingerprint(event), event.resource_version):
-                return _Known(after, _fingerprint(event), read_at)
+            if theirs and (logged, theirs.resource_version) == (fingerprint, event.resource_version):
+                return _Known(after, fingerprint, read_at)
             # Ask the API server which of us is right. Comparing versions would let a forged one silence us.
             event, read_at = await self._read_ahead(key, read)
-            if logged == _fingerprint(event) != first:
-                return _Known(after, _fingerprint(event), read_at)
+            fingerprint = _fingerprint(event)
+            if logged == fingerprint != attempt.fingerprint:
+                return _Known(after, fingerprint, read_at)
         raise Unavailable(f"another publisher keeps overtaking this watcher on {self._kind} in {key[0]}")
 
     async def _append(self, event: Observation, after: int) -> int:

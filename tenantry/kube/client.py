@@ -5,12 +5,14 @@ import contextlib
 import ssl
 import time
 from collections.abc import AsyncIterator, Callable
+from functools import lru_cache
 from typing import Any
 from urllib.parse import urlencode
 
 import aiohttp
 import orjson
 from kubernetes.aio.client import ApiClient
+from yarl import URL
 
 from tenantry import metrics
 from tenantry.errors import TenantryError, Unavailable, one_line
@@ -121,7 +123,7 @@ class Kube:
         return left if left.get("metadata", {}).get("finalizers") else None
 
     @contextlib.asynccontextmanager
-    async def watch(self, path: str, query: dict[str, str], seconds: int) -> AsyncIterator[AsyncIterator[Body]]:
+    async def watch(self, path: str, query: dict[str, str], seconds: int) -> AsyncIterator["WatchStream"]:
         """One watch, which the server ends after `seconds`: an open one would outlive its RBAC.
 
         Bookmarks can stay away for minutes, so that ending is also the only sign of a live connection.
@@ -135,20 +137,9 @@ class Kube:
         except _NETWORK_ERRORS as error:
             raise self._unreachable(error) from error
         try:
-            yield self._events(response)
+            yield WatchStream(response, self._unreachable)
         finally:
             response.release()
-
-    async def _events(self, response: aiohttp.ClientResponse) -> AsyncIterator[Body]:
-        try:
-            async for line in response.content:
-                event = _decode(line)
-                if event["type"] == "ERROR":
-                    # Even a 410 arrives this way, inside HTTP 200.
-                    raise _error(event["object"].get("code", 500), event["object"], "")
-                yield event
-        except _NETWORK_ERRORS as error:
-            raise self._unreachable(error) from error
 
     async def _send(
         self,
@@ -168,7 +159,7 @@ class Kube:
         headers = {"Accept": "application/json", "Content-Type": content_type, "User-Agent": "tenantry"}
         if self._token:
             headers["Authorization"] = self._token.strip()
-        url = f"{self._host}{path}?{urlencode(query)}" if query else self._host + path
+        url = URL(self._host + path + _query_string(*(query or {}).items()), encoded=True)
         answer = await self._api.call_api(method, url, headers, body, _request_timeout=timeout)
         response: aiohttp.ClientResponse = answer.response
         return response
@@ -204,12 +195,48 @@ class Kube:
         return _error(response.status, status, data.decode(errors="replace"))
 
 
+class WatchStream:
+    def __init__(self, response: aiohttp.ClientResponse, unreachable: Callable[[BaseException], Unavailable]) -> None:
+        self._content, self._unreachable = response.content, unreachable
+        self._begun: list[bytes] = []
+
+    async def read(self) -> list[Body]:
+        """All the events that have arrived, at least one; none once the watch has ended. Safe to cancel."""
+        while True:
+            try:
+                chunk = await self._content.readany()
+            except _NETWORK_ERRORS as error:
+                raise self._unreachable(error) from error
+            if not chunk:
+                return []
+            self._begun.append(chunk)
+            if b"\n" in chunk:
+                *lines, rest = b"".join(self._begun).split(b"\n")
+                self._begun = [rest]
+                return [_event(line) for line in lines]
+
+
+@lru_cache(maxsize=64)
+def _query_string(*pairs: tuple[str, str]) -> str:
+    return f"?{urlencode(pairs)}" if pairs else ""
+
+
+def _event(line: bytes) -> Body:
+    event = _decode(line)
+    if event["type"] == "ERROR":
+        # Even a 410 arrives this way, inside HTTP 200.
+        raise _error(event["object"].get("code", 500), event["object"], "")
+    return event
+
+
 def _decode(data: bytes) -> Body:
-    with contextlib.suppress(orjson.JSONDecodeError):
+    try:
         body = orjson.loads(data)
-        if isinstance(body, dict):
-            return body
-    raise Unavailable("the API server's answer is not a JSON object")
+    except orjson.JSONDecodeError:
+        body = None
+    if not isinstance(body, dict):
+        raise Unavailable("the API server's answer is not a JSON object")
+    return body
 
 
 def _error(code: int, status: Body, text: str) -> TenantryError:

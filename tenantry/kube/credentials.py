@@ -54,8 +54,8 @@ async def load(settings: ClusterSettings) -> tuple[Any, ClusterSettings]:
 def _tune(configuration: Any) -> None:
     # Each watch holds a connection, and a full pool would block all other calls.
     configuration.connection_pool_maxsize = 0
-    # Looking for a proxy at each call doubles its CPU. A watch line may be 6 times its object's 1.5 MB.
-    configuration.client_session_kwargs = {"trust_env": False, "read_bufsize": 2**23}
+    # Looking for a proxy at each call doubles its CPU.
+    configuration.client_session_kwargs = {"trust_env": False}
     address = urlsplit(configuration.host)
     loopback = address.hostname in ("localhost", "::1") or (address.hostname or "").startswith("127.")
     if not (configuration.proxy or loopback or urllib.request.proxy_bypass(address.netloc)):

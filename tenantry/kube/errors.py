@@ -1,6 +1,6 @@
 """Definite answers from the API server. All that is not definite is `Unavailable`."""
 
-from tenantry.errors import TenantryError
+from tenantry.errors import TenantryError, Unavailable
 
 
 class ApiError(TenantryError):
@@ -29,3 +29,8 @@ class Conflict(ApiError):
 
 class Expired(ApiError):
     """410: the resourceVersion is too old, and only a new list helps."""
+
+
+def is_passing(error: BaseException) -> bool:
+    """Whether trying again soon is likely to help, with nothing for anyone to mend."""
+    return isinstance(error, Unavailable | Conflict)
