@@ -79,7 +79,7 @@ def main() -> int:
     found = results.read(given.json)
     succeeded = [
         _measure(scenario, plan, given.runs if scenario == "onboarding" else given.long_runs, found, given.json)
-        for scenario in ([] if given.report else dict.fromkeys(given.only or TARGETS))
+        for scenario in ([] if given.report else dict.fromkeys(given.only or filter(TARGETS.get, TARGETS)))
     ]
     if found:
         report.show(found)

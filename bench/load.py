@@ -20,6 +20,8 @@ Calls = Callable[[str], list[job.Call]]
 class Load:
     def __init__(self, api: Api, path: str, calls: Calls) -> None:
         self._api, self._calls = api, calls
+        self.backlog_rate = 0.0
+        """Of the last `onboard`: objects a second from the instant when the last had been sent."""
         self._awaited: set[str] = set()
         self._wants_success = True
         self._changed_at = 0.0
@@ -45,7 +47,10 @@ class Load:
 
         began = self._expect(namespaces, success=True)
         await each(namespaces, send, at_once=AT_ONCE)
-        return await self._last_change() - began
+        sent, left = time.perf_counter(), len(self._awaited)
+        ended = await self._last_change()
+        self.backlog_rate = left / (ended - sent) if left else 0.0
+        return ended - began
 
     async def revoke(self, namespaces: Sequence[str], edit: job.Call) -> float:
         """Seconds from the edit until the last object no longer shows `Success`."""

@@ -22,7 +22,7 @@ class Target:
         values = [
             run[self.figure] / (run[self.divisor] if self.divisor else 1)
             for run in measured.runs
-            if self.figure in run and (self.divisor is None or self.divisor in run)
+            if self.figure in run and (self.divisor is None or run.get(self.divisor))
         ]
         if not values:
             return None
@@ -65,5 +65,9 @@ TARGETS = {
             Target(f"{way} on {name}, memory / a tenth's", f"{at}.peak_mb", f"{at}.tenth_peak_mb", "at most", 1.25),
         )
     ],
-    "workers": [Target("rate of 4 / of 1", "four.rate", "one.rate", "at least", 3.5)],
+    "workers": [
+        Target("rate of 4 / of 1", "four.rate", "one.rate", "at least", 3.5),
+        Target("the same, once the load has ended", "four.backlog_rate", "one.backlog_rate", "at least", 3.5),
+    ],
+    "profile": [],
 }

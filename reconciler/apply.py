@@ -1,6 +1,7 @@
 """Carries out the changes to one namespace: take away, then claim and label, then give."""
 
 import contextlib
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -45,7 +46,7 @@ class Applier:
         if tenant is None:
             return applied
         self._recent.forget(tenant.name)
-        claimed = situation.claim(self._installation).grants
+        claimed, began = situation.claim(self._installation).grants, time.monotonic()
         await each(changes.remove, lambda owned: self._remove(situation.namespace, owned, claimed, applied))
         for verdict in decision.verdicts:
             # With --argocd off nothing else reads this consent again, and it would go on saying Success.
@@ -73,7 +74,7 @@ class Applier:
         if first:
             await self._undo(tenant, first, wanted, blocked, applied)
         if not applied.errors:
-            self._recent.note(tenant)
+            self._recent.note(tenant, began)
         return applied
 
     async def _remove(self, namespace: str, owned: OwnedFacts, claimed: Sequence[Grant], applied: Applied) -> None:

@@ -47,6 +47,10 @@ class Projector:
         self._arrived = asyncio.Event()
         self._outage = Outage("waiting for the log")
 
+    def has_every_partition(self) -> bool:
+        """True only of the one living worker, and only while it can read the log."""
+        return len(self._feeds) == subjects.PARTITIONS
+
     async def run(self) -> None:
         """Outlasts the log's outages. The database's end it, along with the lease."""
         try:

@@ -2,6 +2,7 @@
 
 import time
 from collections import OrderedDict
+from collections.abc import Callable
 
 from tenantry.facts import NamespaceFacts
 
@@ -11,19 +12,24 @@ _FRESH_SECONDS = 3
 class RecentClaims:
     """Spares a manager's list one read for each tenant. No grant and no revocation ever rests on it."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_alone: Callable[[], bool]) -> None:
+        self._is_alone = is_alone
         self._written: OrderedDict[str, tuple[float, NamespaceFacts]] = OrderedDict()
 
-    def note(self, tenant: NamespaceFacts) -> None:
-        now = time.monotonic()
-        self.forget(tenant.name)
-        self._written[tenant.name] = now, tenant
-        while next(iter(self._written.values()))[0] < now - _FRESH_SECONDS:
+    def note(self, tenant: NamespaceFacts, at: float) -> None:
+        """`at` is a reading of the monotonic clock from before the write."""
+        while self._written and not _is_fresh(next(iter(self._written.values()))[0]):
             self._written.popitem(last=False)
+        self._written[tenant.name] = at, tenant
 
     def forget(self, namespace: str) -> None:
         self._written.pop(namespace, None)
 
     def get(self, namespace: str) -> NamespaceFacts | None:
+        """Nothing beside another worker, which may have changed the claim since."""
         written = self._written.get(namespace)
-        return written[1] if written and written[0] >= time.monotonic() - _FRESH_SECONDS else None
+        return written[1] if written and _is_fresh(written[0]) and self._is_alone() else None
+
+
+def _is_fresh(at: float) -> bool:
+    return time.monotonic() - at < _FRESH_SECONDS

@@ -16,6 +16,7 @@ from reconciler.model import Decision, Situation, Verdict, place_of
 from reconciler.outcomes import same_entry
 from reconciler.policy import Policy
 from reconciler.report import Reporter
+from reconciler.screen import established
 from store import queue
 from store.queue import Key, Lease, Mark, Priority, Result
 from store.records import TenantRecord
@@ -26,7 +27,7 @@ from tenantry.reasons import Reason
 from tenantry.timing import ECHO_SECONDS, jittered
 
 # Long enough for all the echoes of a change to be in SQL. Half of them would look like drift, and cost reads.
-_REST_SECONDS = 4 * ECHO_SECONDS
+REST_SECONDS = 4 * ECHO_SECONDS
 _UNWATCHED_RESYNC_SECONDS = 60
 # An API server that has just started answers 403 until it has loaded its RBAC.
 _FORBIDDEN_BLIP = timedelta(seconds=1)
@@ -78,11 +79,7 @@ class TenantReconciler:
     async def _act(self, record: TenantRecord, known: Situation, live: Live) -> Result:
         situation, installation = live.situation, self.policy.installation
         if not situation.watched(situation.namespace):
-            # We are here only for the grants that we made.
-            ours = {grant.manager.as_named for grant in situation.claim(installation).grants}
-            seen = {consent.uid for consent in known.consents}
-            consents = tuple(found for found in situation.consents if found.manager in ours or found.uid in seen)
-            situation = replace(situation, consents=consents)
+            situation = self._only_our_own(known, situation)
         decision = decide(situation, self.policy)
         changes = plan(situation, decision, installation)
         applied = await self.applier.apply(situation, decision, changes) if self.applier and changes else Applied()
@@ -97,7 +94,7 @@ class TenantReconciler:
         forbidden = {place: since for place, since in situation.forbidden.items() if place not in live.unsure}
         forbidden |= {place: since for place, since in known.forbidden.items() if place in live.unsure}
         result = self._result(situation, decision, errors, 0 if errors else None)
-        result.rest, result.memo = _REST_SECONDS if changes else 0, memo_of(forbidden)
+        result.rest, result.memo = REST_SECONDS if changes else 0, memo_of(forbidden)
         if errors:
             # The outcome that would have marked the lists may be what failed.
             managers = {grant.manager for grant in situation.claim(installation).grants}
@@ -106,6 +103,17 @@ class TenantReconciler:
                 Mark(Key(queue.LIST, found.namespace, found.kind), Priority.ECHO, True) for found in managers
             ]
         return result
+
+    def _only_our_own(self, known: Situation, live: Situation) -> Situation:
+        """Outside the scope we have to do only with the grants that we made, and the consents that we had seen."""
+        claimed = {grant.manager.as_named for grant in live.claim(self.policy.installation).grants}
+        seen = {consent.uid for consent in known.consents}
+        consents = tuple(
+            found
+            for found in live.consents
+            if found.uid in seen or found.manager in claimed or established(live, self.policy, found.manager)
+        )
+        return replace(live, consents=consents)
 
     def _needs_cluster(
         self, known: Situation, decision: Decision, verdicts: list[Verdict], news: list[TenancyChanged], verify: bool

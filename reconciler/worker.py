@@ -161,7 +161,7 @@ class Worker:
 
     def _lanes(self, projector: Projector) -> dict[str, Lane]:
         kube, database, coverage, policy = self._kube, self._database, self._coverage, self._settings.policy
-        reader, recent = LiveReader(kube, policy), RecentClaims()
+        reader, recent = LiveReader(kube, policy), RecentClaims(projector.has_every_partition)
         roster = Roster(kube, policy, coverage, reader, recent)
         lists = ListReconciler(kube, database, policy, coverage, reader, roster, Publisher(kube, policy, roster))
         if database.dry_run:

@@ -76,14 +76,14 @@ async def each(items: Iterable[T], action: Callable[[T], Awaitable[R]], *, at_on
             if errors:
                 return
 
-    await asyncio.gather(*(drain() for _ in range(min(at_once, len(listed)))))
+    await together(*(drain() for _ in range(min(at_once, len(listed)))))
     if errors:
         raise errors[0]
     return [results[index] for index in range(len(listed))]
 
 
 async def together(*steps: Awaitable[Any]) -> list[Any]:
-    """Like `asyncio.gather`, but no step is left running behind an error."""
+    """Like `asyncio.gather`, but no step is left running behind an error or a cancellation."""
     results = await asyncio.gather(*steps, return_exceptions=True)
     for result in results:
         if isinstance(result, BaseException):

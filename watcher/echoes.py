@@ -9,6 +9,7 @@ import time
 from collections.abc import AsyncIterator
 
 from tenantry.conditions import conditions_of
+from tenantry.errors import TenantryError
 from tenantry.kinds import MANAGER_KIND_OF, NAMESPACE, ROLE, ROLE_BINDING
 from tenantry.kube.client import Body, WatchStream
 from tenantry.timing import ECHO_SECONDS
@@ -38,6 +39,6 @@ async def gathered(kind: str, stream: WatchStream) -> AsyncIterator[list[Body]]:
             async with asyncio.timeout(wait):
                 while latest and len(held) < _MOST_HELD and all(may_wait(kind, event) for event in latest):
                     held = held + (latest := await stream.read())
-        except TimeoutError:
-            pass
+        except (TimeoutError, TenantryError):
+            pass  # The next read raises the stream's error again, once these have been handed on.
         yield held

@@ -18,6 +18,7 @@ import statistics
 
 from bench import checks, job
 from bench.arena import SINGLES, TEAMS, Arena, names
+from bench.load import Load
 from bench.plan import Figures, Plan, under
 
 WARM_UP = 5
@@ -29,6 +30,15 @@ async def run(plan: Plan) -> Figures:
     for contender in plan.contenders:
         figures |= under(contender, await _measure(contender, plan))
     return figures
+
+
+async def latencies(load: Load, namespaces: list[str]) -> list[float]:
+    """In milliseconds."""
+    times = []
+    for namespace in namespaces:
+        await asyncio.sleep(_PAUSE_SECONDS)
+        times.append(await load.onboard([namespace]) * 1000)
+    return times
 
 
 async def _measure(contender: str, plan: Plan) -> Figures:
@@ -45,12 +55,9 @@ async def _measure(contender: str, plan: Plan) -> Figures:
         figures = {"seconds": seconds, "rate": len(teams) / seconds} | under("cpu_ms", used)
         await checks.access(arena.box, teams, granted=True)
 
-        latencies = []
-        for namespace in singles[WARM_UP:]:
-            await asyncio.sleep(_PAUSE_SECONDS)
-            latencies.append(await load.onboard([namespace]) * 1000)
-        figures["latency_ms"] = statistics.median(latencies)
-        figures["latency_p90_ms"] = statistics.quantiles(latencies, n=10, method="inclusive")[-1]
+        times = await latencies(load, singles[WARM_UP:])
+        figures["latency_ms"] = statistics.median(times)
+        figures["latency_p90_ms"] = statistics.quantiles(times, n=10, method="inclusive")[-1]
         await checks.access(arena.box, singles, granted=True)
 
         if contender == "tenantry":

@@ -2,7 +2,8 @@
 
 The handler waits 200 ms and writes a status, and each worker runs 4 at once, so one can reach 20 objects a second.
 After a warm-up, 400 objects are created, one in each namespace and 32 at a time. The clock stops when a watch
-shows the last one's status, which nothing but the handler writes.
+shows the last one's status, which nothing but the handler writes. Creating them takes both cores for a second or
+two, which four workers feel more than one, so the rate from the last creation on is given as well.
 """
 
 from bench import job, waiting_handler
@@ -42,4 +43,4 @@ async def _measure(workers: int, count: int) -> Figures:
         seconds = await load.onboard(teams)
         if seconds < count * waiting_handler.WAIT_SECONDS / (workers * _CONCURRENCY):
             raise NotDone(f"{count} objects in {seconds:.1f} s: the workers did not keep to their concurrency")
-        return {"seconds": seconds, "rate": count / seconds}
+        return {"seconds": seconds, "rate": count / seconds, "backlog_rate": load.backlog_rate}

@@ -29,6 +29,8 @@ APPLY_PATCH = "application/apply-patch+yaml"
 _TIMEOUT = aiohttp.ClientTimeout(total=20, sock_connect=5)
 _CREDENTIALS_SECONDS = 60
 _PAGE = 500
+# Escaping can make a watch line 6 times its object's 1.5 MB.
+_MAX_LINE = 2**24
 _NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, TimeoutError)
 
 
@@ -36,7 +38,10 @@ class Kube:
     def __init__(self, configuration: Any, settings: ClusterSettings, at_once: int) -> None:
         self.settings = settings
         self.server = redacted(configuration.host)
-        self._host: str = configuration.host
+        try:
+            self._host = str(URL(configuration.host)).rstrip("/")
+        except ValueError as error:
+            raise TenantryError(f"the kubeconfig's server, {self.server}, is not a URL") from error
         self._token: str | None = configuration.api_key.get("BearerToken")
         self._token_read_at = time.monotonic()
         self._slots = asyncio.Semaphore(at_once)
@@ -198,22 +203,39 @@ class Kube:
 class WatchStream:
     def __init__(self, response: aiohttp.ClientResponse, unreachable: Callable[[BaseException], Unavailable]) -> None:
         self._content, self._unreachable = response.content, unreachable
-        self._begun: list[bytes] = []
+        self._begun = bytearray()
+        self._error: TenantryError | None = None
 
     async def read(self) -> list[Body]:
-        """All the events that have arrived, at least one; none once the watch has ended. Safe to cancel."""
-        while True:
+        """The events that have arrived, at least one; none once the watch has ended. Safe to cancel.
+
+        An error is raised only after the events that came before it.
+        """
+        found: list[Body] = []
+        while not (found or self._error):
             try:
-                chunk = await self._content.readany()
-            except _NETWORK_ERRORS as error:
-                raise self._unreachable(error) from error
-            if not chunk:
-                return []
-            self._begun.append(chunk)
-            if b"\n" in chunk:
-                *lines, rest = b"".join(self._begun).split(b"\n")
-                self._begun = [rest]
-                return [_event(line) for line in lines]
+                if (lines := await self._lines()) is None:
+                    break
+                for line in lines:
+                    found.append(_event(line))
+            except TenantryError as error:
+                self._error = error
+        if self._error and not found:
+            raise self._error
+        return found
+
+    async def _lines(self) -> list[bytes] | None:
+        try:
+            chunk = await self._content.readany()
+        except _NETWORK_ERRORS as error:
+            raise self._unreachable(error) from error
+        if len(self._begun) > _MAX_LINE or (self._begun and not chunk):
+            raise Unavailable("the API server's answer is not a stream of watch events")
+        *lines, rest = chunk.split(b"\n")
+        if lines:
+            lines[0], self._begun = bytes(self._begun) + lines[0], bytearray()
+        self._begun += rest
+        return lines if chunk else None
 
 
 @lru_cache(maxsize=64)

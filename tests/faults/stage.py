@@ -11,6 +11,7 @@ from contextlib import ExitStack, closing
 import pytest
 from sqlalchemy import delete, insert, select
 
+from reconciler.tenant import REST_SECONDS
 from sandbox.nats import Nats
 from sandbox.stack import scratch_folder
 from store import membership, queries, schema, tables
@@ -212,7 +213,7 @@ class Stage:
             assert {cursor.epoch for cursor in cursors.values()} == {epoch}
             assert all(record.sequence <= cursors[record.subject.split(".")[3]].sequence for record in records)
             tenancy_work = [row for row in self.rows(tables.work) if "/" not in row.kind]
-            return not any(row.owner or (row.due and row.due < time.time() + 1) for row in tenancy_work)
+            return not any(row.owner or (row.due and row.due < time.time() + REST_SECONDS) for row in tenancy_work)
 
         wait(is_at_rest)
 

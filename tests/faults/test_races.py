@@ -1,9 +1,20 @@
 """The races between workers, lists and the API server, and what a bad tenant or a bad event may not do."""
 
+import asyncio
 import secrets
+import time
 
+import pytest
+
+from reconciler.live import LiveReader
+from reconciler.policy import Policy
+from reconciler.recent import RecentClaims
+from reconciler.roster import Roll, Roster
 from store import queries, queue, tables
 from tenantry import events, subjects
+from tenantry.facts import Claim, Grant, ManagerRef, NamespaceFacts
+from tenantry.kube.client import Kube
+from tenantry.settings import ClusterSettings
 from tests.faults.samples import consent_seen, gone, manager_seen, outcome, seen
 from tests.faults.stage import PATIENCE, long, on_both, wait
 from tests.support import ApiError, argocd
@@ -92,6 +103,49 @@ def test_a_namespace_that_answers_403_is_unlisted_as_a_tenant_and_has_withdrawn_
 
 def _revoked(stage, tenant):
     return next((entry for entry in stage.sql(queries.history_of, tenant) if entry.revoked), None)
+
+
+@pytest.mark.parametrize(
+    ("claimed", "age", "alone", "listed"),
+    [(True, 0, True, True), (False, 0, True, False), (True, 5, True, False), (True, 0, False, False)],
+    ids=["just written", "just removed", "written long ago", "beside another worker"],
+)
+async def test_only_a_lone_workers_fresh_claim_stands_in_for_a_read(
+    control_plane, namespaces, claimed, age, alone, listed
+):
+    # The log says that it belongs on the list, and a read would find no claim.
+    tenant, manager = namespaces("shop"), ManagerRef(kind="ArgoCD", namespace="gitops")
+    claim = Claim(grants=(Grant(manager=manager),) if claimed else ())
+    recent, policy = RecentClaims(lambda: alone), Policy(installation="default")
+    async with Kube.connect(ClusterSettings(str(control_plane.kubeconfig))) as kube:
+        recent.note(NamespaceFacts(name=tenant, installation="default", claim=claim), time.monotonic() - age)
+        roll = Roll(manager, recorded={tenant}, doubtful=set(), may_add=True)
+        entries = await Roster(kube, policy, None, LiveReader(kube, policy), recent).confirm(roll, set())
+    assert (tenant in entries, tenant in roll.disputed) == (listed, not listed)
+
+
+def test_a_wiped_claim_in_an_unwatched_namespace_is_no_withdrawal(stage):
+    (tenant,) = stage.install("tenant")
+    watcher, worker = stage.tenantry.start("watch"), stage.tenantry.start("work")
+    stage.consent(tenant)
+    stage.settle(tenant)
+    stage.caught_up()
+    assert (watcher.stop(), worker.stop()) == (0, 0)
+    # Nothing but the RBAC and the last outcome now ties the new consent to the grant.
+    wiped = dict.fromkeys(stage.admin.get(*m.NAMESPACE, tenant)["metadata"]["annotations"])
+    stage.admin.patch(*m.NAMESPACE, tenant, body={"metadata": {"annotations": wiped}})
+    stage.withdraw(tenant)
+    stage.consent(tenant)
+    mark = stage.audit.mark()
+
+    stage.tenantry.start("watch", "--watch-namespace", stage.gitops)
+    stage.tenantry.start("work")
+    asked = [queue.Mark(queue.Key(queue.TENANT, tenant), queue.Priority.REVOKE, verify=True)]
+    asyncio.run(stage.database().run(lambda sql: queue.mark(sql, asked, time.time())))
+    wait(lambda: any(r.namespace == tenant and r.resource == "rolebindings" for r in stage.tenantry.requests(mark)))
+    stage.caught_up()
+    assert [write for write in stage.writes(mark) if write.verb == "delete"] == []
+    assert stage.has_access(tenant)
 
 
 def test_forged_events_change_nobodys_access(stage):

@@ -1,0 +1,112 @@
+"""Which watch events may be held back, and that holding them loses and reorders none."""
+
+import asyncio
+import contextlib
+import json
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
+
+from tenantry.errors import Unavailable
+from tenantry.kinds import ROLE
+from tenantry.kube.client import Kube
+from tenantry.kube.errors import Expired
+from tenantry.settings import ClusterSettings
+from tenantry.timing import cancel, each
+from tests.support import manifests as m
+from watcher.echoes import gathered, may_wait
+
+
+def event(type_="MODIFIED", answered=None, **metadata):
+    status = {"conditions": [{"observedGeneration": answered}]} if answered else {}
+    return {"type": type_, "object": {"metadata": {"generation": 2, **metadata}, "status": status}}
+
+
+@pytest.mark.parametrize(
+    ("kind", "seen", "waits"),
+    [
+        ("Role", event("ADDED"), True),
+        ("RoleBinding", event("DELETED"), True),
+        ("Namespace", event(), True),
+        ("Namespace", event("ADDED"), False),
+        ("Namespace", event(deletionTimestamp="2027-03-01T00:00:00Z"), False),
+        ("Consent", event(answered=2), True),
+        ("NamespaceManagement", event(answered=2), True),
+        ("Consent", event(answered=1), False),
+        ("Consent", event(), False),
+        ("Consent", event("ADDED", answered=2), False),
+        ("Consent", event("DELETED", answered=2), False),
+        ("Consent", event(answered=2, deletionTimestamp="2027-03-01T00:00:00Z"), False),
+        ("Manager", event(answered=2), False),
+        ("ArgoCD", event(), False),
+        ("v1/ConfigMap", event(), False),
+    ],
+)
+def test_only_what_could_be_our_own_write_waits(kind, seen, waits):
+    assert may_wait(kind, seen) is waits
+
+
+async def test_every_event_comes_once_and_in_order(admin, control_plane, namespaces):
+    shop, names = namespaces("shop"), [f"role-{number}" for number in range(40)]
+
+    def churn():
+        for name in names:
+            # Each is longer than a TLS record, so reads end in the middle of lines.
+            role = m.manifest(m.ROLE, name, shop)
+            role["metadata"]["annotations"] = {"padding": "x" * 40_000}
+            admin.create(role)
+            admin.delete(*m.ROLE, name, shop)
+
+    seen = []
+    async with (
+        Kube.connect(ClusterSettings(str(control_plane.kubeconfig))) as kube,
+        kube.watch(ROLE.path(shop), {}, 120) as stream,
+        contextlib.aclosing(gathered(ROLE.name, stream)) as batches,
+    ):
+        writing = asyncio.create_task(asyncio.to_thread(churn))
+        async for batch in batches:
+            seen += [(found["type"], found["object"]["metadata"]["name"]) for found in batch]
+            if len(seen) >= 2 * len(names):
+                break
+        await writing
+    assert seen == [(type_, name) for name in names for type_ in ("ADDED", "DELETED")]
+
+
+@pytest.mark.parametrize(
+    ("tail", "error"),
+    [(b'{"type": "ERROR", "object": {"code": 410}}\n', Expired), (b"from a gateway", Unavailable)],
+    ids=["410", "no event"],
+)
+async def test_what_came_before_an_error_is_handed_on_first(admin, tmp_path, tail, error):
+    async def answer(_):
+        return web.Response(body=json.dumps(event()).encode() + b"\n" + tail)
+
+    async with RawTestServer(answer, host="127.0.0.1") as server:
+        kubeconfig = admin.kubeconfig(tmp_path / "kubeconfig", server=f"http://127.0.0.1:{server.port}")
+        async with Kube.connect(ClusterSettings(str(kubeconfig))) as kube, kube.watch("/roles", {}, 60) as stream:
+            batches = gathered(ROLE.name, stream)
+            assert await anext(batches) == [event()]
+            with pytest.raises(error):
+                await anext(batches)
+
+
+async def test_a_step_that_swallows_its_cancellation_does_not_outlive_the_rest():
+    """As a NATS request may, when its answer arrives in the same instant."""
+    running, started = set(), asyncio.Event()
+
+    async def step(number):
+        running.add(number)
+        started.set()
+        try:
+            await asyncio.Event().wait()
+        except asyncio.CancelledError:
+            if number != 0:
+                raise
+        finally:
+            running.discard(number)
+
+    task = asyncio.create_task(each(range(10), step, at_once=2))
+    await started.wait()
+    await cancel([task])
+    assert running == set()
