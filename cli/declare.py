@@ -48,6 +48,7 @@ class _Command(TyperCommand):
                 with formatter.section(f"{kind.title()}s"):
                     for name, text in filter(None, records):
                         name = name if len(name) < formatter.width else name.replace(" / ", " /\n  ")
+                        text = text.replace("  [env var: ]", "")  # Of an option that names its variables itself.
                         lines = textwrap.wrap(text, formatter.width - 6, break_long_words=False, break_on_hyphens=False)
                         formatter.write(f"  {name}\n" + "".join(f"      {line}\n" for line in lines))
 

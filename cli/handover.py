@@ -29,8 +29,8 @@ def hand_over(
     *,
     dry_run: bool,
     yes: bool,
-) -> None:
-    """`surveyor_for` is also told whether this is the first look, when it may warn."""
+) -> bool:
+    """Returns whether anything was found. `surveyor_for` is told if this is the first look, when it may warn."""
 
     # Two event loops, so that Ctrl-C at the question is an ordinary one.
     async def look() -> tuple[list[Work], ClusterSettings]:
@@ -62,6 +62,7 @@ def hand_over(
         failed += unfinished
     if failed:
         raise TenantryError(f"cannot {verb} {_count(failed)}: {failed[0].problem if namespace else 'see above'}")
+    return bool(to_do)
 
 
 def _count(works: Sequence[Work]) -> str:

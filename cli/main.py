@@ -4,6 +4,7 @@ import atexit
 import gc
 import io
 import os
+import re
 import sys
 from pathlib import Path
 from typing import Annotated, NoReturn
@@ -60,8 +61,7 @@ def main() -> NoReturn:
     except typer.Abort:
         _fail("stopped", 1)
     except typer.TyperException as error:
-        hint = "; options follow the command" if arguments[0].startswith("-") and len(arguments) > 1 else ""
-        _fail(getattr(error, "format_message", error.__str__)() + hint, getattr(error, "exit_code", 2))
+        _fail(_usage_message(error, arguments), getattr(error, "exit_code", 2))
     except KeyboardInterrupt:
         sys.exit(130)
     except (BrokenPipeError, SystemExit) as error:
@@ -74,6 +74,15 @@ def main() -> NoReturn:
         discard_output()
         _fail(str(error), 1)
     sys.exit(code or 0)
+
+
+def _usage_message(error: Exception, arguments: list[str]) -> str:
+    message: str = getattr(error, "format_message", error.__str__)()
+    # Typer prints an option's variables as a Python list.
+    message = re.sub(r" \(env var: '\['(\w+)'.*?\]'\)", r" (or \1)", message).replace(" (env var: '[]')", "")
+    if len(arguments) > 1 and arguments[0].startswith("-"):
+        return message.partition(" (Possible options")[0] + "; options follow the command"
+    return message.replace(": Value error, ", ": ")
 
 
 def _fail(message: str, code: int) -> NoReturn:

@@ -45,7 +45,7 @@ class PolicyOptions:
         bool,
         Option(
             envvar="ALLOW_NAMESPACE_MANAGEMENT_IN_NAMESPACE_SCOPED_INSTANCES",
-            help="If false, all grants to Argo CD are withdrawn, and say so.",
+            help="If false, every grant to Argo CD is withdrawn.",
         ),
     ] = True
     controller_cluster_role: Annotated[

@@ -191,10 +191,12 @@ class Worker:
     async def _keep_house(self) -> None:
         kinds = [*queue.TENANCY_WORK, *(handler.kind for handler in self._settings.handlers)]
         idle = {kind: Outage("handler is never called", kind=kind) for kind in kinds if kind not in queue.TENANCY_WORK}
-        swept_at = 0.0
+        swept_at, lacking = 0.0, set[str]()
         while True:
+            # Twice in a row, since its watcher may be starting together with us.
+            lacked, lacking = lacking, set(filter(self._coverage.lacks, idle))
             for kind, outage in idle.items():
-                if self._coverage.lacks(kind):
+                if kind in lacking & lacked:
                     outage.began(f"no watcher records its kind: give `tenantry watch` --watch-kind {kind}")
                 else:
                     outage.ended()

@@ -82,7 +82,7 @@ def _check_identity(connection: Connection, database: Database, *, writing: bool
     if dry_run != database.dry_run and (writing or database.dry_run):
         raise TenantryError(
             f"the database at {database.address} holds the records of a {'dry' if dry_run else 'real'} run, "
-            "and the two never mix: give another --database-url"
+            "and the two never mix: give another --database-url, or unset TENANTRY_DATABASE_URL"
         )
     return dry_run
 

@@ -31,6 +31,7 @@ def tenants(
 
     with reading(records) as database, database.transaction(write=False) as sql:
         found = queries.tenants_at(sql, time, namespace) if time else queries.tenants(sql, namespace)
+    nobody = f"{namespace} is not watched, or {{}} no consent" if namespace else "No watched namespace {} a consent"
     show(
         [tenant_row(outcome, database.dry_run) for outcome in found],
         output,
@@ -42,7 +43,7 @@ def tenants(
             "SINCE": lambda row: to_second(row["since"]),
             "MESSAGE": "message",
         },
-        "No watched namespace held a consent then." if time else "No watched namespace holds a consent.",
+        f"{nobody.format('held')} then." if time else f"{nobody.format('holds')}.",
     )
 
 
@@ -117,6 +118,7 @@ def watchers(records: RecordOptions, nats: NatsOptions, output: Output = Format.
         async with reading_log(nats, records.installation, records.dry_run) as log:
             return liveness.by_namespace(await liveness.read_heartbeats(log), clock.now())
 
+    found = asyncio.run(read())
     rows = [
         {
             "namespace": "*" if namespace == liveness.ALL_NAMESPACES else namespace,
@@ -127,7 +129,9 @@ def watchers(records: RecordOptions, nats: NatsOptions, output: Output = Format.
             "host": heartbeat.host,
             "pid": heartbeat.pid,
         }
-        for namespace, heartbeat in sorted(asyncio.run(read()).items())
+        for namespace, heartbeat in sorted(found.items())
+        # One that was stopped in favour of a watcher of all namespaces is no gap.
+        if not (heartbeat.stopped and liveness.is_watched(found, namespace))
     ]
     show(
         rows,

@@ -96,7 +96,7 @@ def crds() -> None:
     """Print the CRDs of Manager and Consent.
 
     Example:
-        tenantry crds | kubectl apply -f -
+        tenantry crds | kubectl apply --server-side -f -
     """
     from importlib.resources import files
 

@@ -15,7 +15,7 @@ from tenantry.errors import UsageError
 
 ACCESS_WOULD_CHANGE = 3
 
-OneNamespace = Annotated[str | None, Argument(metavar="[NS]", help="The namespace.")]
+OneNamespace = Annotated[str | None, Argument(metavar="NS", help="The namespace.")]
 
 
 @dataclass(frozen=True)
@@ -162,4 +162,5 @@ def release(
     from cli.handover import hand_over, releaser
 
     surveyor = partial(releaser, nats, name)
-    hand_over("release", cluster.settings(), surveyor, target, dry_run=handover.dry_run, yes=handover.yes)
+    if not hand_over("release", cluster.settings(), surveyor, target, dry_run=handover.dry_run, yes=handover.yes):
+        print(f"Nothing there is marked as the installation {name}'s: is --installation right?", file=sys.stderr)

@@ -108,7 +108,7 @@ def _manager(case: Case) -> Check:
 def _rule(case: Case) -> Check:
     tenant = case.evidence.situation.tenant
     if case.manager is None or tenant is None:
-        return skipped("rule", "it takes both sides")
+        return skipped("rule", "it needs both the namespace and its manager")
     matched = rules.rule(case.manager, tenant).matched
     parts = [f"the pattern {quoted(matched)}"] if matched else []
     parts += ["the selector"] if case.manager.selector else []

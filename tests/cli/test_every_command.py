@@ -89,6 +89,7 @@ def test_each_option_has_a_text_and_a_variable_named_after_it(name, tenantry):
     for option in options_of(COMMANDS[name]):
         flag = next(flag for flag in option.opts if flag.startswith("--"))
         assert option.help, flag
+        assert "[env var: ]" not in " ".join(printed.split())
         assert "TENANTRY_" + flag[2:].upper().replace("-", "_") in printed
 
 
@@ -124,6 +125,7 @@ def test_a_variable_sets_its_option_and_the_flag_wins(name, monkeypatch):
         ("tenants", {"TENANTRY_DRY_RUN": "maybe"}, "TENANTRY_DRY_RUN"),
         ("--installation prod tenants", {}, "options follow the command"),
         ("tenants --no-such-option", {}, "--no-such-option"),
+        ("compact", {}, "'--older-than' (or TENANTRY_OLDER_THAN)"),
         ("compact --older-than 90", {}, "--older-than"),
         ("work --concurrency 0", {}, "--concurrency"),
         ("work --partitions 9-16", {}, "--partitions"),

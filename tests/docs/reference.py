@@ -13,7 +13,8 @@ Options follow the command. Each is also a variable, `TENANTRY_` and its name (`
 the flag wins. Commas separate a list. A duration is written `30s`, `10m` or `90d`, and a time with no zone is UTC.
 
 Exit codes are 0, 1 for a failure or a finding of `doctor`, 2 for bad usage, and 3 when `plan` finds that access would
-change. `tenantry --install-completion` sets up your shell.
+change. `tenantry --install-completion` sets up bash, zsh or fish. There is colour only on a terminal, and none with
+`NO_COLOR`. In a pipe no line is wrapped.
 
 With no `--database-url` or `--nats-url`, an installation keeps its SQLite file and the private NATS of `run` in
 `~/.local/share/tenantry/<installation>` (or under `XDG_DATA_HOME`), where the other commands find them. On PostgreSQL
@@ -29,7 +30,8 @@ With `-o json` or `-o yaml`, a listing is an array of objects. Later releases ma
 |---|---|
 | `tenants` | `namespace`, `manager` (its namespace), `managerName`, `managerKind`, `consent`, `consentKind`, `state`, \
 `reason`, `message`, `since`, `rights`, `labels`, `dryRun` |
-| `history` | Those of `tenants`, with `time`, `until` and `endedBecause` in place of `since` |
+| `history` | Those of `tenants`, with `time`, `until` and `endedBecause` in place of `since`, and `recovered`, \
+which is true where the access is older than the log |
 | `objects` | `namespace`, `apiVersion`, `kind`, `name` |
 | `watchers` | `namespace` (`*` for all), `state`, `message`, `kinds`, `lastContact`, `host`, `pid` |
 | `events` | `sequence`, `subject`, `namespace`, `type`, `time`, `kind`, `name`, `summary`, `event` |
@@ -63,7 +65,8 @@ def reference():
     lines = [INTRODUCTION, "## Commands\n", "| Command | Does |", "|---|---|"]
     options = {}
     for name, command in commands().items():
-        arguments = [found.metavar for found in command.params if found.param_type_name == "argument"]
+        positional = [found for found in command.params if found.param_type_name == "argument"]
+        arguments = [found.metavar if found.required else f"[{found.metavar}]" for found in positional]
         lines.append(f"| `{' '.join([name, *arguments])}` | {_cell(command.help)} |")
         for option in command.params:
             if option.param_type_name == "option" and option.name != "version":

@@ -26,8 +26,6 @@ NOT_RUN = {
 }
 # The exit codes that the pages themselves lead one to expect.
 EXPECTED = {"tenantry plan": 3, "tenantry doctor": 1}
-# What a page asks for in its prose.
-FIRST = {"any-operator": "tenantry run --grantable-cluster-roles opensearch-operator"}
 
 
 def commands_in(page):
@@ -87,7 +85,7 @@ def test_every_command_in_the_manual_works_as_written(own_control_plane, install
     pages = sorted(PAGES, key=lambda page: ORDER.index(page.stem) if page.stem in ORDER else len(ORDER))
     typed = 0
     for page in pages:
-        for line in filter(None, (FIRST.get(page.stem), *commands_in(page))):
+        for line in commands_in(page):
             if not any(line.startswith(part) or (part[0] == " " and part in line) for part in NOT_RUN):
                 reader.type(line)
                 typed += 1
