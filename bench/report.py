@@ -34,7 +34,8 @@ def show(results: Results) -> None:
         conditions = [f"median (range) of {len(found.runs)}", found.date, f"commit {found.commit}", *found.run_options]
         console.print(f"{scenario}: {', '.join(conditions)}", style="bold")
         console.print(_contenders(found) if scenario == "onboarding" else _figures(found))
-    console.print(_targets(measured))
+    if any(map(TARGETS.get, measured)):
+        console.print(_targets(measured))
     for machine in sorted({found.machine for found in measured.values()}):
         console.print(f"Machine: {machine}")
 

@@ -82,12 +82,14 @@ class Coverage:
     def _refresh(self) -> None:
         self._news.clear()
         now = events.now()
+        before, self._watchers = self._watchers, liveness.by_namespace(self._heartbeats.values(), now)
+        # Each restart of a watcher leaves a key behind. Of the silent ones, only a namespace's last word is kept.
+        last_words = {found.key for found in self._watchers.values()}
         self._heartbeats = {
             key: found
             for key, found in self._heartbeats.items()
-            if (now - found.time).total_seconds() < _FORGET_SECONDS
+            if (now - found.time).total_seconds() < (_FORGET_SECONDS if key in last_words else liveness.STALE_SECONDS)
         }
-        before, self._watchers = self._watchers, liveness.by_namespace(self._heartbeats.values(), now)
         self._lost = {key: at for key, at in self._lost.items() if at + _SETTLE_SECONDS > now.timestamp()}
         for namespace, heartbeat in self._watchers.items():
             was, is_now = _standing(before.get(namespace)), _standing(heartbeat)

@@ -6,7 +6,17 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from tenantry.events import Tenancy, TenancyChanged
-from tenantry.facts import Claim, ConsentFacts, Grant, ManagerFacts, ManagerRef, NamespaceFacts, OwnedFacts, Right
+from tenantry.facts import (
+    NO_CLAIM,
+    Claim,
+    ConsentFacts,
+    Grant,
+    ManagerFacts,
+    ManagerRef,
+    NamespaceFacts,
+    OwnedFacts,
+    Right,
+)
 from tenantry.reasons import Reason, State
 
 Place = tuple[str, str]
@@ -40,7 +50,7 @@ class Situation:
     """The last outcome, by tenancy key."""
 
     def claim(self, installation: str) -> Claim:
-        return self.tenant.claim if self.tenant and self.tenant.installation == installation else Claim()
+        return self.tenant.claim if self.tenant and self.tenant.installation == installation else NO_CLAIM
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from tenantry import authorship, marks
 from tenantry.conditions import reports_of
 from tenantry.facts import (
+    NO_CLAIM,
     Ceiling,
     Claim,
     ConsentFacts,
@@ -56,13 +57,13 @@ def _texts(values: list[Any] | None) -> tuple[str, ...]:
 def namespace_facts(body: Body) -> NamespaceFacts:
     annotations = marks.annotations_of(body)
     installation = annotations.get(marks.INSTALLATION)
-    claim = Claim()
+    claim = NO_CLAIM
     if installation and marks.GRANTS in annotations:
         try:
             claim = Claim.model_validate_json(annotations[marks.GRANTS])
         except ValidationError:
             # A damaged claim proves nothing. The RBAC has marks of its own, and the claim is written anew.
-            claim = Claim()
+            claim = NO_CLAIM
     author, labels = authorship.labels_set(body)
     if author and installation in (None, "", author) and not labels.items() <= claim.labels.items():
         # With the claim wiped, our label would pass for one set by hand, and outlive the consent.

@@ -1,5 +1,6 @@
 """What Tenantry knows of each kind of object: the allow-list of what may enter the log and SQL."""
 
+from functools import lru_cache
 from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StringConstraints
@@ -34,7 +35,13 @@ class ManagerRef(Frozen):
     @property
     def as_named(self) -> "ManagerRef":
         """As much of this as a consent spells out."""
-        return ManagerRef(kind=self.kind, namespace=self.namespace) if self.kind == "ArgoCD" else self
+        return _ref(self.kind, self.namespace, "") if self.kind == "ArgoCD" else self
+
+
+@lru_cache(maxsize=1024)
+def _ref(kind: ManagerKind, namespace: str, name: str) -> ManagerRef:
+    """One pass asks for the same few dozens of times."""
+    return ManagerRef(kind=kind, namespace=namespace, name=name)
 
 
 class Right(Frozen):
@@ -63,6 +70,9 @@ class Claim(Frozen):
     """The labels that Tenantry set, as against those that it found."""
 
 
+NO_CLAIM = Claim()
+
+
 class Identity(Frozen):
     name: Name
     uid: Name = ""
@@ -83,7 +93,7 @@ class NamespaceFacts(Identity):
     type: Literal["namespace"] = "namespace"
     labels: dict[str, str] = {}
     installation: str | None = None
-    claim: Claim = Claim()
+    claim: Claim = NO_CLAIM
 
     def own_labels(self) -> dict[str, str]:
         return {key: value for key, value in self.claim.labels.items() if self.labels.get(key) == value}
@@ -162,7 +172,7 @@ class ManagerFacts(Identity):
 
     @property
     def ref(self) -> ManagerRef:
-        return ManagerRef(kind=self.kind, namespace=self.namespace, name=self.name)
+        return _ref(self.kind, self.namespace, self.name)
 
     def fingerprint(self) -> str:
         # A Manager's status repeats its generation; an ArgoCD's moves with hundreds of fields that nobody reads.
