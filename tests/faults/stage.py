@@ -17,6 +17,7 @@ from sandbox.stack import scratch_folder
 from store import membership, queries, schema, tables
 from store.database import Database
 from tenantry import events
+from tenantry.extract import extract
 from tenantry.log.reader import Reader
 from tenantry.log.stream import Log
 from tenantry.settings import LogSettings, NatsSettings
@@ -216,6 +217,27 @@ class Stage:
             return not any(row.owner or (row.due and row.due < time.time() + REST_SECONDS) for row in tenancy_work)
 
         wait(is_at_rest)
+
+    def echoed(self):
+        """As `caught_up`, and no echo of a write is still on its way through a watcher."""
+        name, kinds = self.tenantry.name, (m.NAMESPACE_MANAGEMENT, m.ROLE, m.ROLE_BINDING)
+
+        def in_cluster():
+            for namespace in self.scope:
+                inside = [body for kind in kinds for body in self.admin.list(*kind, namespace)]
+                for body in (self.admin.get(*m.NAMESPACE, namespace), *inside):
+                    if facts := extract(body["kind"], body, name):
+                        yield namespace, body["kind"], facts.fingerprint()
+
+        def on_log():
+            last = {record.subject: events.parse(name, record.subject, record.data) for record in self.log(read_all)}
+            for event in last.values():
+                if isinstance(event, events.ObjectSeen) and event.kind in [kind for _, kind in (m.NAMESPACE, *kinds)]:
+                    yield event.namespace, event.kind, event.object.fingerprint()
+
+        self.caught_up()
+        wait(lambda: set(in_cluster()) ^ set(on_log()), equals=set())
+        self.caught_up()
 
     def report(self):
         return "\n\n".join(p.report(25) for installation in self._installations.made for p in installation.processes)

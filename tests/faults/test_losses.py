@@ -25,7 +25,7 @@ def test_a_restored_or_lost_database_catches_up_and_changes_no_access(stage, eng
     stage.withdraw(early)
     stage.consent(late, back)
     stage.settle(late, back)
-    stage.caught_up()
+    stage.echoed()
     history, sequence, mark = set(stage.rows(tables.history)), stage.log(Log.state).last_sequence, stage.audit.mark()
 
     for fault in (restore, stage.lose_database):

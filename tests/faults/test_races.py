@@ -11,7 +11,7 @@ from reconciler.policy import Policy
 from reconciler.recent import RecentClaims
 from reconciler.roster import Roll, Roster
 from store import queries, queue, tables
-from tenantry import events, subjects
+from tenantry import events, marks, subjects
 from tenantry.facts import Claim, Grant, ManagerRef, NamespaceFacts
 from tenantry.kube.client import Kube
 from tenantry.settings import ClusterSettings
@@ -60,7 +60,8 @@ def test_a_list_is_written_once_for_many_changes_and_only_after_the_access_exist
 
     wait(listed, equals=set(tenants))
     assert too_early == []
-    assert 1 <= len([write for write in stage.writes(mark) if write.resource == "secrets"]) <= len(tenants) // 2
+    written = wait(lambda: [write for write in stage.writes(mark) if write.resource == "secrets"])
+    assert len(written) <= len(tenants) // 2
 
 
 def test_a_tenant_that_fails_for_ever_stays_visible_and_a_failed_repair_undoes_nothing(stage):
@@ -96,7 +97,8 @@ def test_a_namespace_that_answers_403_is_unlisted_as_a_tenant_and_has_withdrawn_
     shut_at = events.now()
     stage.shut_out(stage.gitops)
     revoked = wait(lambda: _revoked(stage, other))
-    assert not stage.has_access(other)
+    assert stage.admin.list(*m.ROLE_BINDING, other, marks.selector(stage.tenantry.name)) == []
+    wait(lambda: not stage.has_access(other))
     assert revoked.reason == "ManagerUnreadable"
     assert (revoked.changed_at - shut_at).total_seconds() >= 5
 

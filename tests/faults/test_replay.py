@@ -29,7 +29,7 @@ def test_a_replayed_database_answers_as_the_live_one_does(stage, engine):
     stage.admin.apply(namespace_management(lost, stays))
     wait(lambda: stage.sql(queries.tenants, lost))
     wait(lambda: stage.sql(queries.watched_objects), equals=[(stays, SEARCH, "search")])
-    stage.caught_up()
+    stage.echoed()
 
     assert "a worker is using the database" in tenantry.cli("replay", "--replace", check=False).stderr
     assert run.stop() == 0
@@ -57,9 +57,10 @@ def test_replay_continues_after_a_kill_and_replaces_rows_only_when_told(stage, e
     first = tenantry.start("replay", env=NO_CLUSTER)
     eventually(lambda: any(at.sequence for at in stage.sql(membership.cursors).values()), 90, interval=0.01)
     first.kill()
+    assert "is unfinished: run `tenantry replay` again" in tenantry.cli("objects", check=False).stderr
+    # Not straight after the kill: PostgreSQL may still be carrying out a commit that had been sent.
     done = len(stage.rows(tables.objects))
     assert 0 < done < count
-    assert "is unfinished: run `tenantry replay` again" in tenantry.cli("objects", check=False).stderr
     assert f"Replayed {count - done} events" in tenantry.cli("replay").stdout
     assert len(stage.rows(tables.objects)) == count
     assert not stage.sql(schema.replay_is_unfinished)

@@ -9,6 +9,7 @@ import pytest
 
 from store import membership, queries, queue, tables
 from store.database import Database
+from tenantry.log.reader import BATCH
 from tenantry.subjects import PARTITIONS, partition_of
 from tests.faults.samples import name_in, put, seen
 from tests.faults.stage import PATIENCE, long, on_both, wait
@@ -138,12 +139,14 @@ def test_a_backlog_in_one_namespace_does_not_starve_another(stage):
     noisy = name_in(EVERY - set(map(partition_of, stage.scope)), partial(stage.namespaces.name, "noisy"))
     stage.log(lambda log: log.ensure())
     stage.log(lambda log: put(log, *(seen(noisy, f"o{n % 10}") for n in range(8000)), at_once=64))
-    last = stage.forge(seen(quiet, "late"))
+    stage.forge(seen(quiet, "late"))
 
-    stage.tenantry.start("work", "--log-level", "warning")
+    work = stage.tenantry.start("work")
 
-    def noisy_cursor_once_served():
-        cursors = stage.sql(membership.cursors)
-        return cursors[partition_of(quiet)].sequence == last and cursors[partition_of(noisy)]
+    def served_after_quiet():
+        order = [line["namespace"] for line in work.logs(event="object reconciled")]
+        return order[order.index(quiet) :].count(noisy) if quiet in order else 0
 
-    assert eventually(noisy_cursor_once_served, PATIENCE, interval=0.02).sequence < last - 1
+    # More than can have shared its transaction. Unlike the cursors, the log shows this however late we look.
+    work.wait_for_log(event="object reconciled", namespace=quiet, timeout=PATIENCE)
+    wait(lambda: served_after_quiet() > BATCH)

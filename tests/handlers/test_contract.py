@@ -159,11 +159,11 @@ def test_a_handler_that_never_yields_delays_neither_tenancy_nor_another_kind(adm
     try:
         admin.apply(argocd(world.gitops, world.shop))
         admin.apply(namespace_management(world.shop, world.gitops))
-        eventually(lambda: admin.can(account, "get", "pods", world.shop))
+        eventually(lambda: admin.can(account, "get", "pods", world.shop), PATIENCE)
         admin.delete(*m.NAMESPACE_MANAGEMENT, "consent", world.shop)
-        eventually(lambda: not admin.can(account, "get", "pods", world.shop))
+        eventually(lambda: not admin.can(account, "get", "pods", world.shop), PATIENCE)
         admin.apply(gadget(world.shop, f"beside-{wait}"))
-        eventually(lambda: world.calls(f"beside-{wait}", "end"))
+        eventually(lambda: world.calls(f"beside-{wait}", "end"), PATIENCE)
         eventually(lambda: world.logs("past its time limit", name=wait))
         assert world.calls(wait, "end") == []
     finally:

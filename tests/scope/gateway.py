@@ -24,6 +24,7 @@ class Gateway:
         self._target = control_plane.url
         self._tls = ssl.create_default_context(cafile=control_plane.apiserver.folder / "apiserver.crt")
         self._watches = set()
+        self._endings = 0
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
 
@@ -39,7 +40,10 @@ class Gateway:
         self._loop.close()
 
     def end_watches(self):
+        """Also those that have been asked for, and are not open yet."""
+
         async def end():
+            self._endings += 1
             for watch in self._watches:
                 watch.close()
 
@@ -62,7 +66,7 @@ class Gateway:
         self.seen.append((time.monotonic(), request.path))
         if self.answer:
             return web.Response(status=self.answer[0], headers=self.answer[1], text="from the gateway")
-        query = dict(request.query)
+        query, endings = dict(request.query), self._endings
         if "watch" in query and request.path.rpartition("/")[2] == self.rewind:
             query["resourceVersion"], self.rewind = "1", None
         headers = {name: request.headers[name] for name in ("Authorization", "Content-Type", "Accept")}
@@ -72,6 +76,8 @@ class Gateway:
                 return web.Response(status=upstream.status, body=await upstream.read())
             response = web.StreamResponse(status=upstream.status)
             await response.prepare(request)
+            if endings != self._endings:
+                return response
             self._watches.add(upstream)
             try:
                 async for line in upstream.content:

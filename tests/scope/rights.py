@@ -4,6 +4,7 @@ import re
 
 import yaml
 
+from tests.support import eventually
 from tests.support import manifests as m
 from tests.support.process import ROOT
 
@@ -32,8 +33,10 @@ WORKER_RULES = [
 
 
 def give(admin, account, namespace, rules):
+    """Returns once the authorizer knows. The rules must allow reading the Namespace, which is how it tells."""
     home, name = account.split("/")
     admin.apply(m.manifest(m.ROLE, name, namespace, rules=rules))
     role = {"apiGroup": RBAC, "kind": "Role", "name": name}
     subject = {"kind": "ServiceAccount", "name": name, "namespace": home}
     admin.apply(m.manifest(m.ROLE_BINDING, name, namespace, roleRef=role, subjects=[subject]))
+    eventually(lambda: admin.can(account, "get", "namespaces", namespace, namespace))

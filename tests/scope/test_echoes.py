@@ -66,7 +66,8 @@ async def test_every_event_comes_once_and_in_order(admin, control_plane, namespa
     ):
         writing = asyncio.create_task(asyncio.to_thread(churn))
         async for batch in batches:
-            seen += [(found["type"], found["object"]["metadata"]["name"]) for found in batch]
+            changes = (found for found in batch if found["type"] != "BOOKMARK")
+            seen += [(found["type"], found["object"]["metadata"]["name"]) for found in changes]
             if len(seen) >= 2 * len(names):
                 break
         await writing

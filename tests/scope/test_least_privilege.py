@@ -39,6 +39,7 @@ def world(admin, module_namespaces, module_installations):
     worker.migrate()
     working = worker.start("work")
     working.wait_for_log(namespace=shop, state="Managed", timeout=PATIENCE)
+    wait_for_state(worker, "Watching", gitops, shop)
     wait_for_state(worker, "Forbidden", barred, late)
     return SimpleNamespace(**locals())
 
@@ -48,7 +49,8 @@ def has_access(admin, world, namespace):
 
 
 def test_s5_a_namespace_without_rights_shows_as_forbidden_and_the_others_are_served(admin, world):
-    assert has_access(admin, world, world.shop) and not has_access(admin, world, world.barred)
+    eventually(lambda: has_access(admin, world, world.shop))
+    assert not has_access(admin, world, world.barred)
     eventually(lambda: recorded(world.worker), equals={f"{world.shop}/search": 1})
     eventually(lambda: all(watcher_of(world.worker, world.barred).kinds.values()))
     rows = {row["namespace"]: row for row in world.worker.json("watchers")}
@@ -66,7 +68,7 @@ def test_s4_s5_namespaces_are_served_with_no_restart_whenever_they_exist_and_giv
         world.open_up(namespace)
     for namespace in (late, barred):
         world.working.wait_for_log(namespace=namespace, state="Managed", timeout=PATIENCE)
-        assert has_access(admin, world, namespace)
+        eventually(lambda at=namespace: has_access(admin, world, at))
     eventually(lambda: late in listed_namespaces(admin, world.gitops))
 
     # Our Roles go with the namespace, so 403 may be all that is heard of its deletion.

@@ -66,7 +66,7 @@ def test_s6_a_watcher_follows_the_label_and_finds_the_edit_made_in_between(admin
 
     namespaces.create(shop)
     eventually(lambda: len(process.children()), equals=1)  # Only the one that follows the selector.
-    assert watcher_of(installation, shop).stopped
+    eventually(lambda: watcher_of(installation, shop).stopped)
     admin.apply(gadget(shop, "edited", size=2))
     admin.delete(*m.GADGET, "deleted", shop)
     assert objects() == {"edited": 1, "deleted": 1}
@@ -85,5 +85,5 @@ def test_a_tenant_namespace_deleted_under_a_glob_leaves_nothing_behind(admin, li
     live.process.wait_for_log(namespace=live.doomed, state="Revoked", reason="NamespaceDeleted")
     eventually(lambda: f"{live.doomed}/gadget" not in recorded(live.installation))
     eventually(lambda: live.installation.tenant(live.doomed), equals=None)
-    assert live.doomed not in listed_namespaces(admin, live.gitops)
+    eventually(lambda: live.doomed not in listed_namespaces(admin, live.gitops))
     assert watcher_of(live.installation, live.gitops).state == "Watching"

@@ -83,6 +83,7 @@ def test_f2_a_restart_of_the_api_server_loses_nothing_and_invents_nothing(world)
     # It meets the server while that is starting, and then sleeps through the changes.
     eventually(lambda: world.admin.list(*m.GADGET, SHOP), PATIENCE)
     watcher.suspend()
+    world.plane.apiserver.wait_until(world.plane.apiserver.ready)  # It serves reads before it admits writes.
     world.admin.delete(*m.GADGET, "gadget", SHOP)
     world.admin.apply(gadget(SHOP, "new"))
     watcher.resume()
