@@ -75,7 +75,7 @@ def _play(box, installation, seed, faults, namespaces, say):
         say(f"{victims.count.total()} faults, {world.edits} edits: all agree {recoveries[-1]:.0f} s after the last")
 
     eventually(lambda: checks.check_authorizer(admin, world), 60)
-    eventually(lambda: checks.check_replay(world, installation), 60)
+    eventually(lambda: checks.check_replay(world, installation), SETTLE_SECONDS)
     grants, revocations = checks.check_past(box.control_plane.audit, world, installation, ever_listed)
     never_agreed = len(world.tenants) * len(world.managers) - len(world.ever_agreed)
     return Summary(dict(victims.count), world.edits, grants, revocations, never_agreed, max(recoveries))

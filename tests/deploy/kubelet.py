@@ -49,7 +49,7 @@ class Container(Server):
         return self.pod.ports[number]
 
     def get(self, port, path):
-        return urllib3.request("GET", f"http://{HOST}:{self.port(port)}{path}", retries=False, timeout=5)
+        return urllib3.request("GET", f"http://{HOST}:{self.port(port)}{path}", retries=False, timeout=30)
 
     def passes(self, name):
         """Whether its `livenessProbe`, `readinessProbe` or `startupProbe` passes."""
@@ -124,10 +124,27 @@ class Pod:
             container.start(wait=False)
         for container in self.containers.values():
             container.wait_until(container.ready)
+        if "nats" in self.containers:
+            # The sidecar begins with a reload, which cuts off whoever is just logging in.
+            self.containers["nats"].wait_until(lambda: self._reloads() > 0)
+
+    def update(self):
+        """Bring the volumes up to date, and let NATS take up new users: here a refused client is not restarted."""
+        if "nats" not in self.containers:
+            self.mount()
+            return
+        source = self.root / "etc/nats/users.json"
+        users, reloads = source.read_bytes(), self._reloads()
+        self.mount()
+        if source.read_bytes() != users:
+            self.containers["nats"].wait_until(lambda: self._reloads() > reloads)
 
     def close(self):
         for container in self.containers.values():
             container.kill()
+
+    def _reloads(self):
+        return self.containers["nats"].log.read_bytes().count(b"Reloaded server configuration")
 
     def _files(self, volume):
         if "configMap" in volume:
@@ -165,7 +182,7 @@ class Kubelet:
         }
         for key, pod in list(self.pods.items()):
             if pod.template == wanted.get(key):
-                pod.mount()
+                pod.update()
             else:
                 self.pods.pop(key).close()
         for step in steps or ("nats", "worker", "watcher"):

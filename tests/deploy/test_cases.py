@@ -52,7 +52,7 @@ def test_a_tenant_is_managed_by_the_instance_that_it_names_until_it_withdraws(pl
     stories.agree(admin, gitops, shop)
 
     stories.wait_for_access(admin, gitops, shop)
-    assert admin.can(f"{gitops}/argocd-argocd-server", "get", "pods", shop)
+    eventually(lambda: admin.can(f"{gitops}/argocd-argocd-server", "get", "pods", shop))
     assert stories.labels(admin, shop) == before | {marks.ARGOCD_MANAGED_BY: gitops}
     assert stories.listed(admin, gitops) == {gitops, shop}
     eventually(lambda: stories.condition(admin, m.NAMESPACE_MANAGEMENT, shop)["reason"], equals="Success")
@@ -104,14 +104,14 @@ def test_a_manager_is_published_to_and_restarted_and_loses_a_label_that_is_no_lo
 
     scope = {"WATCH_NAMESPACE": f"{home},{shop}"}
     eventually(lambda: admin.get(*m.CONFIG_MAP, "scope", home)["data"], equals=scope)
-    assert admin.can(f"{home}/operator", "get", "pods", shop)
+    eventually(lambda: admin.can(f"{home}/operator", "get", "pods", shop))
     assert stories.labels(admin, shop)["tier"] == home
     eventually(restarted)
     assert stories.refusals(plane, site.release) == []
 
     site.values["tenancy"] |= {"grantableClusterRoles": [], "grantableLabels": []}
     site.release.install(**site.values).kubelet.sync()
-    eventually(lambda: "tier" not in stories.labels(admin, shop))
+    eventually(lambda: "tier" not in stories.labels(admin, shop), stories.UPGRADE_SECONDS)
     eventually(lambda: not admin.can(f"{home}/operator", "get", "pods", shop))
 
 

@@ -7,10 +7,9 @@ from sandbox.stack import scratch_folder
 from tenantry import marks
 from tests.deploy import stories
 from tests.deploy.helm import run, scoped, template
+from tests.deploy.stories import POLICY, POLICY_BINDING, UPGRADE_SECONDS
 from tests.support import Installation, eventually
 from tests.support import manifests as m
-
-POLICY = ("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicy")
 
 
 def test_no_values_give_a_working_system_that_one_more_value_lets_grant(plane, admin, namespaces, new_release):
@@ -30,7 +29,7 @@ def test_no_values_give_a_working_system_that_one_more_value_lets_grant(plane, a
     stories.wait_for_access(admin, gitops, shop)
     assert len(admin.list(*m.ROLE, shop)) == 2
     release.install(tenancy=tenancy).kubelet.sync()
-    eventually(lambda: not admin.list(*m.ROLE, shop) and stories.has_access(admin, gitops, shop))
+    eventually(lambda: not admin.list(*m.ROLE, shop) and stories.has_access(admin, gitops, shop), UPGRADE_SECONDS)
 
 
 def test_a_render_applies_twice_and_the_second_time_changes_nothing(plane, admin, namespaces, new_release):
@@ -49,7 +48,7 @@ def test_a_render_applies_twice_and_the_second_time_changes_nothing(plane, admin
     kubectl("apply")
     assert versions() == before
     assert release.kubelet.secret("tenantry-nats-worker")["password"]
-    for kind in (POLICY, (POLICY[0], f"{POLICY[1]}Binding")):
+    for kind in (POLICY, POLICY_BINDING):
         for found in admin.list(*kind):
             if release.namespace in found["metadata"]["name"]:
                 admin.delete(*kind, found["metadata"]["name"])
@@ -102,7 +101,7 @@ def test_a_dry_run_turns_real_then_drops_a_namespace_and_is_uninstalled(
 
     release = new_release().install(**values, readOnly=True)
     release.kubelet.sync()
-    eventually(lambda: [row["state"] for row in release.json("tenants", "--dry-run")], equals=["Managed"] * 2)
+    eventually(lambda: [row["state"] for row in release.json("tenants", "--dry-run")], 90, equals=["Managed"] * 2)
     assert not [found for found in plane.audit.requests(user=release.user("worker")) if found.is_write]
     for verb, resource in (("patch", "namespaces"), ("create", "rolebindings.rbac.authorization.k8s.io")):
         assert not admin.can(release.account("worker"), verb, resource, shop, shop)

@@ -42,17 +42,23 @@ def value(container, name, **labels):
 
 def test_one_forbidden_namespace_shows_in_the_metrics_and_fails_no_probe(site):
     eventually(lambda: value(site.worker, "tenantry_watchers", state="Forbidden"), equals=1)
-    assert value(site.watcher, "tenantry_api_errors_total", code="403") > 0
+    # A supervisor knows of its children only what they last reported, which they do every 2 s.
+    eventually(lambda: value(site.watcher, "tenantry_api_errors_total", code="403") > 0)
     assert site.watcher.ready() and site.worker.ready()
 
 
 def test_the_metrics_count_a_grant_follow_the_conventions_and_name_no_namespace(site):
     eventually(lambda: value(site.worker, "tenantry_tenancies", state="Managed"), equals=1)
-    assert value(site.worker, "tenantry_consent_to_access_seconds_count") == 1
+    eventually(lambda: value(site.worker, "tenantry_consent_to_access_seconds_count"), equals=1)
     assert value(site.worker, "tenantry_reconcile_duration_seconds_count", result="success") > 0
-    # Only the supervisor listens, and only its children publish.
-    observed = value(site.watcher, "tenantry_events_published_total", family="observation")
-    assert 0 < observed <= value(site.worker, "tenantry_events_projected_total")
+
+    def all_is_projected():
+        # Only the supervisor listens, and only its children publish.
+        observed = value(site.watcher, "tenantry_events_published_total", family="observation")
+        assert 0 < observed <= value(site.worker, "tenantry_events_projected_total")
+        return True
+
+    eventually(all_is_projected)
     for text in map(scrape, (site.watcher, site.worker)):
         run("promtool", "check", "metrics", input=text)
         assert not [namespace for namespace in site.namespaces if namespace in text]

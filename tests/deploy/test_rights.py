@@ -9,7 +9,7 @@ import pytest
 from sandbox.admin import ApiError, address
 from tenantry import marks
 from tests.deploy.helm import SEARCH_KIND, scoped
-from tests.deploy.stories import DEPLOYMENT, deployment
+from tests.deploy.stories import DEPLOYMENT, POLICY, POLICY_BINDING, deployment
 from tests.support import eventually
 from tests.support import manifests as m
 
@@ -64,8 +64,17 @@ def cluster_secret(namespace, name, server="https://kubernetes.default.svc"):
     return m.manifest(m.SECRET, name, namespace, labels=labels, stringData={"server": server, "namespaces": namespace})
 
 
-def wait_for_policies(worker, namespace):
-    """Admission takes up new policies about once a second."""
+def wait_for_policies(admin, worker, namespace):
+    """Admission takes up new policies about once a second, in order: when a later one holds, so do all before it."""
+    name = f"last-{namespace}"
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"]}
+    check = {"expression": f"object.metadata.name != '{name}'", "reason": "Forbidden", "message": "it is in force"}
+    admin.create(m.manifest(POLICY, name, spec={"matchConstraints": {"resourceRules": [rule]}, "validations": [check]}))
+    admin.create(m.manifest(POLICY_BINDING, name, spec={"policyName": name, "validationActions": ["Deny"]}))
+    eventually(lambda: "it is in force" in create(admin, m.manifest(m.CONFIG_MAP, name, namespace)))
+    for kind in (POLICY_BINDING, POLICY):
+        admin.delete(*kind, name)
+    # The worker's own rights reach the authorizer by another way.
     body = {"metadata": {"labels": {"any": "thing"}}}
     eventually(lambda: "grantable labels" in attempt(worker, "PATCH", m.NAMESPACE, namespace, body=body))
 
@@ -84,7 +93,7 @@ def site(admin, module_namespaces, module_release):
     handlers = {"modules": ["search"], "owns": [{"apiGroup": "", "resource": "services"}]}
     release = module_release().install(**values, watcher={"kinds": [SEARCH_KIND]}, handlers=handlers)
     worker = admin.acting_as(release.account("worker"))
-    wait_for_policies(worker, shop)
+    wait_for_policies(admin, worker, shop)
     return SimpleNamespace(
         release=release,
         worker=worker,
@@ -278,7 +287,7 @@ def test_cluster_wide_workers_with_roles_in_tenants_are_still_kept_out_of_protec
     values = {"tenancy": {"managerNamespaces": [site.gitops]}, "argocd": {"roleKind": "Role"}}
     release = new_release().install(**values)
     worker = admin.acting_as(release.account("worker"))
-    wait_for_policies(worker, site.outside)
+    wait_for_policies(admin, worker, site.outside)
 
     def role(namespace):
         everything = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]

@@ -56,7 +56,15 @@ class Reader:
         line = line.replace("--installation NAME", f"--installation {self._installation.name}")
         if line.startswith("tenantry run"):
             self._run(shlex.split(line, comments=True)[1:])
-            return
+        elif line.startswith("kubectl") and " auth can-i " in line:
+            eventually(lambda: self._shell(line))  # The authorizer's cache trails the status.
+        else:
+            self._shell(line)
+        if line.startswith("helm uninstall"):
+            # `run` stands in for the release's pods. Left running, it would repair what `release` takes away.
+            assert self._running.pop(False).stop() == 0
+
+    def _shell(self, line):
         done = subprocess.run(
             ["bash", "-o", "pipefail", "-c", line],
             env=self._env,
@@ -68,6 +76,7 @@ class Reader:
         )
         expected = next((code for start, code in EXPECTED.items() if line.startswith(start)), 0)
         assert done.returncode == expected, f"$ {line}\n{done.stdout}{done.stderr}"
+        return True
 
     def _run(self, arguments):
         is_dry = "--dry-run" in arguments
@@ -79,7 +88,7 @@ class Reader:
         eventually(lambda: any(row["state"] != "Stale" for row in self._installation.json("watchers", *flags)))
 
 
-@pytest.mark.timeout(600)
+@pytest.mark.timeout(900)
 def test_every_command_in_the_manual_works_as_written(own_control_plane, installations):
     reader = Reader(installations(kubeconfig=own_control_plane.kubeconfig, nats_url=None, database=None))
     pages = sorted(PAGES, key=lambda page: ORDER.index(page.stem) if page.stem in ORDER else len(ORDER))

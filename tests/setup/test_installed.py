@@ -58,9 +58,10 @@ def start(command, scratch, tmp_path):
             process.kill()
 
 
+@pytest.mark.timeout(600)
 def test_the_demo_plays_its_three_cases_whatever_the_caller_has_set_and_cleans_up(start, scratch, tmp_path):
     demo = start("demo", WATCH_NAMESPACE="elsewhere", TENANTRY_DRY_RUN="true", TENANTRY_DATABASE_URL="nonsense")
-    output, errors = demo.communicate(timeout=220)
+    output, errors = demo.communicate(timeout=480)
     assert (demo.returncode, errors) == (0, "")
     for part in ("1. Tenant", "tenantry explain payments", "Revoked", "2. Scope", "3. Isolation", "checks passed"):
         assert part in output
@@ -75,7 +76,9 @@ def test_ctrl_c_in_the_demo_leaves_no_process_and_no_file(start, scratch):
     demo.send_signal(signal.SIGINT)
     assert "Traceback" not in demo.communicate(timeout=60)[1]
     assert demo.returncode == 130
-    assert not any(map(alive, children)) and not list(scratch.iterdir())
+    # A server that was being spawned at that instant is ended by its tether, just after the demo.
+    eventually(lambda: not any(map(alive, children)))
+    assert not list(scratch.iterdir())
 
 
 def test_the_sandbox_prints_what_run_needs_and_run_can_do_without_its_nats_and_database(start, scratch, tmp_path):

@@ -76,6 +76,7 @@ def test_run_needs_no_other_service_is_found_by_other_commands_and_leaves_no_chi
     run.wait_for_log("tenancy changed", namespace=shop, state="Managed", timeout=90)
     assert {row["namespace"] for row in private.json("watchers")} == {gitops, shop}
     assert "choose another --installation" in one_line(private.cli(*command, check=False))
+    private.wait_for(shop)  # SQL trails the log line, and nothing is projected after the stop.
     children = run.children()
     assert len(children) == 4, "two watchers, a worker and nats-server"
     assert run.stop() == 0
