@@ -23,8 +23,14 @@ async def reconcile(resource, client):
 """
 
 
-def found(world, name, *options, about=""):
-    return eventually(lambda: world.findings(name, *options, about=about), 90, interval=0.3)[0]
+def found(world, name, *options, about="", saying=""):
+    def finding():
+        findings = world.findings(name, *options, about=about)
+        matching = [one for one in findings if saying in one["message"]]
+        assert matching, findings
+        return matching[0]
+
+    return eventually(finding, 90, interval=0.3)
 
 
 def gone(world, name, *options, about=""):
@@ -41,7 +47,7 @@ def cure(world, name, *options, about="", edit=None):
 def test_a_healthy_set_up_passes_every_check_and_exits_0(world, audit):
     world.managed(grants={"default": "view"})
     wanted = dict.fromkeys(("cluster", "database", "nats", *CHECKS), "Passed")
-    eventually(lambda: {one["name"]: one["result"] for one in world.json("doctor")}, equals=wanted, interval=0.3)
+    eventually(lambda: {one["name"]: one["result"] for one in world.json("doctor")}, 90, equals=wanted, interval=0.3)
     mark = audit.mark()
     done = world.run("doctor", "--worker-service-account", world.worker_account)
     assert (done.exit_code, done.stdout.splitlines()[-1]) == (0, "No findings.")
@@ -77,6 +83,7 @@ def test_the_rights_that_it_lists_are_enough_to_run_on(admin, namespaces, instal
         checks = world.json("doctor", "-n", scope, env=bare.env)
         fixes = [one["fix"] for one in checks if one["name"].endswith("Rights") and one["fix"]]
         world.shell("\n".join(command for fix in fixes for command in fix["commands"]))
+        eventually(lambda: admin.can(account, "list", "argocds.argoproj.io", gitops))
     bare.start("run", "--watch-namespace", scope)
 
     eventually(lambda: admin.can(f"{gitops}/argocd-argocd-server", "get", "pods", shop), 90)
@@ -114,11 +121,11 @@ def test_a_watcher_that_has_lost_touch_and_a_missing_kind_are_found(world, monke
     watcher = world.installation.start(
         "watch", "--watch-namespace", f"{shop},{absent}", "--watch-kind", "example.com/v1/Missing"
     )
-    assert "CRD is not installed" in found(world, "watchers", about="example.com/v1/Missing")["message"]
-    assert "does not exist" in found(world, "watchers", about=absent)["message"]
+    found(world, "watchers", about="example.com/v1/Missing", saying="CRD is not installed")
+    found(world, "watchers", about=absent, saying="does not exist")
     watcher.close()
     monkeypatch.setattr("tenantry.log.liveness.STALE_SECONDS", 6)
-    assert shop in found(world, "watchers", about="is Stale: its heartbeats have stopped")["message"]
+    found(world, "watchers", about=shop, saying="is Stale: its heartbeats have stopped")
 
 
 def test_an_unreadable_event_is_found_until_it_is_removed(world):
@@ -180,7 +187,9 @@ def test_explain_and_doctor_answer_alike_from_postgresql(world, installations):
 
 def test_missing_crds_are_found(world, own_control_plane):
     env = {"KUBECONFIG": own_control_plane.kubeconfig}
-    own_control_plane.admin.delete("apiextensions.k8s.io/v1", "CustomResourceDefinition", "consents.tenantry.dev")
+    crd = ("apiextensions.k8s.io/v1", "CustomResourceDefinition", "consents.tenantry.dev")
+    own_control_plane.admin.delete(*crd)
+    eventually(lambda: own_control_plane.admin.get(*crd) is None, 90)
     [finding] = eventually(lambda: world.findings("crds", env=env), interval=0.3)
     world.shell(*finding["fix"]["commands"], env=env)
     eventually(lambda: world.findings("crds", env=env), equals=[], interval=0.3)

@@ -61,12 +61,12 @@ def test_an_unwatched_managers_namespace_is_not_read_even_if_it_holds_a_grant(wo
     world.manager(shop, home=home, publish={"configMap": "scope"})
     world.consent(shop, home=home)
     world.wait_for(shop, "Success")
-    world.label(home, world=None)
-    world.wait_until_watched(home, False)
+    world.unwatch(home)
     world.consent(shop, home=home, to="another", name="new")
     reader = f"{world.worker_account}-reader"
-    world.admin.apply(binding("reader", shop, "cluster-admin", reader))
-    world.admin.apply(binding("reader", home, "cluster-admin", reader))
+    for namespace in (shop, home):
+        world.admin.apply(binding("reader", namespace, "cluster-admin", reader))
+        world.wait_for_access(reader, namespace)
     env, mark = {"KUBECONFIG": world.admin.kubeconfig(world.installation.folder / "reader", reader)}, audit.mark()
 
     old, new = world.explained(shop, env=env), world.explained(shop, "new", env=env)
@@ -165,7 +165,9 @@ def test_a_tenants_own_user_with_only_a_kubeconfig_gets_the_workers_word(world, 
     world.admin.apply(binding("user", shop, "cluster-admin", f"{shop}/user"))
     env = {"KUBECONFIG": world.admin.kubeconfig(world.installation.folder / "user", f"{shop}/user")}
     world.wait_for(shop, "NotAllowed")
-    assert world.explained(shop, env=env)["reason"] == "NotAllowed"
+    world.wait_for_access(f"{shop}/user", shop)
+    # This user cannot read the Manager, so the answer needs it in SQL.
+    eventually(lambda: world.explained(shop, env=env)["reason"], equals="NotAllowed", interval=0.3)
     env |= out_of_reach["database"] | {"TENANTRY_NATS_URL": None}
     eventually(lambda: world.explained(shop, env=env)["reason"], equals="NotAllowed", interval=0.3)
 
@@ -191,7 +193,13 @@ def test_a_dry_run_is_explained_as_one(world, installations):
     world.manager(shop)
     world.consent(shop)
     dry.start("run", "--dry-run", "--watch-namespace", f"{world.ops},{shop}", "--grantable-cluster-roles", "view")
-    row = eventually(lambda: (found := world.explained(shop, env=dry.env))["since"] and found, 90, interval=0.3)
+
+    def decided():
+        row = world.explained(shop, env=dry.env)
+        assert row["since"] and row["state"] != "Pending", row  # Pending, until both of its watchers have started.
+        return row
+
+    row = eventually(decided, 90, interval=0.3)
     assert (row["state"], results(row)["rule"], results(row)["rbac"]) == ("Managed", "Passed", "Skipped")
     assert "in a dry run" in world.run("explain", shop, env=dry.env).stdout
 

@@ -215,8 +215,7 @@ def _(world):
 @story(Reason.RELEASED)
 def _(world):
     shop = world.managed()
-    world.label(shop, world=None)
-    world.wait_until_watched(shop, False)
+    world.unwatch(shop)
     assert world.run("release", shop, "--yes").exit_code == 0
     return Story(shop)
 
@@ -330,7 +329,7 @@ def test_following_the_printed_fix_makes_the_tenant_managed(world, module_instal
 
     world.wait_for(told.tenant, Reason.SUCCESS)
     assert explained_as(world, told.tenant, Reason.SUCCESS)["state"] == State.MANAGED
-    assert world.admin.can(told.account or f"{world.ops}/{told.tenant}", "get", "pods", told.tenant)
+    world.wait_for_access(told.account or f"{world.ops}/{told.tenant}", told.tenant)
     eventually(lambda: world.explained(told.tenant)["fix"], equals=None, interval=0.3)
 
 

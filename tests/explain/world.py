@@ -83,9 +83,14 @@ class World:
 
     def adopt(self, name, *, watched=True):
         self.admin.apply(binding("worker", name, "cluster-admin", self.worker_account))
+        self.wait_for_access(self.worker_account, name)
         if watched:
             self.label(name, world=self.installation.name)
         return name
+
+    def wait_for_access(self, account, namespace):
+        """The authorizer follows RBAC through a cache of its own."""
+        eventually(lambda: self.admin.can(account, "get", "pods", namespace), 90)
 
     def label(self, name, **labels):
         self.admin.patch(*m.NAMESPACE, name, body={"metadata": {"labels": labels}})
@@ -98,6 +103,7 @@ class World:
         self.admin.apply(binding("limited", namespace, "limited", self.worker_account, "Role"))
         self.admin.delete(*m.ROLE_BINDING, "worker", namespace)
         eventually(lambda: not self.admin.can(self.worker_account, "deletecollection", "pods", namespace))
+        self.wait_for_access(self.worker_account, namespace)
 
     def manager(self, tenant, *, home=None, **fields):
         """A Manager named after the tenant, which it allows unless told otherwise."""
@@ -125,6 +131,12 @@ class World:
             return {row["namespace"]: row["state"] for row in self.json("watchers")}.get(namespace) == "Watching"
 
         eventually(state, 90, equals=watched, interval=0.2)
+
+    def unwatch(self, namespace):
+        # Or a watcher that is still listing would pass for one that has stopped.
+        self.wait_until_watched(namespace)
+        self.label(namespace, world=None)
+        self.wait_until_watched(namespace, False)
 
     def wait_for(self, namespace, reason, consent="consent"):
         """Until the worker has recorded this reason."""

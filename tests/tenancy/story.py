@@ -15,7 +15,8 @@ IN_CLUSTER = "https://kubernetes.default.svc"
 # What each ClusterRole of these tests lets its holder get.
 READERS = {"tenancy-pod-reader": "pods", "tenancy-secret-reader": "secrets"}
 PODS, SECRETS = READERS
-PATIENCE = 60
+# More than the worker's longest back-off.
+PATIENCE = 90
 
 
 class Told(NamedTuple):

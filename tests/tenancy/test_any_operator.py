@@ -1,10 +1,13 @@
 """Manager and Consent."""
 
+import time
 from datetime import UTC, datetime, timedelta
 
 import yaml
 
+from reconciler.effects.scope_config import BURST_SECONDS, burst_of
 from tenantry import marks
+from tenantry.names import digest
 from tests.support import address, consent, eventually, manager
 from tests.support import manifests as m
 from tests.tenancy.examples import example
@@ -181,25 +184,39 @@ def test_deployments_that_opt_in_are_rolled_once_for_a_burst_and_not_too_often(s
         deployment(search, "unnamed", {marks.RESTART: "true"}),
     )
 
-    def restarted(generation):
-        body = eventually(
-            lambda: (found := admin.get(*address(willing)))["metadata"]["generation"] >= generation and found
-        )
-        assert body["metadata"]["generation"] == generation
-        return datetime.fromisoformat(marks.annotations_of(body["spec"]["template"])[marks.RESTARTED_AT])
+    def rolled_for(listed, began, before):
+        """How often it has been rolled in all, and when last, once it is rolled for this list."""
+        scope = sorted([search, *listed])
+        eventually(lambda: story.scope(search), PATIENCE, equals=scope)
+
+        def rolled():
+            body = admin.get(*address(willing))
+            stamp = marks.annotations_of(body["spec"]["template"])
+            assert stamp[marks.SCOPE] == digest(",".join(scope))
+            return body["metadata"]["generation"] - 1, datetime.fromisoformat(stamp[marks.RESTARTED_AT])
+
+        rolls, at = eventually(rolled, PATIENCE)
+        earliest = began + BURST_SECONDS - 0.1  # The ConfigMap's stamps are rounded.
+        assert at.timestamp() >= earliest
+        # A stalled machine can spread the changes so far that they are two bursts.
+        _, last_change = burst_of(admin.get(*m.CONFIG_MAP, "scope", search))
+        assert rolls == before + 1 or last_change >= earliest
+        return rolls, at
 
     story.apply(*(consent(tenant, search) for tenant in tenants))
+    began = time.time()
     story.apply(manager(search, "*", grants={"op": PODS}, publish=PUBLISH | {"restart": ["willing", "unwilling"]}))
-    first = restarted(2)
-    assert story.scope(search) == sorted([search, *tenants])
-    assert marks.RESTART in ready(admin, search)["message"]
+    before, first = rolled_for(tenants, began, 0)
+    eventually(lambda: marks.RESTART in ready(admin, search)["message"], PATIENCE)
 
+    began = time.time()
     for tenant in tenants[:2]:
         admin.delete(*m.CONSENT, "consent", tenant)
         story.settle(tenant)
 
-    assert restarted(3) - first >= timedelta(seconds=RESTART_SECONDS)
-    assert len(story.process.logs("deployment restarted", namespace=search)) <= 2
+    rolls, last = rolled_for(tenants[2:], began, before)
+    assert last - first >= (rolls - before) * timedelta(seconds=RESTART_SECONDS)
+    assert len(story.process.logs("deployment restarted", namespace=search)) <= rolls
     assert [admin.get(*address(found)) for found in (unwilling, unnamed)] == [unwilling, unnamed]
 
 

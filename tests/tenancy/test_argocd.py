@@ -52,7 +52,7 @@ def test_allowing_everything_writes_nothing_but_the_status_of_a_protected_consen
     _, consent = story.apply(argocd(gitops, allow="*"), namespace_management("kube-system", gitops))
     try:
         assert "--protected-namespaces" in story.settle("kube-system", "ProtectedNamespace").message
-        written = story.writes(mark, "kube-system", "default", gitops, bystander, "")
+        written = eventually(lambda: story.writes(mark, "kube-system", "default", gitops, bystander, ""))
         assert set(written) == {("patch", "namespacemanagements/status")}
         assert not admin.can(controller(gitops), "get", "pods", "kube-system")
     finally:

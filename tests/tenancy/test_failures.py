@@ -32,6 +32,7 @@ class Rights:
                 subjects=[{"kind": "ServiceAccount", "name": "worker", "namespace": home}],
             )
         )
+        eventually(lambda: admin.can(self.account, "list", "namespaces"))
 
     def _allow(self, but):
         rules = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]}]
@@ -67,8 +68,15 @@ def story(admin, readers, rights, module_installations):
     )
 
 
+def wait_for_rehearsal(story, tenant, since):
+    """Until SQL has the failure, a retry makes and undoes the grant again. From the first rehearsal on, none does."""
+    requests = story.installation.requests
+    eventually(lambda: any(found.namespace == tenant and "dryRun" in found.uri for found in requests(since)), PATIENCE)
+
+
 def test_a_first_grant_that_meets_someone_elses_role_is_undone_and_retried_quietly(story, admin, audit, namespaces):
     gitops, shop = namespaces("gitops"), namespaces("shop")
+    start = audit.mark()
     theirs, *_ = story.apply(
         m.manifest(m.ROLE, SERVER, shop, rules=[{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]),
         argocd(gitops, allow=shop),
@@ -78,8 +86,9 @@ def test_a_first_grant_that_meets_someone_elses_role_is_undone_and_retried_quiet
     failure = story.settle(shop, "NameTaken")
     assert failure.state == "Failed"
     assert f"Role {shop}/{SERVER}" in failure.message
+    wait_for_rehearsal(story, shop, start)
     mark = audit.mark()
-    eventually(lambda: any("dryRun" in request.uri for request in story.installation.requests(mark)), PATIENCE)
+    wait_for_rehearsal(story, shop, mark)
     assert story.writes(mark, gitops, shop) == []
     assert (admin.list(*m.ROLE_BINDING, shop), story.argocd_list(gitops)) == ([], None)
     assert [role["metadata"] for role in admin.list(*m.ROLE, shop)] == [theirs["metadata"]]
@@ -90,12 +99,14 @@ def test_a_first_grant_that_meets_someone_elses_role_is_undone_and_retried_quiet
 
 
 @pytest.mark.parametrize("missing", [("create", f"rolebindings.{RBAC}"), ("patch", "namespaces")], ids=" ".join)
-def test_a_first_grant_that_is_forbidden_half_way_leaves_nothing(story, admin, rights, namespaces, missing):
+def test_a_first_grant_that_is_forbidden_half_way_leaves_nothing(story, admin, audit, rights, namespaces, missing):
     gitops, shop = namespaces("gitops"), namespaces("shop")
+    start = audit.mark()
     with rights.without(*missing):
         story.apply(argocd(gitops, allow=shop), namespace_management(shop, gitops))
 
         assert story.settle(shop, "Forbidden").state == "Failed"
+        wait_for_rehearsal(story, shop, start)
         assert admin.list(*m.ROLE, shop) == admin.list(*m.ROLE_BINDING, shop) == []
         assert MANAGED_BY not in story.labels(shop)
     story.settle(shop, "Success")

@@ -95,7 +95,7 @@ def test_off_takes_back_its_grants_and_the_example_beside_the_operator_sets_the_
     story.loses(controller(old_gitops), old_shop)
     eventually(lambda: story.argocd_list(old_gitops), PATIENCE, equals=[old_gitops])
     eventually(lambda: not admin.get(*m.NAMESPACE_MANAGEMENT, "consent", old_shop)["status"]["conditions"], PATIENCE)
-    assert MANAGED_BY not in story.labels(old_shop)
+    eventually(lambda: MANAGED_BY not in story.labels(old_shop), PATIENCE)
     story.settle(shop, "Success")
     assert (story.labels(shop)[MANAGED_BY], admin.list(*m.ROLE_BINDING, shop)) == (gitops, [])
     assert "NamespaceManagement" not in {found["kind"] for found in yaml.safe_load_all(text)}

@@ -44,7 +44,7 @@ def test_a_tenant_gets_all_of_its_access_and_loses_all_of_it(story, admin, names
     assert (status["type"], status["status"], status["reason"]) == ("Reconciled", "True", "Success")
     row = story.installation.tenant(shop)
     assert (row["state"], row["manager"], row["managerName"]) == ("Managed", gitops, "argocd")
-    assert story.process.logs("tenancy changed", namespace=shop, state="Managed")
+    assert story.process.wait_for_log("tenancy changed", namespace=shop, state="Managed")
 
     admin.delete(*m.NAMESPACE_MANAGEMENT, "storefront-team", shop)
 
@@ -168,8 +168,15 @@ def test_forged_observations_give_nothing(story, admin, audit, namespaces):
     assert not any(admin.can(controller(gitops), "get", "pods", tenant) for tenant in (silent, unwanted))
 
 
-def test_a_false_gone_takes_nothing_away(story, admin, audit, namespaces):
+def granted_and_audited(story, namespaces):
+    """The Secret is a grant's last write, and can be read before the audit log has its line."""
     gitops, shop = story.argocd_tenant(namespaces)
+    eventually(lambda: ("create", "secrets") in story.writes(None, gitops), PATIENCE)
+    return gitops, shop
+
+
+def test_a_false_gone_takes_nothing_away(story, admin, audit, namespaces):
+    gitops, shop = granted_and_audited(story, namespaces)
     mark, history = audit.mark(), story.history(shop)
 
     forge(story, gone(gitops, "ArgoCD", "argocd"), gone(shop, "RoleBinding", "argocd-argocd-server"))
@@ -182,7 +189,7 @@ def test_a_false_gone_takes_nothing_away(story, admin, audit, namespaces):
 
 
 def test_forged_outcomes_are_corrected_and_change_no_access_and_no_list(story, admin, audit, namespaces):
-    gitops, shop = story.argocd_tenant(namespaces)
+    gitops, shop = granted_and_audited(story, namespaces)
     outsider = namespaces("outsider")
     (real,) = story.rows(shop)
     mark, now = audit.mark(), {"time": events.now(), "changed_at": events.now()}

@@ -4,6 +4,7 @@ from base64 import b64decode
 
 from reconciler.managers.argocd import CONTROLLER, RULES, SERVER
 from tenantry.marks import ARGOCD_MANAGED_BY
+from tests.support import eventually
 from tests.support import manifests as m
 
 ONLY_KUBECONFIG = {"TENANTRY_NATS_URL": None, "TENANTRY_DATABASE_URL": None}
@@ -51,6 +52,7 @@ def reader(admin, home, *, resources=("*",), inside=(None,)):
     admin.apply(m.manifest(m.CLUSTER_ROLE, home, rules=rules))
     for namespace in inside:
         admin.apply(binding(home, namespace, home, f"{home}/reader", role_kind="ClusterRole"))
+    eventually(lambda: all(admin.can(f"{home}/reader", "list", "namespaces", namespace) for namespace in inside))
     return f"{home}/reader"
 
 

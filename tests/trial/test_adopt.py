@@ -51,7 +51,7 @@ def test_adoption_beside_a_running_worker_leaves_no_gap_and_a_withdrawal_then_re
     assert "Policy: that of the workers" in done.stderr
     assert f"take over, with Tenantry's rules, Role {SERVER}" in done.stdout
     assert done.stdout.endswith(f"Adopted {shop}.\n")
-    eventually(lambda: reason(admin, shop), equals="Success")
+    eventually(lambda: reason(admin, shop), 90, equals="Success")
     assert uids(admin, shop) == before
     assert metadata(admin, shop)["labels"][ARGOCD_MANAGED_BY] == gitops
     assert listed(admin, gitops) == {gitops, shop}
@@ -74,7 +74,7 @@ async def test_a_worker_that_passes_in_the_middle_of_an_adoption_takes_nothing_a
     assert uids(admin, shop) == before
 
     assert (await steps.perform(adopter, work)).problem is None
-    await asyncio.to_thread(eventually, lambda: reason(admin, shop), equals="Success")
+    await asyncio.to_thread(eventually, lambda: reason(admin, shop), 90, equals="Success")
     assert uids(admin, shop) == before
 
 
@@ -98,7 +98,7 @@ def test_nothing_is_written_in_a_dry_run_or_without_a_yes_and_all_passes_over_a_
     assert f"{silent}:\n  problem: it has not consented" in done.stdout
     assert new not in done.stdout
     assert {owner_of(body) for body in rbac_in(admin, shop).values()} == {installation.name}
-    assert {request.namespace for request in writes(installation)} == {gitops, shop}
+    eventually(lambda: {request.namespace for request in writes(installation)}, equals={gitops, shop})
 
 
 def _another_subject(admin, gitops, shop):
@@ -175,7 +175,7 @@ async def test_adoption_completes_a_grant_but_begins_none_and_names_what_it_leav
     result = await steps.perform(adopter, await adopter.survey(shop))
     assert [step.target for step in result.steps if step.action == "create"] == [f"RoleBinding {SERVER}"]
     assert "RoleBinding extra" in result.notes[0]
-    assert has_access(admin, gitops, shop)
+    eventually(lambda: has_access(admin, gitops, shop))
     assert owner_of(rbac_in(admin, shop)["RoleBinding", "extra"]) is None
 
     for kind, name in rbac_in(admin, shop):

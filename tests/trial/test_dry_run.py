@@ -54,19 +54,26 @@ def test_a_dry_worker_beside_a_real_one_shares_its_log_and_adds_nothing_to_it(ad
     real.start("run", "--watch-namespace", f"{gitops},{shop},{bank}", "--protected-namespaces", bank)
     # The same installation, NATS and PostgreSQL, with the opposite policy.
     dry = installations(real.name, database=real.database_url, account=reader(admin, namespaces("trial")))
-    dry.cli("db", "upgrade", "--dry-run")
-    eventually(lambda: has_access(admin, gitops, shop), 90)
-    worker = dry.start("work", "--dry-run", "--protected-namespaces", shop)
-    worker.wait_for_log("tenancy changed", namespace=bank, state="Managed", timeout=90)
-    worker.wait_for_log("tenancy changed", namespace=shop, reason="ProtectedNamespace")
 
     def states(*options):
         return {row["namespace"]: (row["state"], row["dryRun"]) for row in real.json("tenants", *options)}
 
+    def outcomes():
+        return [row["namespace"] for row in real.json("events") if row["type"] == "TenancyChanged"]
+
+    eventually(lambda: has_access(admin, gitops, shop), 90)
+    eventually(states, 90, equals={shop: ("Managed", False), bank: ("Refused", False)}, interval=0.3)
+    # More than one each, if the real worker began before all of its watchers.
+    before = outcomes()
+    assert set(before) == {shop, bank}
+    dry.cli("db", "upgrade", "--dry-run")
+    worker = dry.start("work", "--dry-run", "--protected-namespaces", shop)
+    worker.wait_for_log("tenancy changed", namespace=bank, state="Managed", timeout=90)
+    worker.wait_for_log("tenancy changed", namespace=shop, reason="ProtectedNamespace")
+
     assert states("--dry-run") == {shop: ("Refused", True), bank: ("Managed", True)}
     assert states() == {shop: ("Managed", False), bank: ("Refused", False)}
-    outcomes = [row["namespace"] for row in real.json("events") if row["type"] == "TenancyChanged"]
-    assert sorted(outcomes) == sorted([shop, bank])
+    assert outcomes() == before
     assert [row["state"] for row in real.json("history", bank, "--dry-run")] == ["Managed"]
     assert has_access(admin, gitops, shop) and not rbac_in(admin, bank)
     assert dry.requests() and not writes(dry)
