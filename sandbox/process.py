@@ -22,7 +22,8 @@ _ports_given: set[int] = set()
 def free_port() -> int:
     """A port below the ephemeral range, so that no outgoing connection takes it during a restart."""
     for _ in range(1000):
-        port = random.SystemRandom().randrange(15000, 32000)
+        # Nothing holds it until its server starts, so processes that were started together draw from different sets.
+        port = random.SystemRandom().randrange(15000 + os.getpid() % 13, 32000, 13)
         if port in _ports_given:
             continue
         with socket.socket() as probe:
