@@ -153,6 +153,7 @@ def test_no_worker_lag_and_partitions_left_out_are_found(world, monkeypatch):
         found(world, "lag", about="not yet in the database")
         world.options["--partitions"] = ["0-13"]
     assert "--partitions 14,15" in found(world, "workers")["fix"]["text"]
+    world.configure({"--partitions": []})  # Or a later test's namespace may fall in one that nobody serves.
 
 
 def test_work_that_keeps_failing_and_an_operator_in_the_way_are_found(world):
@@ -161,7 +162,7 @@ def test_work_that_keeps_failing_and_an_operator_in_the_way_are_found(world):
     world.admin.apply(m.argocd(gitops))
     world.admin.patch(*m.ARGOCD, "argocd", gitops, body={"status": {"phase": "Available"}}, subresource="status")
     assert found(world, "operator")["fix"]["settings"] == [{"option": "--argocd", "change": "set", "value": "label"}]
-    world.configure({"--partitions": [], "--handlers": ["failing.py"], "--argocd": ["full"]})
+    world.configure({"--handlers": ["failing.py"], "--argocd": ["full"]})
     world.admin.apply(m.search_cluster(shop))
     world.limit_worker(blocked := world.namespace(), "get", "list")
     world.manager(blocked)
