@@ -48,7 +48,6 @@ class _Command(TyperCommand):
                 with formatter.section(f"{kind.title()}s"):
                     for name, text in filter(None, records):
                         name = name if len(name) < formatter.width else name.replace(" / ", " /\n  ")
-                        text = text.replace("  [env var: ]", "")  # Of an option that names its variables itself.
                         lines = textwrap.wrap(text, formatter.width - 6, break_long_words=False, break_on_hyphens=False)
                         formatter.write(f"  {name}\n" + "".join(f"      {line}\n" for line in lines))
 
@@ -80,15 +79,16 @@ def _flattened(command: Command) -> Command:
 def _with_variable(parameter: inspect.Parameter) -> inspect.Parameter:
     """`envvar=[]` opts out, and any other names come after TENANTRY_<NAME>."""
     type_, info = get_args(parameter.annotation)[:2]
-    if not isinstance(info, OptionInfo) or info.envvar == []:
+    if not isinstance(info, OptionInfo):
         return parameter
     info = copy.copy(info)
+    info.envvar = None if info.envvar == [] else _variables(parameter, info)
+    return parameter.replace(annotation=Annotated[type_, info])
+
+
+def _variables(parameter: inspect.Parameter, info: OptionInfo) -> list[str]:
     flags = [
         flag for flag in (info.default, *(info.param_decls or ())) if isinstance(flag, str) and flag.startswith("--")
     ]
     name = flags[0][2:].partition("/")[0] if flags else parameter.name
-    info.envvar = [
-        f"TENANTRY_{name.upper().replace('-', '_')}",
-        *([info.envvar] if isinstance(info.envvar, str) else ()),
-    ]
-    return parameter.replace(annotation=Annotated[type_, info])
+    return [f"TENANTRY_{name.upper().replace('-', '_')}", *([info.envvar] if isinstance(info.envvar, str) else ())]

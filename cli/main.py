@@ -79,7 +79,7 @@ def main() -> NoReturn:
 def _usage_message(error: Exception, arguments: list[str]) -> str:
     message: str = getattr(error, "format_message", error.__str__)()
     # Typer prints an option's variables as a Python list.
-    message = re.sub(r" \(env var: '\['(\w+)'.*?\]'\)", r" (or \1)", message).replace(" (env var: '[]')", "")
+    message = re.sub(r" \(env var: '\['(\w+)'.*?\]'\)", r" (or \1)", message)
     if len(arguments) > 1 and arguments[0].startswith("-"):
         return message.partition(" (Possible options")[0] + "; options follow the command"
     return message.replace(": Value error, ", ": ")

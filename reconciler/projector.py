@@ -95,13 +95,14 @@ class Projector:
         until, seen = time.monotonic() + ECHO_SECONDS, dict.fromkeys(self._feeds, 0)
         while True:
             self._arrived.clear()
+            waiting = sum(feed.reader.buffered for feed in self._feeds.values())
+            if not 0 < waiting < _ECHO_EVENTS or time.monotonic() >= until:
+                return
             for partition, feed in self._feeds.items():
                 for record in feed.reader.peek(seen[partition]):
                     seen[partition] += 1
                     if subjects.kind_in(record.subject) not in _ECHO_KINDS:
                         return
-            if not 0 < sum(seen.values()) < _ECHO_EVENTS or time.monotonic() >= until:
-                return
             await wait_for_event(self._arrived, until - time.monotonic())
 
     async def _take_share(self) -> None:

@@ -31,7 +31,10 @@ def tenants(
 
     with reading(records) as database, database.transaction(write=False) as sql:
         found = queries.tenants_at(sql, time, namespace) if time else queries.tenants(sql, namespace)
-    nobody = f"{namespace} is not watched, or {{}} no consent" if namespace else "No watched namespace {} a consent"
+    holds, end = ("held", " then.") if time else ("holds", ".")
+    nobody = f"No watched namespace {holds} a consent{end}"
+    if namespace:
+        nobody = f"{namespace} is not watched, or {holds} no consent{end}"
     show(
         [tenant_row(outcome, database.dry_run) for outcome in found],
         output,
@@ -43,7 +46,7 @@ def tenants(
             "SINCE": lambda row: to_second(row["since"]),
             "MESSAGE": "message",
         },
-        f"{nobody.format('held')} then." if time else f"{nobody.format('holds')}.",
+        nobody,
     )
 
 

@@ -1,7 +1,6 @@
 """The chart's NATS, run from its rendered configuration: where passwords come from, and what each allows."""
 
 import asyncio
-import contextlib
 from types import SimpleNamespace
 
 import nats
@@ -52,12 +51,7 @@ def allowed(release, user, secret=None, *, publish=(), subscribe=()):
         refused = " ".join(errors)
         return [subject for subject in (*publish, *subscribe) if f'"{subject.lower()}"' not in refused]
 
-    def answer():
-        # A reload of the users, as follows each start, cuts off whoever is just logging in.
-        with contextlib.suppress(OSError):
-            return [asyncio.run(ask())]
-
-    return eventually(answer)[0]
+    return asyncio.run(ask())
 
 
 def test_each_user_gets_a_password_of_its_own_and_nobody_gets_in_without(site):
@@ -120,4 +114,4 @@ def test_an_upgrade_adds_and_drops_users_with_no_restart_and_keeps_the_other_pas
 
     release.kubelet.close()
     release.install(**scoped(site.one, site.two)).kubelet.sync("nats")
-    eventually(lambda: allowed(release, "worker", kept), equals=[])
+    assert allowed(release, "worker", kept) == []
