@@ -9,7 +9,6 @@ from reconciler.changes import Changes, Write, manifests, namespace_patch
 from reconciler.effects import claim, rbac, status
 from reconciler.model import Decision, Offer, Situation, Verdict, Wanted, Why
 from reconciler.recent import RecentClaims
-from tenantry import marks
 from tenantry.errors import TenantryError, Unavailable
 from tenantry.extract import owned_facts
 from tenantry.facts import Grant, NamespaceFacts, OwnedFacts
@@ -145,9 +144,8 @@ class Applier:
             # Read, not remembered: a create that timed out may have succeeded.
             kind = TENANCY_KINDS[manifest["kind"]]
             body = await self._kube.get(kind, tenant.name, manifest["metadata"]["name"])
-            # What was adopted gave access before this grant began.
-            is_new = body is not None and rbac.ADOPTED not in marks.annotations_of(body)
-            if body and is_new and (owned := owned_facts(kind.name, body, self._installation)):
+            owned = owned_facts(kind.name, body, self._installation) if body else None
+            if owned and not owned.adopted:
                 await rbac.remove(self._kube, tenant.name, owned)
 
         # Even if undoing fails: an outcome with rights would pass it off as a grant that once worked, to be kept.

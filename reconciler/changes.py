@@ -60,6 +60,7 @@ def can_become(existing: OwnedFacts, wanted: OwnedFacts) -> bool:
 
 
 def plan(situation: Situation, decision: Decision, installation: str) -> Changes:
+    spared = {owned for verdict in decision.verdicts for owned in verdict.spared}
     unwanted = {(owned.kind, owned.name): owned for owned in situation.owned}
     writes = {}
     for wanted in decision.wanted:
@@ -77,7 +78,7 @@ def plan(situation: Situation, decision: Decision, installation: str) -> Changes
         if needed:
             writes[wanted.grant.manager.mark] = tuple(needed)
     patch = namespace_patch(situation.tenant, installation, decision.wanted) if situation.tenant else None
-    return Changes(tuple(unwanted.values()), writes, patch)
+    return Changes(tuple(owned for owned in unwanted.values() if owned not in spared), writes, patch)
 
 
 def namespace_patch(

@@ -9,6 +9,7 @@ from reconciler.managers import argocd, generic
 from reconciler.model import Decision, Offer, Situation, Verdict, Wanted, Why, place_of
 from reconciler.policy import Policy
 from reconciler.screen import (
+    adopted,
     established,
     manager_unwatched,
     namespace_deleted,
@@ -67,6 +68,9 @@ def _judge(situation: Situation, policy: Policy, consent: ConsentFacts, held: Gr
         return replace(refused, why=ruling.refusal)
     given, withheld = _allowed(manager, policy, consent)
     if hold := _hold(situation, policy, consent, manager) or ruling.doubt:
+        asked = {(manager.ref.mark, right.binding) for right in given.rights}
+        spared = tuple(owned for owned in adopted(situation, consent.manager) if (owned.manager, owned.name) in asked)
+        refused = replace(refused, spared=spared)
         given = _no_more_than(given, held if held and held.manager == manager.ref else None)
         if not (given.rights or given.labels):
             waits = hold.reason in (Reason.UNWATCHED, Reason.MANAGER_UNWATCHED)
@@ -155,7 +159,10 @@ def _judge_unreadable(
         Why(Reason.MANAGER_UNREADABLE, problem),
         consent,
     )
-    if held is None or situation.now >= deadline:
+    if situation.now >= deadline:
+        return pending
+    pending = replace(pending, spared=adopted(situation, manager))
+    if held is None:
         return pending
     given, withheld = Offer(held.rights, held.labels), list[Why]()
     if manager.kind == "Manager":

@@ -77,6 +77,8 @@ class Verdict:
     caveat: Why | None = None
     """Said in the outcome, and not in the status: a watcher's outage must not cost a write for each tenant."""
     beside_operator: bool = False
+    spared: tuple[OwnedFacts, ...] = ()
+    """Adopted RBAC that stays though no grant covers it yet, since neither side has withdrawn."""
 
     @property
     def granted(self) -> bool:

@@ -4,7 +4,7 @@ from reconciler.model import Place, Situation, Why, place_of
 from reconciler.policy import Policy
 from tenantry.conditions import timestamp
 from tenantry.events import Tenancy
-from tenantry.facts import ConsentFacts, Grant, ManagerRef
+from tenantry.facts import ConsentFacts, Grant, ManagerRef, OwnedFacts
 from tenantry.names import is_namespace, quoted
 from tenantry.reasons import Reason, State
 
@@ -50,6 +50,17 @@ def _outlasting_its_claim(situation: Situation, policy: Policy, named: ManagerRe
     return None
 
 
+def adopted(situation: Situation, named: ManagerRef) -> tuple[OwnedFacts, ...]:
+    """What `adopt` has marked for this manager. It marks one object at a time, and may be cut short."""
+    prefix = named.mark  # Only an ArgoCD's RBAC is adopted, and a consent names that by its namespace.
+    return tuple(o for o in situation.owned if o.adopted and named.kind == "ArgoCD" and o.manager.startswith(prefix))
+
+
+def has_access(situation: Situation, policy: Policy, named: ManagerRef) -> bool:
+    """Whether a withdrawal would leave us something to remove, so that it must be seen even outside the scope."""
+    return bool(established(situation, policy, named) or adopted(situation, named))
+
+
 def which_field(consent: ConsentFacts) -> str:
     if consent.kind == "Consent":
         return f"check spec.manager of Consent {consent.name}"
@@ -80,7 +91,7 @@ def screen(situation: Situation, policy: Policy, consent: ConsentFacts) -> Refus
     namespace, tenant = situation.namespace, situation.tenant
     if consent.kind == "NamespaceManagement" and policy.argocd == "off":
         return None, Why(Reason.FEATURE_DISABLED, "Tenantry runs with --argocd off")
-    held = established(situation, policy, consent.manager) is not None
+    held = has_access(situation, policy, consent.manager)
     if not held and not situation.watched(namespace):
         return State.PENDING, unwatched(namespace)
     if tenant is None:

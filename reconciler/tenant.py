@@ -16,7 +16,7 @@ from reconciler.model import Decision, Situation, Verdict, place_of
 from reconciler.outcomes import same_entry
 from reconciler.policy import Policy
 from reconciler.report import Reporter
-from reconciler.screen import established
+from reconciler.screen import has_access
 from store import queue
 from store.queue import Key, Lease, Mark, Priority, Result
 from store.records import TenantRecord
@@ -111,7 +111,7 @@ class TenantReconciler:
         consents = tuple(
             found
             for found in live.consents
-            if found.uid in seen or found.manager in claimed or established(live, self.policy, found.manager)
+            if found.uid in seen or found.manager in claimed or has_access(live, self.policy, found.manager)
         )
         return replace(live, consents=consents)
 
@@ -181,6 +181,7 @@ class TenantReconciler:
         ):
             interval = self.policy.resync_seconds
             sides = {situation.namespace, *(wanted.grant.manager.namespace for wanted in decision.wanted)}
+            sides.update(verdict.tenancy.manager.namespace for verdict in decision.verdicts if verdict.spared)
             if not all(map(situation.watched, sides)):
                 # The slow pass is now all that can notice a withdrawal.
                 interval = min(interval, _UNWATCHED_RESYNC_SECONDS)

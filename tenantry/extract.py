@@ -191,6 +191,7 @@ def rbac_facts(kind: str, body: Body, installation: str) -> OwnedFacts | None:
         content=digest(_content(kind, body)),
         role=plain(f"{role['kind']}/{role['name']}", 400) if role else "",
         marked=marked and marks.MANAGER in annotations,
+        adopted=marks.ADOPTED in annotations,
     )
 
 

@@ -189,6 +189,8 @@ class OwnedFacts(Identity):
     role: str = ""
     marked: bool = True
     """Whether both the label and the annotation are in place."""
+    adopted: bool = False
+    """It gave access before it became ours."""
 
 
 class WatchedFacts(Identity):

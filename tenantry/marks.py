@@ -10,6 +10,7 @@ CHANGED_AT = "tenantry.dev/changed-at"
 RESTART = "tenantry.dev/restart"
 RESTARTED_AT = "tenantry.dev/restarted-at"
 SCOPE = "tenantry.dev/scope"
+ADOPTED = "tenantry.dev/adopted"
 
 ARGOCD_MANAGED_BY = "argocd.argoproj.io/managed-by"
 

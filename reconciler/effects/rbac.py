@@ -11,9 +11,6 @@ from tenantry.kinds import TENANCY_KINDS
 from tenantry.kube.client import MERGE_PATCH, Body, Kube
 from tenantry.kube.errors import Conflict, NotFound
 
-ADOPTED = "tenantry.dev/adopted"
-"""An annotation: the object gave access before it became ours."""
-
 
 class NameTaken(TenantryError):
     """Someone else's object has the name that ours needs."""

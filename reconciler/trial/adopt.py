@@ -7,7 +7,7 @@ from functools import partial
 
 from reconciler.changes import manifests, namespace_patch
 from reconciler.decide import decide
-from reconciler.effects import claim, cluster_secret, rbac
+from reconciler.effects import claim, cluster_secret
 from reconciler.live import Live, LiveReader
 from reconciler.model import Situation, Wanted
 from reconciler.policy import Policy
@@ -116,7 +116,7 @@ class Adopter:
             "metadata": {
                 # An operator that comes back deletes all RBAC with this label.
                 "labels": metadata["labels"] | {_PART_OF: None},
-                "annotations": metadata["annotations"] | {rbac.ADOPTED: "true"},
+                "annotations": metadata["annotations"] | {marks.ADOPTED: "true"},
             }
         }
         if kind == ROLE and body.get("rules") != manifest["rules"]:

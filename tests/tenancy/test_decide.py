@@ -227,3 +227,29 @@ def test_a_wiped_claim_is_no_withdrawal_while_the_manager_is_unwatched():
     assert not plan(wiped, decide(wiped, POLICY), POLICY.installation).remove
     # An outcome alone, which anyone on the log could have written, holds nothing.
     assert not decide(replace(wiped, owned=()), POLICY).wanted
+
+
+def _only_shop(namespace):
+    return namespace == "shop"
+
+
+@pytest.mark.parametrize(
+    ("sides", "fields", "removed"),
+    [
+        ((argocd("gitops", "shop"), TO_ARGOCD), {"watched": _only_shop}, 0),
+        ((argocd("gitops", "shop"), TO_ARGOCD), {"watched": lambda _: False}, 0),
+        ((argocd("gitops", "shop") | {"status": {"phase": "Available"}}, TO_ARGOCD), {}, 0),
+        ((TO_ARGOCD,), {"forbidden": {("ArgoCD", "gitops"): NOW}}, 0),
+        ((TO_ARGOCD,), {"forbidden": {("ArgoCD", "gitops"): NOW - timedelta(days=1)}}, 4),
+        ((argocd("gitops", "shop", server={"enabled": False}), TO_ARGOCD), {"watched": _only_shop}, 2),
+        ((argocd("gitops", "shop", name="another"), TO_ARGOCD), {"watched": _only_shop}, 4),
+        ((argocd("gitops"), TO_ARGOCD), {"watched": _only_shop}, 4),
+        ((TO_ARGOCD,), {"watched": _only_shop}, 4),
+        ((argocd("gitops", "shop"),), {"watched": _only_shop}, 4),
+    ],
+)
+def test_adopted_rbac_with_no_claim_yet_goes_only_where_a_side_has_withdrawn(sides, fields, removed):
+    made = carried_out(situation(argocd("gitops", "shop"), TO_ARGOCD)).owned
+    found = replace(situation(*sides), owned=tuple(o.model_copy(update={"adopted": True}) for o in made), **fields)
+    changes = plan(found, decide(found, POLICY), POLICY.installation)
+    assert (len(changes.remove), changes.writes, changes.namespace) == (removed, {}, None)

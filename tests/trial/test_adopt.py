@@ -78,6 +78,24 @@ async def test_a_worker_that_passes_in_the_middle_of_an_adoption_takes_nothing_a
     assert uids(admin, shop) == before
 
 
+@pytest.mark.parametrize("done", [1, 3, 4], ids=["one Role", "one binding", "all but the claim"])
+async def test_half_an_adoption_outlasts_an_unwatched_manager_but_not_its_withdrawal(
+    admin, pair, installation, kube, done
+):
+    gitops, shop = pair
+    before = uids(admin, shop)
+    work = await Adopter(kube, Policy(installation=installation.name)).survey(shop)
+    for step in work.steps[:done]:
+        await step.carry_out()
+    installation.start("run", "--watch-namespace", shop, "--resync-interval", "2s")
+    await asyncio.to_thread(eventually, lambda: reason(admin, shop), 90, equals="ManagerUnwatched")
+    assert uids(admin, shop) == before
+
+    admin.apply(m.argocd(gitops, [], [shop]))
+    await asyncio.to_thread(eventually, lambda: len(rbac_in(admin, shop)), 90, equals=len(before) - done)
+    assert {owner_of(body) for body in rbac_in(admin, shop).values()} <= {None}
+
+
 def test_nothing_is_written_in_a_dry_run_or_without_a_yes_and_all_passes_over_a_refusal(
     admin, pair, namespaces, installation
 ):
