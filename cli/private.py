@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NoReturn
 from urllib.parse import urlsplit
 
@@ -113,14 +113,15 @@ class PrivateNats:
             finally:
                 server.terminate()
 
-    def wait_until_ready(self, pid: int) -> None:
+    def wait_until_ready(self, pid: int | None, unless: Callable[[], bool] = lambda: False) -> None:
         # It listens only once it has recovered its streams.
         deadline = time.monotonic() + 60
-        while time.monotonic() < deadline and not _has_ended(pid):
+        while pid and time.monotonic() < deadline and not (unless() or _has_ended(pid)):
             with contextlib.suppress(OSError), socket.create_connection((_HOST, self._port), 1):
                 return
             time.sleep(0.02)
-        raise TenantryError(f"the private nats-server did not start: see {self._folder / 'nats.log'}")
+        if not unless():
+            raise TenantryError(f"the private nats-server did not start: see {self._folder / 'nats.log'}")
 
     def _write(self, name: str, text: str) -> None:
         draft = self._folder / f"{name}.new"

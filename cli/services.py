@@ -140,9 +140,10 @@ def run_together(
         if not url:
             private = PrivateNats(folder)
             supervisor.start(server := Child("nats-server", private.become, is_program=True))
-            assert server.pid, "it has just been forked"
-            private.wait_until_ready(server.pid)
+            private.wait_until_ready(server.pid, unless=lambda: supervisor.stopping)
             url = private.url
+        if supervisor.stopping:
+            return
         # A dry run's watchers have a log of their own, or they would widen the real installation's scope.
         log = service.log_settings(nats.settings(url), records.name)
         asyncio.run(_check_log(log, create=True))

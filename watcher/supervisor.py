@@ -51,7 +51,7 @@ class Supervisor:
     def __init__(self, endpoints: Endpoints) -> None:
         self._endpoints = endpoints
         self._children: list[Child] = []
-        self._stopping = False
+        self.stopping = False
         self._of_the_dead: metrics.Samples = {}
         self._ticked_at = time.monotonic()
         self._wake, self._waker = socket.socketpair()
@@ -61,6 +61,10 @@ class Supervisor:
             resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
     def __enter__(self) -> "Supervisor":
+        # From here a signal only asks. An exception in the middle of a fork would lose track of the child.
+        for number in _STOP_SIGNALS:
+            if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:
+                signal.signal(number, self._ask_to_stop)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -69,7 +73,8 @@ class Supervisor:
 
     def start(self, child: Child) -> None:
         self._children.append(child)
-        self._launch(child)
+        if not self.stopping:
+            self._launch(child)
 
     def tell(self, child: Child, orders: object) -> None:
         child.orders = orders
@@ -86,18 +91,15 @@ class Supervisor:
         self._waker.setblocking(False)
         signal.set_wakeup_fd(self._waker.fileno())
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        for number in _STOP_SIGNALS:
-            if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:
-                signal.signal(number, self._ask_to_stop)
         self._ticked_at = time.monotonic()
         self._endpoints.source = self._report
-        while not self._stopping:
+        while not self.stopping:
             self._listen()
             self._tend()
             time.sleep(0.05)  # Hundreds of reports a second must not each cost a round of all children.
 
     def _ask_to_stop(self, *_: object) -> None:
-        self._stopping = True
+        self.stopping = True
 
     def _listen(self) -> None:
         pipes = {child.pipe: child for child in self._children if child.pipe}
@@ -132,7 +134,7 @@ class Supervisor:
                 _signal(child, signal.SIGKILL)
             if child.pid is None and child.retired:
                 self._children.remove(child)
-            elif child.pid is None and now >= child.start_after and not self._stopping:
+            elif child.pid is None and now >= child.start_after and not self.stopping:
                 metrics.CHILD_RESTARTS.inc()
                 self._launch(child)
 
@@ -144,7 +146,7 @@ class Supervisor:
         if child.pipe:
             child.pipe.close()
         child.pid = child.pipe = None
-        if not (child.retired or self._stopping):
+        if not (child.retired or self.stopping):
             logger.warning("child process ended", child=child.name, exit_code=code, restart_in=_back_off(child))
 
     def _launch(self, child: Child) -> None:
@@ -199,7 +201,7 @@ class Supervisor:
         return run_child(main, Link(pipe, self._endpoints.has_metrics))
 
     def _stop(self, children: list[Child]) -> None:
-        self._stopping = True
+        self.stopping = True
         for child in children:
             _signal(child, signal.SIGTERM)
             _signal(child, signal.SIGCONT)

@@ -96,10 +96,11 @@ def test_run_needs_no_other_service_is_found_by_other_commands_and_leaves_no_chi
     assert not again.logs(level="warning") and "Traceback" not in again.stderr
 
 
-def test_sigterm_during_the_start_leaves_no_child(namespaces, installations):
+@pytest.mark.parametrize(("number", "forked"), [(signal.SIGTERM, 1), (signal.SIGTERM, 3), (signal.SIGINT, 2)])
+def test_a_signal_during_the_start_leaves_no_child(namespaces, installations, number, forked):
     run = installations(nats_url=None).start("run", "--watch-namespace", namespaces())
-    children = eventually(run.children, 90, interval=0.005)
-    run.signal(signal.SIGTERM)
+    children = eventually(lambda: found if len(found := run.children()) >= forked else None, 90, interval=0.005)
+    run.signal(number)
     assert run.wait() == 0
-    eventually(lambda: not any(map(alive, children)))
-    assert "Traceback" not in run.stderr
+    assert not any(map(alive, children))
+    assert not run.logs(level="error") and "Traceback" not in run.stderr
