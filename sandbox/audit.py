@@ -1,6 +1,7 @@
 """Reads the API server's audit log: who asked for what."""
 
 import json
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,24 +34,35 @@ class Request(NamedTuple):
         return self.verb in {"create", "update", "patch", "delete", "deletecollection"}
 
 
+class Mark(NamedTuple):
+    offset: int = 0
+    time: str = ""
+    """A request is logged after it is answered, so one from before the mark may stand behind its offset."""
+
+
+_BEGINNING = Mark()
+
+
 class AuditLog:
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def mark(self) -> int:
+    def mark(self) -> Mark:
         """The present end of the log, to pass as `since`."""
-        return self.path.stat().st_size if self.path.exists() else 0
+        offset = self.path.stat().st_size if self.path.exists() else 0
+        return Mark(offset, datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"))
 
-    def events(self, since: int = 0) -> list[dict[str, Any]]:
+    def events(self, since: Mark = _BEGINNING) -> list[dict[str, Any]]:
         """Raw audit events."""
         with self.path.open("rb") as log:
-            if since:
+            if since.offset:
                 # A mark may fall inside a line that was being written.
-                log.seek(since - 1)
+                log.seek(since.offset - 1)
                 log.readline()
-            return [json.loads(line) for line in log if line.endswith(b"}\n")]
+            events = [json.loads(line) for line in log if line.endswith(b"}\n")]
+        return [event for event in events if event["requestReceivedTimestamp"] >= since.time]
 
-    def requests(self, since: int = 0, user: str | None = None) -> list[Request]:
+    def requests(self, since: Mark = _BEGINNING, user: str | None = None) -> list[Request]:
         """Each request once; a watch counts when it starts."""
         found = []
         for event in self.events(since):

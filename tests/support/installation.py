@@ -29,7 +29,7 @@ class Installation:
         self.user = user
         self.processes = []
         self._audit = audit
-        self._audit_start = audit.mark() if audit else 0
+        self._audit_start = audit.mark() if audit else None
         self.env = clean_environment() | {
             "PYTHONPATH": ROOT,
             "PYTHONUNBUFFERED": "1",
