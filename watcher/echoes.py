@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator
 from tenantry.conditions import conditions_of
 from tenantry.errors import TenantryError
 from tenantry.kinds import MANAGER_KIND_OF, NAMESPACE, ROLE, ROLE_BINDING
-from tenantry.kube.client import Body, WatchStream
+from tenantry.kube.answers import Body, WatchStream
 from tenantry.timing import ECHO_SECONDS
 
 _MOST_HELD = 200

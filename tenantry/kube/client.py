@@ -10,7 +10,6 @@ from typing import Any
 from urllib.parse import urlencode
 
 import aiohttp
-import orjson
 from kubernetes.aio.client import ApiClient
 from yarl import URL
 
@@ -18,20 +17,16 @@ from tenantry import metrics
 from tenantry.errors import TenantryError, Unavailable, one_line
 from tenantry.kinds import Kind
 from tenantry.kube import credentials
-from tenantry.kube.errors import ApiError, Conflict, Expired, Forbidden, NotFound, NotServed
-from tenantry.names import plain
+from tenantry.kube.answers import NETWORK_ERRORS, WatchStream, decode, error_of
+from tenantry.kube.answers import Body as Body
+from tenantry.kube.errors import NotFound
 from tenantry.settings import ClusterSettings, redacted
-
-Body = dict[str, Any]
 
 MERGE_PATCH = "application/merge-patch+json"
 APPLY_PATCH = "application/apply-patch+yaml"
 _TIMEOUT = aiohttp.ClientTimeout(total=20, sock_connect=5)
 _CREDENTIALS_SECONDS = 60
 _PAGE = 500
-# Escaping can make a watch line 6 times its object's 1.5 MB.
-_MAX_LINE = 2**24
-_NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, TimeoutError)
 
 
 class Kube:
@@ -77,10 +72,10 @@ class Kube:
                 try:
                     response = await self._send(method, path, body, query, content_type, _TIMEOUT)
                     data = await response.read()
-                except _NETWORK_ERRORS as error:
+                except NETWORK_ERRORS as error:
                     raise self._unreachable(error) from error
             if response.status < 300:
-                return _decode(data)
+                return decode(data)
             refusal = self._refusal(response, data)
             tries += 1
             # Neither was acted on, so even a write can be sent again.
@@ -128,7 +123,7 @@ class Kube:
         return left if left.get("metadata", {}).get("finalizers") else None
 
     @contextlib.asynccontextmanager
-    async def watch(self, path: str, query: dict[str, str], seconds: int) -> AsyncIterator["WatchStream"]:
+    async def watch(self, path: str, query: dict[str, str], seconds: int) -> AsyncIterator[WatchStream]:
         """One watch, which the server ends after `seconds`: an open one would outlive its RBAC.
 
         Bookmarks can stay away for minutes, so that ending is also the only sign of a live connection.
@@ -139,7 +134,7 @@ class Kube:
             response = await self._send("GET", path, None, query, "application/json", timeout)
             if response.status >= 300:
                 raise self._refusal(response, await response.read())
-        except _NETWORK_ERRORS as error:
+        except NETWORK_ERRORS as error:
             raise self._unreachable(error) from error
         try:
             yield WatchStream(response, self._unreachable)
@@ -194,80 +189,12 @@ class Kube:
         elif response.status == 401:
             self._token_read_at = min(self._token_read_at, time.monotonic() - _CREDENTIALS_SECONDS)
         try:
-            status = _decode(data)
+            status = decode(data)
         except Unavailable:
             status = {}
-        return _error(response.status, status, data.decode(errors="replace"))
-
-
-class WatchStream:
-    def __init__(self, response: aiohttp.ClientResponse, unreachable: Callable[[BaseException], Unavailable]) -> None:
-        self._content, self._unreachable = response.content, unreachable
-        self._begun = bytearray()
-        self._error: TenantryError | None = None
-
-    async def read(self) -> list[Body]:
-        """The events that have arrived, at least one; none once the watch has ended. Safe to cancel.
-
-        An error is raised only after the events that came before it.
-        """
-        found: list[Body] = []
-        while not (found or self._error):
-            try:
-                if (lines := await self._lines()) is None:
-                    break
-                for line in lines:
-                    found.append(_event(line))
-            except TenantryError as error:
-                self._error = error
-        if self._error and not found:
-            raise self._error
-        return found
-
-    async def _lines(self) -> list[bytes] | None:
-        try:
-            chunk = await self._content.readany()
-        except _NETWORK_ERRORS as error:
-            raise self._unreachable(error) from error
-        if len(self._begun) > _MAX_LINE or (self._begun and not chunk):
-            raise Unavailable("the API server's answer is not a stream of watch events")
-        *lines, rest = chunk.split(b"\n")
-        if lines:
-            lines[0], self._begun = bytes(self._begun) + lines[0], bytearray()
-        self._begun += rest
-        return lines if chunk else None
+        return error_of(response.status, status, data.decode(errors="replace"))
 
 
 @lru_cache(maxsize=64)
 def _query_string(*pairs: tuple[str, str]) -> str:
     return f"?{urlencode(pairs)}" if pairs else ""
-
-
-def _event(line: bytes) -> Body:
-    event = _decode(line)
-    if event["type"] == "ERROR":
-        # Even a 410 arrives this way, inside HTTP 200.
-        raise _error(event["object"].get("code", 500), event["object"], "")
-    return event
-
-
-def _decode(data: bytes) -> Body:
-    try:
-        body = orjson.loads(data)
-    except orjson.JSONDecodeError:
-        body = None
-    if not isinstance(body, dict):
-        raise Unavailable("the API server's answer is not a JSON object")
-    return body
-
-
-def _error(code: int, status: Body, text: str) -> TenantryError:
-    message = plain(" ".join(str(status.get("message") or text).split()), 600)
-    if code not in (404, 409, 410):
-        metrics.API_ERRORS.labels(str(code)).inc()
-    if code in (401, 408, 429) or code >= 500:
-        return Unavailable(f"the API server answered {code}: {message}")
-    if code == 404:
-        # Only a Status that names an object says that the object is gone. A proxy's 404 does not.
-        return (NotFound if (status.get("details") or {}).get("name") else NotServed)(code, message)
-    return {403: Forbidden, 409: Conflict, 410: Expired}.get(code, ApiError)(code, message)

@@ -1,0 +1,86 @@
+"""Reads the API server's answers: objects, errors and streams of watch events."""
+
+from collections.abc import Callable
+from typing import Any
+
+import aiohttp
+import orjson
+
+from tenantry import metrics
+from tenantry.errors import TenantryError, Unavailable
+from tenantry.kube.errors import ApiError, Conflict, Expired, Forbidden, NotFound, NotServed
+from tenantry.names import plain
+
+Body = dict[str, Any]
+
+# Escaping can make a watch line 6 times its object's 1.5 MB.
+_MAX_LINE = 2**24
+NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, TimeoutError)
+
+
+class WatchStream:
+    def __init__(self, response: aiohttp.ClientResponse, unreachable: Callable[[BaseException], Unavailable]) -> None:
+        self._content, self._unreachable = response.content, unreachable
+        self._begun = bytearray()
+        self._error: TenantryError | None = None
+
+    async def read(self) -> list[Body]:
+        """The events that have arrived, at least one; none once the watch has ended. Safe to cancel.
+
+        An error is raised only after the events that came before it.
+        """
+        found: list[Body] = []
+        while not (found or self._error):
+            try:
+                if (lines := await self._lines()) is None:
+                    break
+                for line in lines:
+                    found.append(_event(line))
+            except TenantryError as error:
+                self._error = error
+        if self._error and not found:
+            raise self._error
+        return found
+
+    async def _lines(self) -> list[bytes] | None:
+        try:
+            chunk = await self._content.readany()
+        except NETWORK_ERRORS as error:
+            raise self._unreachable(error) from error
+        if len(self._begun) > _MAX_LINE or (self._begun and not chunk):
+            raise Unavailable("the API server's answer is not a stream of watch events")
+        *lines, rest = chunk.split(b"\n")
+        if lines:
+            lines[0], self._begun = bytes(self._begun) + lines[0], bytearray()
+        self._begun += rest
+        return lines if chunk else None
+
+
+def _event(line: bytes) -> Body:
+    event = decode(line)
+    if event["type"] == "ERROR":
+        # Even a 410 arrives this way, inside HTTP 200.
+        raise error_of(event["object"].get("code", 500), event["object"], "")
+    return event
+
+
+def decode(data: bytes) -> Body:
+    try:
+        body = orjson.loads(data)
+    except orjson.JSONDecodeError:
+        body = None
+    if not isinstance(body, dict):
+        raise Unavailable("the API server's answer is not a JSON object")
+    return body
+
+
+def error_of(code: int, status: Body, text: str) -> TenantryError:
+    message = plain(" ".join(str(status.get("message") or text).split()), 600)
+    if code not in (404, 409, 410):
+        metrics.API_ERRORS.labels(str(code)).inc()
+    if code in (401, 408, 429) or code >= 500:
+        return Unavailable(f"the API server answered {code}: {message}")
+    if code == 404:
+        # Only a Status that names an object says that the object is gone. A proxy's 404 does not.
+        return (NotFound if (status.get("details") or {}).get("name") else NotServed)(code, message)
+    return {403: Forbidden, 409: Conflict, 410: Expired}.get(code, ApiError)(code, message)
