@@ -54,13 +54,18 @@ def test_replay_continues_after_a_kill_and_replaces_rows_only_when_told(stage, e
     stage.log(Log.ensure)
     stage.log(lambda log: put(log, *(seen(f"ns{n % 40}", f"o{n}") for n in range(count)), at_once=64))
 
-    first = tenantry.start("replay", env=NO_CLUSTER)
-    eventually(lambda: any(at.sequence for at in stage.sql(membership.cursors).values()), 90, interval=0.01)
-    first.kill()
-    assert "is unfinished: run `tenantry replay` again" in tenantry.cli("objects", check=False).stderr
-    # Not straight after the kill: PostgreSQL may still be carrying out a commit that had been sent.
-    done = len(stage.rows(tables.objects))
+    # The replay takes about a second, and on a busy machine the kill can come too late to show anything.
+    for attempt in range(5):
+        tenantry.database_url = tenantry.env["TENANTRY_DATABASE_URL"] = stage.new_database(engine, f"try{attempt}")
+        first = tenantry.start("replay", env=NO_CLUSTER)
+        eventually(lambda: any(at.sequence for at in stage.sql(membership.cursors).values()), 90, interval=0.01)
+        first.kill()
+        asked = tenantry.cli("objects", check=False)
+        # Not straight after the kill: PostgreSQL may still be carrying out a commit that had been sent.
+        if (done := len(stage.rows(tables.objects))) < count:
+            break
     assert 0 < done < count
+    assert "is unfinished: run `tenantry replay` again" in asked.stderr
     assert f"Replayed {count - done} events" in tenantry.cli("replay").stdout
     assert len(stage.rows(tables.objects)) == count
     assert not stage.sql(schema.replay_is_unfinished)

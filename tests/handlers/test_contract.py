@@ -150,6 +150,21 @@ def test_a_worker_that_is_stopped_in_mid_call_hands_the_object_to_the_other(admi
     assert steps[:3] == [("start", True), ("end", True), ("start", False)]
 
 
+def test_a_worker_that_is_killed_in_mid_call_leaves_the_object_to_the_next(admin, namespaces, installations, tmp_path):
+    shop, calls, gate = namespaces("shop"), tmp_path / "calls", tmp_path / "gate"
+    installation = installations(env={"CALLS": calls})
+    admin.apply(gadget(shop, "orphan", size=1, gate=str(gate)))
+    installation.start("watch", "--watch-namespace", shop, "--watch-kind", GADGETS)
+    installation.migrate()
+    killed = installation.start("work", *HANDLERS)
+    eventually(lambda: calls.exists() and calls.read_text(), PATIENCE)
+    killed.kill()
+    gate.touch()
+
+    installation.start("work", *HANDLERS).wait_for_log("handler ran", name="orphan", timeout=PATIENCE)
+    assert admin.get(*m.GADGET, "orphan", shop)["status"]["seen"] == 1
+
+
 @pytest.mark.parametrize("wait", ["blocking", "computing"])
 def test_a_handler_that_never_yields_delays_neither_tenancy_nor_another_kind(admin, world, tmp_path, wait):
     # After the test above, one worker is left to do all of this.

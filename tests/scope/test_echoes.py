@@ -92,6 +92,26 @@ async def test_what_came_before_an_error_is_handed_on_first(admin, tmp_path, tai
                 await anext(batches)
 
 
+async def test_the_longest_event_is_read_and_a_line_without_end_is_refused(admin, tmp_path):
+    longest = event(annotations={"padding": "\x01" * 1_500_000})
+
+    async def answer(request):
+        response = web.StreamResponse()
+        await response.prepare(request)
+        await response.write(json.dumps(longest).encode() + b"\n")
+        with contextlib.suppress(ConnectionError):
+            while True:
+                await response.write(b"x" * 2**20)
+        return response
+
+    async with RawTestServer(answer, host="127.0.0.1") as server:
+        kubeconfig = admin.kubeconfig(tmp_path / "kubeconfig", server=f"http://127.0.0.1:{server.port}")
+        async with Kube.connect(ClusterSettings(str(kubeconfig))) as kube, kube.watch("/roles", {}, 60) as stream:
+            assert await stream.read() == [longest]
+            with pytest.raises(Unavailable, match="not a stream of watch events"):
+                await stream.read()
+
+
 async def test_a_step_that_swallows_its_cancellation_does_not_outlive_the_rest():
     """As a NATS request may, when its answer arrives in the same instant."""
     running, started = set(), asyncio.Event()

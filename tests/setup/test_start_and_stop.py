@@ -25,7 +25,14 @@ def test_a_kubeconfig_that_is_missing_broken_or_leads_nowhere_is_one_line(admin,
     broken = installation.folder / "broken"
     broken.write_text(f'users:\n- user: {{token: "{PASSWORD}\n')
     nowhere = admin.kubeconfig(installation.folder / "nowhere", server=f"https://127.0.0.1:{free_port()}")
-    for path, cause in (("missing", "missing does not exist"), (broken, "is not YAML"), (nowhere, "cannot reach")):
+    bad = admin.kubeconfig(installation.folder / "malformed", server="https://127.0.0.1:port")
+    causes = {
+        "missing": "missing does not exist",
+        broken: "is not YAML",
+        nowhere: "cannot reach",
+        bad: "not a URL",
+    }
+    for path, cause in causes.items():
         assert cause in one_line(installation.cli("watch", "--kubeconfig", path, check=False))
 
 
