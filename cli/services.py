@@ -136,9 +136,10 @@ def run_together(
             stack.enter_context(folder.locked())
         with database_for(records) as database:
             schema.upgrade(database)
-        supervisor, url = stack.enter_context(Supervisor(endpoints)), nats.nats_url
-        if not url:
-            private = PrivateNats(folder)
+        # It may download its server, and a signal must cut that short: so before the supervisor takes the signals.
+        private = None if nats.nats_url else PrivateNats(folder)
+        supervisor, url = stack.enter_context(Supervisor(endpoints)), nats.nats_url or ""
+        if private:
             supervisor.start(server := Child("nats-server", private.become, is_program=True))
             private.wait_until_ready(server.pid, unless=lambda: supervisor.stopping)
             url = private.url
