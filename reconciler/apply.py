@@ -9,6 +9,7 @@ from reconciler.changes import Changes, Write, manifests, namespace_patch
 from reconciler.effects import claim, rbac, status
 from reconciler.model import Decision, Offer, Situation, Verdict, Wanted, Why
 from reconciler.recent import RecentClaims
+from reconciler.screen import adopted
 from tenantry.errors import TenantryError, Unavailable
 from tenantry.extract import owned_facts
 from tenantry.facts import Grant, NamespaceFacts, OwnedFacts
@@ -95,7 +96,7 @@ class Applier:
             outcome.state is State.FAILED and outcome.tenancy.manager == manager and not outcome.granted
             for outcome in situation.previous.values()
         )
-        if not was_undone or any(owned.manager == manager.mark for owned in situation.owned):
+        if not was_undone or any(owned.manager == manager.mark and not owned.adopted for owned in situation.owned):
             return False
         try:
             for write in sorted(changes.writes.get(manager.mark, ()), key=lambda write: write.facts.kind):
@@ -227,6 +228,7 @@ def as_applied(situation: Situation, decision: Decision, applied: Applied, insta
             for g in claimed
             if g.manager.as_named == manager.as_named and verdict.tenancy.consent in g.consents
         }
+        held.update(owned.manager for owned in adopted(situation, manager.as_named))
         if previous and previous.granted:
             held.add(previous.tenancy.manager.mark)
         if stuck := sorted(held & applied.blocked.keys()):

@@ -20,7 +20,7 @@ from reconciler.screen import (
 )
 from tenantry.conditions import timestamp
 from tenantry.events import Tenancy
-from tenantry.facts import ConsentFacts, Grant, ManagerFacts, ManagerRef, NamespaceFacts
+from tenantry.facts import ConsentFacts, Grant, ManagerFacts, ManagerRef, NamespaceFacts, OwnedFacts
 from tenantry.kinds import CONSENT_KIND_OF
 from tenantry.names import quoted
 from tenantry.reasons import Reason, State
@@ -69,8 +69,8 @@ def _judge(situation: Situation, policy: Policy, consent: ConsentFacts, held: Gr
     given, withheld = _allowed(manager, policy, consent)
     if hold := _hold(situation, policy, consent, manager) or ruling.doubt:
         asked = {(manager.ref.mark, right.binding) for right in given.rights}
-        spared = tuple(owned for owned in adopted(situation, consent.manager) if (owned.manager, owned.name) in asked)
-        refused = replace(refused, spared=spared)
+        begun = _half_adopted(situation, consent, held)
+        refused = replace(refused, spared=tuple(owned for owned in begun if (owned.manager, owned.name) in asked))
         given = _no_more_than(given, held if held and held.manager == manager.ref else None)
         if not (given.rights or given.labels):
             waits = hold.reason in (Reason.UNWATCHED, Reason.MANAGER_UNWATCHED)
@@ -128,6 +128,11 @@ def _hold(situation: Situation, policy: Policy, consent: ConsentFacts, manager: 
     return None
 
 
+def _half_adopted(situation: Situation, consent: ConsentFacts, held: Grant | None) -> tuple[OwnedFacts, ...]:
+    """Once a grant has rights, they alone say what stays."""
+    return () if held and held.rights else adopted(situation, consent.manager)
+
+
 def _no_more_than(given: Offer, held: Grant | None) -> Offer:
     return replace(
         given,
@@ -161,7 +166,7 @@ def _judge_unreadable(
     )
     if situation.now >= deadline:
         return pending
-    pending = replace(pending, spared=adopted(situation, manager))
+    pending = replace(pending, spared=_half_adopted(situation, consent, held))
     if held is None:
         return pending
     given, withheld = Offer(held.rights, held.labels), list[Why]()

@@ -17,7 +17,12 @@ OWN_PLACE = "Namespace"
 
 
 def known_situation(
-    namespace: str, record: TenantRecord, watched: Callable[[str], bool], memo: str | None = None
+    namespace: str,
+    record: TenantRecord,
+    watched: Callable[[str], bool],
+    memo: str | None = None,
+    *,
+    awaits_slow_pass: bool = False,
 ) -> Situation:
     situation = Situation(
         namespace=namespace,
@@ -32,10 +37,10 @@ def known_situation(
         },
         previous={key: outcome for key, (outcome, _) in record.outcomes.items()},
     )
-    return situation if watched(namespace) else _without_what_ended_unseen(situation, record)
+    return situation if watched(namespace) else _without_what_ended_unseen(situation, record, awaits_slow_pass)
 
 
-def _without_what_ended_unseen(situation: Situation, record: TenantRecord) -> Situation:
+def _without_what_ended_unseen(situation: Situation, record: TenantRecord, awaits_slow_pass: bool) -> Situation:
     """With no watcher, the facts miss even our own revocations. The outcomes do not."""
     outcomes = situation.previous.values()
     ended = {(outcome.tenancy.key, outcome.consent_version.uid) for outcome in outcomes if outcome.state is None}
@@ -50,6 +55,9 @@ def _without_what_ended_unseen(situation: Situation, record: TenantRecord) -> Si
     revoked = {outcome.tenancy.manager.as_named for outcome in outcomes if outcome.changed_at > seen_at} - holders
     grants = tuple(grant for grant in tenant.claim.grants if grant.manager.as_named not in revoked)
     kept = {grant.manager.mark for grant in grants}
+    # Half an adoption has neither claim nor granted outcome. Only the slow pass that it keeps shows it is there.
+    if awaits_slow_pass and not tenant.claim.grants:
+        kept.update(owned.manager for owned in situation.owned if owned.adopted)
     return replace(
         situation,
         tenant=tenant.model_copy(update={"claim": Claim(grants=grants, labels=tenant.claim.labels)}),

@@ -47,7 +47,9 @@ class TenantReconciler:
         verify = lease.verify_at is not None and lease.verify_at <= time.time()
         problem = ""
         for _ in range(4):
-            known = known_situation(lease.key.namespace, record, watched, lease.memo)
+            known = known_situation(
+                lease.key.namespace, record, watched, lease.memo, awaits_slow_pass=lease.verify_at is not None
+            )
             try:
                 return await self._pass(lease, record, known, verify)
             except Outdated as later:
@@ -126,7 +128,8 @@ class TenantReconciler:
             recorded = any(outcome.granted for outcome in known.previous.values())
             access_changes = any(after.granted or (before and before.granted) for before, after in entries)
             unrecorded = bool(known.claim(installation).grants) and not recorded
-            return (verify and recorded) or access_changes or unrecorded
+            half_adopted = not recorded and any(owned.adopted for owned in known.owned)
+            return (verify and recorded) or access_changes or unrecorded or (half_adopted and bool(verify or entries))
         return bool(
             verify
             or entries
@@ -176,12 +179,12 @@ class TenantReconciler:
         times = [at for verdict in decision.verdicts if (at := self._settles_at(situation, verdict)) > now]
         if decision.look_again:
             times.append(decision.look_again.timestamp())
-        if decision.wanted or any(
-            verdict.state for verdict in decision.verdicts if situation.watched(situation.namespace)
-        ):
+        spared = [verdict for verdict in decision.verdicts if verdict.spared]
+        is_answered = situation.watched(situation.namespace) and any(verdict.state for verdict in decision.verdicts)
+        if decision.wanted or spared or is_answered:
             interval = self.policy.resync_seconds
             sides = {situation.namespace, *(wanted.grant.manager.namespace for wanted in decision.wanted)}
-            sides.update(verdict.tenancy.manager.namespace for verdict in decision.verdicts if verdict.spared)
+            sides.update(verdict.tenancy.manager.namespace for verdict in spared)
             if not all(map(situation.watched, sides)):
                 # The slow pass is now all that can notice a withdrawal.
                 interval = min(interval, _UNWATCHED_RESYNC_SECONDS)

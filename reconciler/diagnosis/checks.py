@@ -8,7 +8,7 @@ from reconciler.diagnosis.answers import Check, failed, passed, skipped, some
 from reconciler.diagnosis.fixes import Case
 from reconciler.model import Offer, Why, place_of
 from reconciler.policy import Policy
-from reconciler.screen import screen
+from reconciler.screen import adopted, screen
 from tenantry.conditions import timestamp
 from tenantry.names import quoted
 from tenantry.reasons import Reason
@@ -138,6 +138,11 @@ def _rbac(case: Case, given: Offer | None, changes: Changes | None) -> Check:
     left = [f"{one.kind} {one.name}" for one in (changes.remove if changes else ()) if one.manager == manager.mark]
     if left:
         return failed("rbac", f"still to be removed: {some(left)}")
+    if not given.rights and (begun := adopted(situation, manager.as_named)):
+        found = some([f"{one.kind} {one.name}" for one in begun])
+        return failed(
+            "rbac", f"an unfinished `tenantry adopt` marked {found}: that access lasts until a side withdraws"
+        )
     if not given.rights:
         return skipped("rbac", "none is to be given")
     present = {(owned.kind, owned.name) for owned in situation.owned}

@@ -95,7 +95,7 @@ class Adopter:
         for found in conditions.conditions_of(live.consents[NAMESPACE_MANAGEMENT.name, verdict.tenancy.consent]):
             if conditions.report(found).installation == self._installation and found.get("reason") in _WORKER_OBJECTS:
                 raise TenantryError(
-                    f"the workers would remove what is adopted, until this is mended: {found['reason']}: "
+                    f"the workers would not keep up what is adopted until this is mended: {found['reason']}: "
                     f"{found['message']}"
                 )
         wanted = next(found for found in decision.wanted if found.grant.manager == verdict.tenancy.manager)

@@ -7,11 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from reconciler.apply import Applied, as_applied
 from reconciler.changes import plan
 from reconciler.decide import decide
 from reconciler.model import Situation
 from reconciler.outcomes import outcomes
 from reconciler.policy import Policy
+from tenantry.errors import TenantryError
 from tenantry.extract import consent_facts, manager_facts, namespace_facts
 from tests.support import argocd, consent, manager, namespace_management
 from tests.support import manifests as m
@@ -253,3 +255,19 @@ def test_adopted_rbac_with_no_claim_yet_goes_only_where_a_side_has_withdrawn(sid
     found = replace(situation(*sides), owned=tuple(o.model_copy(update={"adopted": True}) for o in made), **fields)
     changes = plan(found, decide(found, POLICY), POLICY.installation)
     assert (len(changes.remove), changes.writes, changes.namespace) == (removed, {}, None)
+
+
+def test_a_finished_adoption_keeps_no_right_that_its_grant_has_lost():
+    granted = carried_out(situation(argocd("gitops", "shop"), TO_ARGOCD))
+    owned = tuple(found.model_copy(update={"adopted": True}) for found in granted.owned)
+    found, narrower = replace(granted, owned=owned, watched=_only_shop), Policy(server_cluster_role="view")
+    removed = plan(found, decide(found, narrower), POLICY.installation).remove
+    assert [one.name for one in removed] == ["argocd-argocd-server"] * 2
+
+
+def test_half_an_adoption_that_cannot_be_removed_is_a_blocked_revocation():
+    made = carried_out(situation(argocd("gitops", "shop"), TO_ARGOCD)).owned
+    found = situation(argocd("gitops"), TO_ARGOCD, owned=(made[0].model_copy(update={"adopted": True}),))
+    applied = Applied(blocked={made[0].manager: TenantryError("refused")})
+    (verdict,) = as_applied(found, decide(found, POLICY), applied, POLICY.installation)
+    assert (verdict.state, verdict.why.reason) == ("Failed", "RevocationBlocked")

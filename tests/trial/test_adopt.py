@@ -63,7 +63,9 @@ def test_adoption_beside_a_running_worker_leaves_no_gap_and_a_withdrawal_then_re
     eventually(lambda: listed(admin, gitops), equals={gitops})
 
 
-async def test_a_worker_that_passes_in_the_middle_of_an_adoption_takes_nothing_away(admin, pair, installation, kube):
+async def test_a_worker_that_passes_in_the_middle_of_an_adoption_takes_nothing_away(
+    admin, audit, pair, installation, kube
+):
     gitops, shop = pair
     before, adopter = uids(admin, shop), Adopter(kube, Policy(installation=installation.name))
     work = await adopter.survey(shop)
@@ -72,6 +74,14 @@ async def test_a_worker_that_passes_in_the_middle_of_an_adoption_takes_nothing_a
     installation.start("run", "--watch-namespace", f"{gitops},{shop}")
     await asyncio.to_thread(eventually, lambda: reason(admin, shop), 90, equals="NameTaken")
     assert uids(admin, shop) == before
+
+    def retry_after(mark):
+        return any("dryRun" in request.uri for request in installation.requests(mark))
+
+    await asyncio.to_thread(eventually, lambda: retry_after(None), 90)
+    mark = audit.mark()
+    await asyncio.to_thread(eventually, lambda: retry_after(mark), 90)
+    assert [request for request in writes(installation, mark) if request.resource == "namespaces"] == []
 
     assert (await steps.perform(adopter, work)).problem is None
     await asyncio.to_thread(eventually, lambda: reason(admin, shop), 90, equals="Success")
@@ -94,6 +104,25 @@ async def test_half_an_adoption_outlasts_an_unwatched_manager_but_not_its_withdr
     admin.apply(m.argocd(gitops, [], [shop]))
     await asyncio.to_thread(eventually, lambda: len(rbac_in(admin, shop)), 90, equals=len(before) - done)
     assert {owner_of(body) for body in rbac_in(admin, shop).values()} <= {None}
+
+
+async def test_half_an_adoption_is_explained_and_ends_with_a_withdrawal_though_the_tenant_is_unwatched(
+    admin, pair, installation, kube
+):
+    gitops, shop = pair
+    for step in (await Adopter(kube, Policy(installation=installation.name)).survey(shop)).steps[:4]:
+        await step.carry_out()
+    installation.migrate()
+    watcher = installation.start("watch", "--watch-namespace", shop)
+    worker = installation.start("work", "--resync-interval", "2s")
+    eventually(lambda: reason(admin, shop), 90, equals="ManagerUnwatched")
+    assert "an unfinished `tenantry adopt`" in installation.cli("explain", shop, check=False).stdout
+
+    assert watcher.stop() == 0
+    worker.wait_for_log("tenancy changed", namespace=shop, reason="Unwatched", timeout=90)
+    assert len(rbac_in(admin, shop)) == 4
+    admin.apply(m.argocd(gitops, [], [shop]))
+    eventually(lambda: not rbac_in(admin, shop), 90)
 
 
 def test_nothing_is_written_in_a_dry_run_or_without_a_yes_and_all_passes_over_a_refusal(
@@ -166,7 +195,7 @@ def _workers_that_yield(admin, _, shop):
         (_no_consent, "has not consented"),
         (_a_denial, "Denied"),
         (_a_label_for_another, "LabelConflict"),
-        (_workers_that_yield, "the workers would remove"),
+        (_workers_that_yield, "the workers would not keep up"),
     ],
 )
 async def test_what_is_not_agreed_or_not_the_operators_is_not_adopted_even_after_a_yes(
