@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import yaml
 from kubernetes.aio.client import Configuration
-from kubernetes.aio.config import load_incluster_config, load_kube_config
+from kubernetes.aio.config import kube_config, load_incluster_config, load_kube_config
 
 from tenantry.errors import TenantryError, one_line
 from tenantry.settings import ClusterSettings, redacted
@@ -33,6 +33,7 @@ async def load(settings: ClusterSettings) -> tuple[Any, ClusterSettings]:
                     f"{source} does not exist: name one with --kubeconfig or KUBECONFIG, "
                     "or start a local cluster with `tenantry sandbox`"
                 )
+            _forget_removed_files()
             loader = await load_kube_config(paths, settings.context, configuration, persist_config=False)
             settings = replace(settings, kubeconfig=paths, context=loader.current_context["name"])
     except TenantryError:
@@ -49,6 +50,14 @@ async def load(settings: ClusterSettings) -> tuple[Any, ClusterSettings]:
         raise TenantryError(f"{source} now names another server than {redacted(settings.server or '')}")
     _tune(configuration)
     return configuration, replace(settings, server=configuration.host)
+
+
+def _forget_removed_files() -> None:
+    """The library writes inline certificates to temporary files only once, and a cleaner of /tmp may remove them."""
+    written: dict[str, str] = getattr(kube_config, "_temp_files", {})
+    for content, path in list(written.items()):
+        if not Path(path).exists():
+            del written[content]
 
 
 def _tune(configuration: Any) -> None:
