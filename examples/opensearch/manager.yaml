@@ -18,5 +18,6 @@ spec:
       clusterRole: opensearch-operator
   publish:
     configMap: scope
+    # The chart's Deployment; in its older versions the name ends in -controller-manager.
     # It must opt in: kubectl -n search-system annotate deployment opensearch-operator tenantry.dev/restart=true
     restart: [opensearch-operator]
