@@ -43,13 +43,11 @@ class WatcherProcess:
         try:
             await run_until_first(self._follow(assignments), self._beat(), self._keep_checking_log())
         finally:
-            for namespace in list(self._watches):
-                await self._stop(namespace)
+            await self._stop(list(self._watches))
 
     async def _follow(self, assignments: AsyncIterator[frozenset[str]]) -> None:
         async for namespaces in assignments:
-            for namespace in sorted(self._watches.keys() - namespaces):
-                await self._stop(namespace)
+            await self._stop(sorted(self._watches.keys() - namespaces))
             for namespace in sorted(namespaces - self._watches.keys()):
                 self._start(namespace)
 
@@ -63,15 +61,21 @@ class WatcherProcess:
         self._tasks[key] = [asyncio.create_task(watch.run()) for watch in self._watches[key]]
         self._changed.set()
 
-    async def _stop(self, key: str) -> None:
+    async def _stop(self, keys: list[str]) -> None:
         stopped = {"state": WatcherState.STALE, "serving": False, "stopped": True, "message": "it was stopped"}
-        last_word = self._heartbeat(key).model_copy(update=stopped)
-        del self._watches[key]
-        self._sent.pop(key, None)
-        await cancel(self._tasks.pop(key))
-        with contextlib.suppress(Unavailable):
-            await liveness.send_heartbeat(self._log, last_word)
-        logger.info("watcher stopped", namespace="*" if key == liveness.ALL_NAMESPACES else key)
+        last_words = [self._heartbeat(key).model_copy(update=stopped) for key in keys]
+        for key in keys:
+            del self._watches[key]
+            self._sent.pop(key, None)
+        try:
+            await cancel([task for key in keys for task in self._tasks.pop(key)])
+        finally:
+            # If a watch is slow to end, we are cancelled again meanwhile. Without these, a stop looks like a death.
+            for key in keys:
+                logger.info("watcher stopped", namespace="*" if key == liveness.ALL_NAMESPACES else key)
+            with contextlib.suppress(Unavailable):
+                for last_word in last_words:
+                    await liveness.send_heartbeat(self._log, last_word)
 
     async def _beat(self) -> None:
         while True:
