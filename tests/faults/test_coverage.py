@@ -2,13 +2,17 @@
 
 import asyncio
 from datetime import timedelta
+from types import SimpleNamespace
 
 from reconciler.coverage import Coverage
 from tenantry import events
 from tenantry.log import liveness
 from tenantry.log.liveness import Heartbeat, WatcherState
 from tenantry.log.stream import Log
+from tenantry.timing import cancel
 from tests.faults.samples import new_log
+from tests.scope.looking import heartbeats
+from tests.support import eventually
 
 
 def heartbeat(namespace, watcher, age):
@@ -23,9 +27,8 @@ async def test_of_dead_watchers_only_the_recent_last_word_of_each_namespace_is_r
         stored = [*dead, heartbeat("forgotten", "w", 7200), heartbeat("restarted", "live", 0)]
         for one in stored:
             await liveness.send_heartbeat(log, one)
-        async with asyncio.timeout(30):
-            while len(await liveness.read_heartbeats(log)) < len(stored):
-                await asyncio.sleep(0.05)
+        installation = SimpleNamespace(name=log.name, nats_url=nats.url)
+        await asyncio.to_thread(eventually, lambda: len(heartbeats(installation)), equals=len(stored))
         coverage = Coverage(log)
         running = asyncio.create_task(coverage.run())
         try:
@@ -33,5 +36,4 @@ async def test_of_dead_watchers_only_the_recent_last_word_of_each_namespace_is_r
             assert set(coverage._heartbeats) == {"restarted.live", "silent.w60"}
             assert [name for name in ("restarted", "silent", "forgotten") if coverage.watched(name)] == ["restarted"]
         finally:
-            running.cancel()
-            await asyncio.wait([running])
+            await cancel([running])

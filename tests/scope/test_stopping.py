@@ -2,26 +2,18 @@
 
 import asyncio
 import contextlib
+from types import SimpleNamespace
 
 from tenantry.health import Health
 from tenantry.kube.client import Kube
-from tenantry.log import liveness
 from tenantry.log.stream import Log
 from tenantry.settings import ClusterSettings
 from tenantry.timing import cancel
 from tests.faults.samples import new_log
+from tests.scope.looking import heartbeats
+from tests.support import eventually
 from watcher.kind_watch import KindWatch, WatchSettings
 from watcher.process import WatcherProcess
-
-
-async def wait_for_heartbeats(log, wanted):
-    found = None
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(30):
-            while found != wanted:
-                await asyncio.sleep(0.05)
-                found = {one.namespace: (one.state, one.stopped) for one in await liveness.read_heartbeats(log)}
-    assert found == wanted
 
 
 async def test_the_last_heartbeats_are_sent_even_if_a_watch_is_slow_to_end(
@@ -39,13 +31,17 @@ async def test_the_last_heartbeats_are_sent_even_if_a_watch_is_slow_to_end(
         yield names
         await asyncio.Event().wait()
 
+    def standing():
+        found = heartbeats(SimpleNamespace(name=log.name, nats_url=nats.url))
+        return {one.namespace: (one.state, one.stopped) for one in found}
+
     monkeypatch.setattr(KindWatch, "run", deaf_once)
     async with Kube.connect(ClusterSettings(str(control_plane.kubeconfig))) as kube, Log.open(new_log(nats.url)) as log:
         await log.ensure()
         process = WatcherProcess(kube, log, WatchSettings(log.name, ("Namespace",), 600, 30), Health())
         running = asyncio.create_task(process.run(assignments()))
         try:
-            await wait_for_heartbeats(log, dict.fromkeys(names, ("Watching", False)))
+            await asyncio.to_thread(eventually, standing, equals=dict.fromkeys(names, ("Watching", False)))
         finally:
             await cancel([running])
-        await wait_for_heartbeats(log, dict.fromkeys(names, ("Stale", True)))
+        await asyncio.to_thread(eventually, standing, equals=dict.fromkeys(names, ("Stale", True)))
