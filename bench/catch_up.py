@@ -5,7 +5,7 @@ import time
 
 import uvloop
 
-from reconciler.projector import Projector
+from reconciler.runtime.projector import Projector
 from store import membership, queue, schema
 from store.database import Database
 from tenantry import logs

@@ -5,15 +5,15 @@ import contextlib
 import sys
 from collections.abc import AsyncIterator, Callable, Sequence
 
+from admin.handover import steps
+from admin.handover.adopt import Adopter
+from admin.handover.ledger import Ledger
+from admin.handover.release import Releaser
+from admin.handover.steps import Surveyor, Work
 from cli.logs import find_nats
 from cli.options import NatsOptions
 from cli.output import printable
-from reconciler.policy import Policy
-from reconciler.trial import steps
-from reconciler.trial.adopt import Adopter
-from reconciler.trial.ledger import Ledger
-from reconciler.trial.release import Releaser
-from reconciler.trial.steps import Surveyor, Work
+from reconciler.domain.policy import Policy
 from tenantry.errors import TenantryError, UsageError
 from tenantry.kube.client import Kube
 from tenantry.log.stream import Log

@@ -14,7 +14,7 @@ from tenantry.errors import UsageError
 from tenantry.names import quoted
 
 if TYPE_CHECKING:
-    from reconciler.policy import Policy
+    from reconciler.domain.policy import Policy
 
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _ACCOUNT = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"
@@ -99,7 +99,7 @@ class PolicyOptions:
     ] = "1m"
 
     def policy(self, installation: str, resync_seconds: float = 1200) -> "Policy":
-        from reconciler.policy import DEFAULT_PROTECTED, Policy
+        from reconciler.domain.policy import DEFAULT_PROTECTED, Policy
 
         managers = values.namespace_globs("--manager-namespaces", self.manager_namespaces)
         if self.manager_namespaces and not managers:

@@ -3,10 +3,10 @@
 import contextlib
 from collections.abc import AsyncIterator, Iterator
 
+from admin.diagnosis.sources import CLUSTER, DATABASE, NATS, Sources
 from cli.logs import reading_log
 from cli.options import ClusterOptions, NatsOptions, RecordOptions
 from cli.records import reading
-from reconciler.diagnosis.sources import CLUSTER, DATABASE, NATS, Sources
 from tenantry.errors import TenantryError, UsageError
 from tenantry.kube.client import Kube
 

@@ -28,7 +28,7 @@ from watcher.scope import Scope, parse_scope
 from watcher.supervisor import Child, Supervisor
 
 if TYPE_CHECKING:
-    from reconciler.worker import WorkerSettings
+    from reconciler.runtime.worker import WorkerSettings
 
 _NO_LEADER = 10008
 
@@ -176,7 +176,7 @@ def _worker_settings(
     migrates: bool,
 ) -> "WorkerSettings":
     from reconciler.handlers.loading import load_handlers
-    from reconciler.worker import WorkerSettings
+    from reconciler.runtime.worker import WorkerSettings
 
     return WorkerSettings(
         policy.policy(records.installation, service.resync_seconds),
@@ -216,7 +216,7 @@ async def _work(
     health: Health,
 ) -> None:
     from cli.records import database_for
-    from reconciler.worker import Worker
+    from reconciler.runtime.worker import Worker
 
     with database_for(records) as database:
         async with Kube.connect(cluster, at_once=at_once) as kube, Log.open(log_settings) as log:

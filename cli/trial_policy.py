@@ -8,7 +8,7 @@ from typer.main import get_current_context  # type: ignore[attr-defined]
 from cli.options import RecordOptions
 from cli.policy_options import PolicyOptions
 from cli.private import DataFolder
-from reconciler.policy import SETTING, Policy
+from reconciler.domain.policy import SETTING, Policy
 
 FIELD_OF_OPTION = {
     "allow_namespace_management": "argocd_enabled",

@@ -22,7 +22,7 @@ from bench.scenarios.onboarding import WARM_UP, latencies
 _PARTS = {
     "http": r"aiohttp/|yarl/|multidict/|kubernetes/|tenantry/kube/",
     "sql": r"sqlalchemy/|concurrent/futures/|store/(database|queue|records|statements|membership)|dispatcher",
-    "projection": r"store/projection|reconciler/projector",
+    "projection": r"store/projection|reconciler/runtime/projector",
     "nats": r"nats/|tenantry/log/",
     "logs_and_metrics": r"structlog/|prometheus_client/",
     "deciding_and_applying": r"reconciler/",

@@ -26,9 +26,9 @@ def explain(
     values.namespace(namespace)
     import asyncio
 
+    from admin.diagnosis.explain import explain as find
     from cli.answers import aimed, print_explanation
     from cli.reach import reaching
-    from reconciler.diagnosis.explain import explain as find
 
     async def read() -> Any:
         async with reaching(records, cluster, nats) as sources:
@@ -70,9 +70,9 @@ def doctor(
     namespaces = [values.namespace(name) for name in values.entries(namespace)]
     import asyncio
 
+    from admin.diagnosis.doctor import Asked, examine
     from cli.answers import aimed, print_findings
     from cli.reach import reaching
-    from reconciler.diagnosis.doctor import Asked, examine
 
     async def read() -> list[Any]:
         async with reaching(records, cluster, nats) as sources:

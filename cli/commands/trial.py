@@ -62,7 +62,7 @@ def plan(
         tenantry plan -f tenant.yaml
         helm template ./platform | tenantry plan -f - -o json
     """
-    from reconciler.trial import documents, manifests
+    from admin.preview import documents, manifests
 
     found = manifests.select(documents.read(filename), namespace and values.namespace(namespace))
     if not (found.bodies or found.others):
@@ -70,9 +70,9 @@ def plan(
         raise UsageError(f"there is no Kubernetes object in {', '.join(filename)}")
     import asyncio
 
+    from admin.preview.forecast import Effect, Forecast, Reach
     from cli.rows import manager_cell
     from cli.trial_policy import choose_policy
-    from reconciler.trial.forecast import Effect, Forecast, Reach
     from tenantry.kube.client import Kube
     from watcher.scope import parse_scope
 

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from reconciler.changes import Write, can_become
+from reconciler.domain.diff import Write, can_become
 from tenantry import authorship
 from tenantry.errors import TenantryError
 from tenantry.extract import owned_facts, rbac_facts

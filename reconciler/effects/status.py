@@ -3,7 +3,7 @@
 import contextlib
 from dataclasses import dataclass
 
-from reconciler.model import Situation, Verdict
+from reconciler.domain.model import Situation, Verdict
 from tenantry import conditions, events
 from tenantry.conditions import BESIDE_OPERATOR, READY, RECONCILED, Condition
 from tenantry.errors import TenantryError

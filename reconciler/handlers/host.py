@@ -5,8 +5,8 @@ import contextlib
 import time
 from collections.abc import Callable
 
-from reconciler.coverage import Coverage
 from reconciler.handlers.runner import Runner
+from reconciler.runtime.coverage import Coverage
 from store.queue import Key, Lease, Result
 from store.records import TenantRecord
 from tenantry import subjects

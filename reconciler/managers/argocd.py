@@ -2,8 +2,8 @@
 
 import hashlib
 
-from reconciler.model import Offer, Rules
-from reconciler.policy import Policy
+from reconciler.domain.model import Offer, Rules
+from reconciler.domain.policy import Policy
 from tenantry.facts import ManagerFacts, Right
 from tenantry.marks import ARGOCD_MANAGED_BY
 

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from reconciler.model import Offer, Why
-from reconciler.policy import Policy
+from reconciler.domain.model import Offer, Why
+from reconciler.domain.policy import Policy
 from tenantry.facts import ConsentFacts, ManagerFacts, Right
 from tenantry.names import digest, quoted
 from tenantry.reasons import Reason

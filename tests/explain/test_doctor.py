@@ -4,8 +4,8 @@ import asyncio
 
 import nats
 
-from reconciler.diagnosis import pipeline
-from reconciler.diagnosis.doctor import CHECKS
+from admin.diagnosis import pipeline
+from admin.diagnosis.doctor import CHECKS
 from tenantry import subjects
 from tenantry.marks import ARGOCD_MANAGED_BY
 from tests.explain.world import RBAC

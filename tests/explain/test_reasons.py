@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import pytest
 
-from reconciler.diagnosis.checks import CHECK_OF
-from reconciler.diagnosis.fixes import FIXES
+from admin.diagnosis.checks import CHECK_OF
+from admin.diagnosis.fixes import FIXES
+from reconciler.domain.prechecks import FEATURE
 from reconciler.managers import generic
-from reconciler.screen import FEATURE
 from tenantry.extract import manager_facts
 from tenantry.marks import ARGOCD_MANAGED_BY
 from tenantry.reasons import REVOKED, Reason, State

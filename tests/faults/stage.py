@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing
 import pytest
 from sqlalchemy import delete, insert, select
 
-from reconciler.tenant import REST_SECONDS
+from reconciler.tenant.reconciler import REST_SECONDS
 from sandbox.nats import Nats
 from sandbox.stack import scratch_folder
 from store import membership, queries, schema, tables

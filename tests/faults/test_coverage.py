@@ -4,7 +4,7 @@ import asyncio
 from datetime import timedelta
 from types import SimpleNamespace
 
-from reconciler.coverage import Coverage
+from reconciler.runtime.coverage import Coverage
 from tenantry import events
 from tenantry.log import liveness
 from tenantry.log.liveness import Heartbeat, WatcherState

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from reconciler.journal import LogJournal, Outdated
+from reconciler.tenant.journal import LogJournal, Outdated
 from store import membership, projection, queue, records
 from store.database import Database
 from store.membership import Cursor, LeaseLost

@@ -6,10 +6,10 @@ import time
 
 import pytest
 
-from reconciler.live import LiveReader
-from reconciler.policy import Policy
-from reconciler.recent import RecentClaims
-from reconciler.roster import Roll, Roster
+from reconciler.domain.policy import Policy
+from reconciler.tenant.from_cluster import LiveReader
+from reconciler.tenant.recent_claims import RecentClaims
+from reconciler.tenant_lists.roster import Roll, Roster
 from store import queries, queue, tables
 from tenantry import events, marks, subjects
 from tenantry.facts import Claim, Grant, ManagerRef, NamespaceFacts

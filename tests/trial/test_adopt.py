@@ -2,9 +2,9 @@ import asyncio
 
 import pytest
 
-from reconciler.policy import Policy
-from reconciler.trial import steps
-from reconciler.trial.adopt import Adopter
+from admin.handover import steps
+from admin.handover.adopt import Adopter
+from reconciler.domain.policy import Policy
 from tenantry.kube.client import Kube
 from tenantry.marks import ARGOCD_MANAGED_BY, owner_of
 from tenantry.settings import ClusterSettings

@@ -5,7 +5,7 @@ import yaml
 
 from cli.policy_options import PolicyOptions
 from cli.trial_policy import FIELD_OF_OPTION
-from reconciler.policy import SETTING, Policy
+from reconciler.domain.policy import SETTING, Policy
 from store import schema
 from store.database import Database
 from tests.support import eventually

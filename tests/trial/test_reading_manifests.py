@@ -3,7 +3,7 @@ import json
 import pytest
 import yaml
 
-from reconciler.trial import documents, manifests
+from admin.preview import documents, manifests
 from tenantry.errors import UsageError
 from tests.support import manifests as m
 

@@ -1,0 +1,1 @@
+"""What a person runs: diagnosis, previews and handovers."""

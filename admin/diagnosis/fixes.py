@@ -1,0 +1,324 @@
+"""For each reason, what to do about it. Pure."""
+
+import json
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from admin.diagnosis.answers import Fix, Setting, do, kubectl, piped
+from admin.diagnosis.evidence import Evidence
+from admin.diagnosis.sources import Sources
+from reconciler.domain.model import Offer, Verdict
+from reconciler.domain.prechecks import FEATURE
+from reconciler.managers import argocd, generic
+from tenantry.conditions import timestamp
+from tenantry.events import Tenancy
+from tenantry.facts import ConsentFacts, ManagerFacts, ManagerRef
+from tenantry.kinds import CONSENT_KIND_OF, TENANCY_KINDS
+from tenantry.log.liveness import WatcherState
+from tenantry.marks import ARGOCD_MANAGED_BY
+from tenantry.names import quoted
+from tenantry.patterns import compile_patterns
+from tenantry.reasons import Reason
+
+DOCTOR = "tenantry doctor"
+_RETRY = "The worker tries again by itself, within a minute"
+
+
+@dataclass(frozen=True)
+class Case:
+    """One tenancy, with all that is known around it."""
+
+    evidence: Evidence
+    tenancy: Tenancy
+    consent: ConsentFacts | None
+    manager: ManagerFacts | None
+    others: tuple[Verdict, ...]
+
+    @property
+    def namespace(self) -> str:
+        return self.evidence.situation.namespace
+
+    @property
+    def asked(self) -> Offer:
+        if self.tenancy.manager.kind == "ArgoCD":
+            policy = self.evidence.sources.policy
+            return argocd.offer(self.manager, policy) if self.manager else Offer(labels=(ARGOCD_MANAGED_BY,))
+        return generic.offer(self.manager) if self.manager else Offer()
+
+    def on_consent(self, verb: str, *words: str) -> str:
+        return on(verb, self.tenancy.consent_kind, self.namespace, self.tenancy.consent, *words)
+
+    def on_manager(self, verb: str, *words: str) -> str:
+        manager = self.manager.ref if self.manager else self.tenancy.manager
+        return on(verb, manager.kind, manager.namespace, manager.name, *words)
+
+
+def resource(kind: str) -> str:
+    """With its group, since other projects have a Manager too."""
+    found = TENANCY_KINDS[kind]
+    return found.plural if kind in ("Role", "RoleBinding") else f"{found.plural}.{found.api_version.partition('/')[0]}"
+
+
+def on(verb: str, kind: str, namespace: str, name: str, *words: str) -> str:
+    return kubectl(verb, resource(kind), *filter(None, [name]), "-n", namespace, *words)
+
+
+def patch(body: Any) -> tuple[str, ...]:
+    return "--type", "json" if isinstance(body, list) else "merge", "-p", json.dumps(body, separators=(",", ":"))
+
+
+def _spec_naming(manager: ManagerRef) -> dict[str, Any]:
+    if manager.kind == "ArgoCD":
+        return {"managedBy": manager.namespace}
+    return {"manager": {"namespace": manager.namespace, "name": manager.name}}
+
+
+def create_consent(namespace: str, name: str, manager: ManagerRef) -> str:
+    kind = TENANCY_KINDS[CONSENT_KIND_OF[manager.kind]]
+    metadata = {"name": name, "namespace": namespace}
+    manifest = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, "spec": _spec_naming(manager)}
+    return f"{piped(manifest)} kubectl create -f -"
+
+
+def _restart(text: str, *settings: Setting) -> Fix:
+    return Fix(text=text, settings=settings)
+
+
+def watch(sources: Sources, namespace: str) -> Fix:
+    watcher = sources.watcher_of(namespace)
+    if watcher and watcher.state is WatcherState.FORBIDDEN:
+        return do(f"Give the watcher its rights in {namespace}, which this lists", DOCTOR)
+    if watcher and not watcher.stopped:
+        return do(f"Read the log of the watcher on {watcher.host}, and start it again if it has ended")
+    setting = Setting(option="--watch-namespace", change="add", value=namespace)
+    return _restart(f"Have the administrator start a watcher for {namespace}", setting)
+
+
+def _meant(case: Case) -> Fix | None:
+    """Only where there is one candidate: a guess here would send the consent to a stranger."""
+    named, sources = case.tenancy.manager, case.evidence.sources
+    known = {found.ref for found in (*case.evidence.managers, *case.evidence.situation.managers)}
+    alike = [
+        found
+        for found in known
+        if found.kind == named.kind
+        and found.as_named != named.as_named
+        and sources.watched(found.namespace)
+        and sources.policy.may_manage(found.namespace)
+        and (found.name == named.namespace or found.namespace == named.namespace)
+    ]
+    if len(alike) != 1:
+        return None
+    field = "spec.managedBy takes the namespace" if named.kind == "ArgoCD" else "spec.manager has to name it"
+    return do(f"If you meant {alike[0]}, {field}", case.on_consent("patch", *patch({"spec": _spec_naming(alike[0])})))
+
+
+def _missing(case: Case) -> Fix:
+    named = case.tenancy.manager
+    return _meant(case) or do(f"Have the owner of {named.namespace} create {named}, allowing {case.namespace}")
+
+
+def _allow(case: Case) -> Fix:
+    manager, name = case.manager, case.namespace
+    text = f"Have the owner of {case.tenancy.manager.namespace} allow {name}"
+    if manager is None:
+        return do(text, case.on_manager("edit"))
+    # A JSON patch cannot append to a list that is not there.
+    change: Any
+    if manager.kind == "ArgoCD":
+        entry = {"name": name, "allowManagedBy": True}
+        change = [{"op": "add", "path": "/spec/namespaceManagement/-", "value": entry}]
+        change = change if manager.allow or manager.deny else {"spec": {"namespaceManagement": [entry]}}
+    else:
+        change = [{"op": "add", "path": "/spec/namespaces/allow/-", "value": name}]
+        change = change if manager.allow else {"spec": {"namespaces": {"allow": [name]}}}
+    return do(text, case.on_manager("patch", *patch(change)))
+
+
+def _undeny(case: Case) -> Fix:
+    pattern = compile_patterns(case.manager.deny).first_match(case.namespace) if case.manager else None
+    verb = "remove" if pattern == case.namespace else "narrow"
+    entry = f"the deny entry {quoted(pattern)}" if pattern else "the deny entry"
+    return do(f"Have the owner of {case.tenancy.manager.namespace} {verb} {entry}", case.on_manager("edit"))
+
+
+def _select(case: Case) -> Fix:
+    tenant = case.evidence.situation.tenant
+    labels = tenant.foreign_labels() if tenant else {}
+    changes = [
+        f"{term.key}-" if term.operator in ("NotIn", "DoesNotExist") else f"{term.key}={(*term.values, 'true')[0]}"
+        for term in (case.manager.selector if case.manager else ())
+        if not term.holds(labels)
+    ]
+    command = kubectl("label", "namespace", case.namespace, "--overwrite", *changes)
+    return do(f"Label {case.namespace} as the selector asks", *([command] if changes else []))
+
+
+def _extend(case: Case) -> Fix:
+    until = timestamp(case.evidence.situation.now + timedelta(days=7))
+    return do(
+        "Move spec.expires, here to a week from now", case.on_consent("patch", *patch({"spec": {"expires": until}}))
+    )
+
+
+def _raise_ceiling(case: Case) -> Fix:
+    ceiling, asked = case.consent.ceiling if case.consent else None, case.asked
+    text = f"If {case.namespace} agrees to all that the Manager asks for, raise spec.ceiling"
+    if ceiling is None or case.manager is None:
+        return do(text, case.on_consent("edit"))
+    raised = {
+        "clusterRoles": sorted({*ceiling.cluster_roles, *(right.role for right in asked.rights)}),
+        "labels": sorted({*ceiling.labels, *asked.labels}),
+    }
+    return do(text, case.on_consent("patch", *patch({"spec": {"ceiling": raised}})))
+
+
+def _make_grantable(case: Case) -> Fix:
+    policy, asked = case.evidence.sources.policy, case.asked
+    wanted = {
+        "--grantable-cluster-roles": {right.role for right in asked.rights} - set(policy.grantable_cluster_roles),
+        "--grantable-labels": set(asked.labels) - set(policy.grantable_labels),
+    }
+    settings = (Setting(option=o, change="add", value=name) for o, names in wanted.items() for name in sorted(names))
+    return _restart("Have the administrator make it grantable, to every Manager", *settings)
+
+
+def _complete(case: Case) -> Fix:
+    _, by_tenant = generic.within_ceiling(case.asked, case.consent) if case.consent else (None, None)
+    grantable = _make_grantable(case)
+    if not by_tenant:
+        return grantable
+    ceiling = _raise_ceiling(case)
+    text = f"{ceiling.text}. {grantable.text}" if grantable.settings else ceiling.text
+    return Fix(text=text, commands=ceiling.commands, settings=grantable.settings)
+
+
+def _unprotect(case: Case) -> Fix:
+    policy = case.evidence.sources.policy
+    pattern = compile_patterns(policy.protected_namespaces).first_match(case.namespace)
+    if pattern is None or case.namespace == policy.own_namespace:
+        return do("Use another namespace, and withdraw the consent here", case.on_consent("delete"))
+    return _restart(
+        f"If {case.namespace} is really meant to be a tenant, have the administrator lift the protection"
+        + ("" if pattern == case.namespace else f", and list by name the others that {quoted(pattern)} covers"),
+        Setting(option="--protected-namespaces", change="remove", value=pattern),
+    )
+
+
+def _enable(case: Case) -> Fix:
+    if case.evidence.sources.policy.argocd == "off":
+        return _restart("Have the administrator serve Argo CD", Setting(option="--argocd", change="set", value="auto"))
+    return _restart("Have the administrator turn the feature on", Setting(option=FEATURE, change="set", value="true"))
+
+
+def beside_operator() -> Fix:
+    return _restart(
+        "Have the administrator leave the RBAC to argocd-operator, with its own feature turned on; "
+        "if that operator is gone for good, use --argocd full instead",
+        Setting(option="--argocd", change="set", value="label"),
+    )
+
+
+def _unlabel(case: Case) -> Fix:
+    tenant, value = case.evidence.situation.tenant, case.tenancy.manager.namespace
+    found = tenant.foreign_labels() if tenant else {}
+    return do(
+        "Remove the label, which ends whatever access rests on it",
+        *(
+            kubectl("label", "namespace", case.namespace, f"{label}-")
+            for label in case.asked.labels
+            if found.get(label, value) != value
+        ),
+    )
+
+
+def _change_over(case: Case) -> Fix:
+    holders = [other.tenancy for other in case.others if set(other.given.labels) & set(case.asked.labels)]
+    return do(
+        "To change over, withdraw the other consent, which ends that manager's access",
+        *(on("delete", holder.consent_kind, case.namespace, holder.consent) for holder in holders),
+    )
+
+
+def _release(case: Case) -> Fix:
+    tenant = case.evidence.situation.tenant
+    if not (tenant and tenant.installation):
+        return do(f"Take {case.namespace} out of the other installation's scope, and release it there")
+    return do(
+        f"To change over, take {case.namespace} out of the scope of {quoted(tenant.installation)}, and then release it",
+        shlex.join(["tenantry", "release", case.namespace, "--installation", tenant.installation]),
+    )
+
+
+def _consent_again(case: Case) -> Fix:
+    wait = "once the old one is gone, " if case.consent else ""
+    command = create_consent(case.namespace, case.tenancy.consent, case.tenancy.manager)
+    return do(f"If the access is still wanted, {wait}consent again", command)
+
+
+def _recreate(case: Case) -> Fix:
+    return do(
+        f"If the access is still wanted, create {case.namespace} anew once it is gone, and consent again",
+        kubectl("create", "namespace", case.namespace),
+        *_consent_again(case).commands,
+    )
+
+
+def _free_name(case: Case) -> Fix:
+    names = {("RoleBinding", right.binding) for right in case.asked.rights}
+    names |= {("Role", right.role) for right in case.asked.rights if right.role_kind == "Role"}
+    taken = sorted(names & {(kind, body["metadata"]["name"]) for kind, body in case.evidence.foreign_rbac})
+    adopt = f", unless it is argocd-operator's: `tenantry adopt {case.namespace}` takes that over with no gap"
+    return do(
+        f"Delete what holds the name{adopt if case.tenancy.manager.kind == 'ArgoCD' else ''}. {_RETRY}",
+        *(on("delete", kind, case.namespace, name) for kind, name in taken),
+    )
+
+
+def _give_rights(_: Case) -> Fix:
+    return do(
+        f"Give the worker the rights that this lists; if it lacks none, remove the cause named above. {_RETRY}",
+        f"{DOCTOR} --worker-service-account NAMESPACE/NAME",
+    )
+
+
+FIXES: dict[Reason, Callable[[Case], Fix | None]] = {
+    Reason.SUCCESS: lambda _: None,
+    Reason.PARTLY_GRANTED: _complete,
+    Reason.UNWATCHED: lambda case: watch(case.evidence.sources, case.namespace),
+    Reason.MANAGER_UNWATCHED: lambda case: _meant(case) or watch(case.evidence.sources, case.tenancy.manager.namespace),
+    Reason.MANAGER_UNREADABLE: _give_rights,
+    Reason.MANAGER_MISSING: _missing,
+    Reason.NOT_ALLOWED: _allow,
+    Reason.DENIED: _undeny,
+    Reason.SELECTOR_MISMATCH: _select,
+    Reason.INVALID_MANAGER: lambda case: do("Correct the field named above", case.on_manager("edit")),
+    Reason.INVALID_CONSENT: lambda case: do("Correct the field named above", case.on_consent("edit")),
+    Reason.SELF_MANAGEMENT: lambda case: do("Name the manager's namespace, not this one", case.on_consent("edit")),
+    Reason.EXPIRED: _extend,
+    Reason.CEILING_EXCEEDED: _raise_ceiling,
+    Reason.NOT_GRANTABLE: _make_grantable,
+    Reason.MANAGER_NOT_PERMITTED: lambda case: (
+        _meant(case)
+        or _restart(
+            "Have the administrator permit managers there",
+            Setting(option="--manager-namespaces", change="add", value=case.tenancy.manager.namespace),
+        )
+    ),
+    Reason.PROTECTED_NAMESPACE: _unprotect,
+    Reason.FEATURE_DISABLED: _enable,
+    Reason.OPERATOR_DETECTED: lambda _: beside_operator(),
+    Reason.LABEL_CONFLICT: _unlabel,
+    Reason.ALREADY_MANAGED: _change_over,
+    Reason.OTHER_INSTALLATION: _release,
+    Reason.CONSENT_DELETED: _consent_again,
+    Reason.NAMESPACE_DELETED: _recreate,
+    Reason.RELEASED: lambda case: watch(case.evidence.sources, case.namespace),
+    Reason.NAME_TAKEN: _free_name,
+    Reason.FORBIDDEN: _give_rights,
+    Reason.API_ERROR: lambda _: do(f"Remove the cause that the API server names above. {_RETRY}"),
+    Reason.REVOCATION_BLOCKED: _give_rights,
+}

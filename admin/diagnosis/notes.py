@@ -1,0 +1,144 @@
+"""What else in a namespace bears on the question, though Tenantry did not make it."""
+
+from admin.diagnosis.answers import Note, do, kubectl, some
+from admin.diagnosis.evidence import Evidence
+from admin.diagnosis.fixes import create_consent, on, patch
+from reconciler.domain import allow_rules
+from reconciler.domain.policy import Policy
+from tenantry import marks
+from tenantry.facts import NamespaceFacts
+from tenantry.kinds import ARGOCD, TENANCY_KINDS, Kind
+from tenantry.kube import discovery
+from tenantry.kube.client import Kube
+from tenantry.names import plain
+
+_APPLICATION = Kind("argoproj.io/v1alpha1", "Application", "applications")
+_MOST_COMMANDS = 10
+
+
+def access_labels(policy: Policy) -> set[str]:
+    return {marks.ARGOCD_MANAGED_BY, *policy.grantable_labels}
+
+
+def foreign_labels(tenant: NamespaceFacts, policy: Policy) -> list[Note]:
+    return [
+        Note(
+            type="ForeignLabel",
+            message=f"Namespace {tenant.name} has the label {key}={value}, which Tenantry did not set and never "
+            "removes. An operator that reads it may give access that no consent covers",
+            fix=do(
+                "Remove it. If both sides agree to the access, Tenantry then sets it itself",
+                kubectl("label", "namespace", tenant.name, f"{key}-"),
+            ),
+        )
+        for key, value in sorted(tenant.foreign_labels().items())
+        if key in access_labels(policy) and value != tenant.name
+    ]
+
+
+def foreign_bindings(evidence: Evidence) -> list[Note]:
+    situation = evidence.situation
+    labels = situation.tenant.labels if situation.tenant else {}
+    homes = {consent.manager.namespace for consent in situation.consents}
+    homes |= {entry.tenancy.manager.namespace for entry in evidence.history}
+    homes |= {labels[key] for key in access_labels(evidence.sources.policy) & labels.keys()}
+    homes.discard(situation.namespace)
+    notes = []
+    for _, body in evidence.foreign_rbac:
+        accounts = [
+            f"{subject['namespace']}/{subject['name']}"
+            for subject in body.get("subjects") or ()
+            if subject["kind"] == "ServiceAccount" and subject.get("namespace") in homes
+        ]
+        if accounts and not marks.owner_of(body):
+            name, role = body["metadata"]["name"], body["roleRef"]
+            message = (
+                f"RoleBinding {name} gives {role['kind']} {role['name']} to {some(accounts)}. "
+                "Tenantry did not make it, so it stays when a consent ends"
+            )
+            fix = do("If that is not meant, delete it", on("delete", "RoleBinding", situation.namespace, name))
+            notes.append(Note(type="ForeignBinding", message=message, fix=fix))
+    return notes
+
+
+def no_consent(evidence: Evidence) -> Note:
+    sources, namespace, tenant = evidence.sources, evidence.situation.namespace, evidence.situation.tenant
+    if not evidence.has_facts:
+        fix = do("See whether it is watched", "tenantry watchers")
+        return Note(type="NoConsent", message=f"Nothing is recorded for {namespace}", fix=fix)
+    if tenant is None:
+        fix = do("Check the name, or create it", kubectl("create", "namespace", namespace))
+        return Note(type="NoConsent", message=f"Namespace {namespace} does not exist", fix=fix)
+    if own := [str(manager.ref) for manager in evidence.managers if manager.namespace == namespace]:
+        message = f"{namespace} holds {some(own)}, and no consent: it is a manager's namespace, and nobody's tenant"
+        return Note(type="NoConsent", message=message, fix=do("Explain one of its tenants instead", "tenantry tenants"))
+    willing = [
+        manager.ref
+        for manager in evidence.managers
+        if manager.namespace != namespace
+        and sources.watched(manager.namespace)
+        and sources.policy.may_manage(manager.namespace)
+        and not allow_rules.rule(manager, tenant).refusal
+    ]
+    message = f"{namespace} holds no NamespaceManagement or Consent, so it has agreed to no manager"
+    if sources.watchers is not None and not sources.watched(namespace):
+        message += ". No watcher is alive for it either: add it to --watch-namespace"
+    if len(willing) == 1:
+        fix = do(f"{willing[0]} allows it. To agree to that one", create_consent(namespace, "consent", willing[0]))
+    else:
+        allowing = f". These allow it: {some(list(map(str, willing)))}" if willing else ""
+        fix = do(f"Create a NamespaceManagement for Argo CD, or a Consent for a Manager{allowing}")
+    return Note(type="NoConsent", message=message, fix=fix)
+
+
+async def applications(kube: Kube, namespace: str) -> list[Note]:
+    names = [body["metadata"]["name"] for body in await discovery.items_if_served(kube, _APPLICATION, namespace)]
+    # An instance always reads the Applications of its own namespace.
+    if not names or await discovery.items_if_served(kube, ARGOCD, namespace):
+        return []
+    message = (
+        f"{namespace} holds Applications ({some(names)}). Being managed lets Argo CD deploy to a namespace; "
+        "reading Applications from it is another feature, which Tenantry does not turn on"
+    )
+    fix = do(
+        "Move them to the instance's namespace. Or use a cluster-scoped instance (ARGOCD_CLUSTER_CONFIG_NAMESPACES), "
+        f"and add {namespace} to spec.sourceNamespaces of both the ArgoCD and the AppProject; "
+        "application.namespaces in extraConfig is not enough"
+    )
+    return [Note(type="Applications", message=message, fix=fix)]
+
+
+async def stranded(kube: Kube, evidence: Evidence) -> list[Note]:
+    """Which controller a finalizer belongs to is written nowhere, so this names all but Kubernetes' own."""
+    namespace = evidence.situation.namespace
+    had = {entry.tenancy.manager.as_named for entry in evidence.history if entry.revoked}
+    has = {outcome.tenancy.manager.as_named for outcome in evidence.situation.previous.values() if outcome.granted}
+    watcher = evidence.sources.watcher_of(namespace)
+    kinds = (evidence.watched_kinds | set(watcher.kinds if watcher else ())) - TENANCY_KINDS.keys()
+    gone, notes = sorted(map(str, had - has)), []
+    for text in sorted(kinds) if gone else ():
+        kind = await discovery.resolve(kube, text)
+        held = {
+            body["metadata"]["name"]: finalizers
+            for body in (await kube.items(kind, namespace) if kind else ())
+            if (finalizers := list(filter(_needs_a_controller, body["metadata"].get("finalizers") or ())))
+        }
+        if kind and held:
+            resource = ".".join(filter(None, (kind.plural, kind.api_version.rpartition("/")[0])))
+            named = [f"{name} ({plain(', '.join(finalizers))})" for name, finalizers in held.items()]
+            message = (
+                f"{some(gone)} has lost its access, and cannot clear a finalizer of its own on {kind.name} "
+                f"{some(named)}. Deleting the object, or the namespace, would then hang"
+            )
+            clear = patch({"metadata": {"finalizers": None}})
+            fix = do(
+                "Give the access back while the operator cleans up. Or skip its clean-up",
+                kubectl("patch", resource, *list(held)[:_MOST_COMMANDS], "-n", namespace, *clear),
+            )
+            notes.append(Note(type="StrandedFinalizers", message=message, fix=fix))
+    return notes
+
+
+def _needs_a_controller(finalizer: str) -> bool:
+    domain = finalizer.partition("/")[0]
+    return finalizer not in ("orphan", "foregroundDeletion") and not f".{domain}".endswith(".kubernetes.io")

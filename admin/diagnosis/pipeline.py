@@ -1,0 +1,134 @@
+"""Findings about Tenantry's own parts: watchers, workers, the log and the work queue."""
+
+import shlex
+import time
+from datetime import UTC, datetime
+
+from admin.diagnosis.answers import Check, do, failed, some
+from admin.diagnosis.fixes import watch
+from admin.diagnosis.sources import Sources
+from store import membership, queries, queue, survey
+from store.database import Database
+from store.membership import Cursor
+from tenantry.conditions import timestamp
+from tenantry.kinds import TENANCY_KINDS
+from tenantry.log.connection import JetStreamError
+from tenantry.log.liveness import ALL_NAMESPACES, Heartbeat, WatcherState
+from tenantry.log.reader import Reader
+from tenantry.log.stream import Log
+from tenantry.subjects import PARTITIONS
+from tenantry.timing import each
+
+LAG_SECONDS = 10
+OVERDUE_SECONDS = 60
+_FAILURES = 3
+"""Fewer may be a conflict or a blip, which is no finding."""
+_NO_MESSAGE = 10037
+
+
+def watchers(sources: Sources) -> list[Check]:
+    running = {key: one for key, one in (sources.watchers or {}).items() if not one.stopped}
+    if not running:
+        return [failed("watchers", "no watcher is running", do("Start `tenantry run`, or `tenantry watch`"))]
+    alike: dict[tuple[WatcherState, str], list[Heartbeat]] = {}
+    unserved: dict[tuple[str, str], list[str]] = {}
+    for key, heartbeat in sorted(running.items()):
+        if heartbeat.state is WatcherState.WATCHING:
+            for kind, error in heartbeat.kinds.items():
+                if error and kind not in TENANCY_KINDS:
+                    unserved.setdefault((kind, error), []).append(key)
+        elif heartbeat.serving or not sources.watched(key):
+            alike.setdefault((heartbeat.state, heartbeat.message), []).append(heartbeat)
+    found = []
+    for (state, message), group in alike.items():
+        where = some(["all namespaces" if one.namespace == ALL_NAMESPACES else one.namespace for one in group])
+        fix = {
+            WatcherState.FORBIDDEN: do("Give it the rights that watcherRights lists for --watcher-service-account"),
+            WatcherState.WAITING: do("Let it finish listing; create a missing namespace, or take it out of the scope"),
+        }.get(state) or watch(sources, group[0].namespace)
+        found.append(failed("watchers", f"the watcher of {where} is {state}: {message}", fix))
+    fix = do("Install its CRD, or correct --watch-kind")
+    return found + [failed("watchers", f"{kind} is not watched: {error}", fix) for kind, error in unserved]
+
+
+async def workers(database: Database) -> list[Check]:
+    living = await database.run(lambda sql: membership.living(sql, time.time()), write=False)
+    if not living:
+        return [failed("workers", "no worker is running", do("Start `tenantry run`, or `tenantry work`"))]
+    orphans = ",".join(map(str, sorted(set(range(PARTITIONS)) - membership.share(living).keys())))
+    if not orphans:
+        return []
+    message = f"no worker takes the partitions {orphans}, so their namespaces are not served"
+    return [failed("workers", message, do(f"Start one more, with the same options and --partitions {orphans}"))]
+
+
+async def lag(database: Database, log: Log) -> list[Check]:
+    cursors, overdue = await database.run(
+        lambda sql: (membership.cursors(sql), survey.overdue(sql, time.time() - OVERDUE_SECONDS)), write=False
+    )
+    epoch = (await log.state()).epoch
+
+    async def behind(partition: int) -> tuple[int, float]:
+        """How many events wait, and when the first was stored."""
+        cursor = cursors.get(partition, Cursor("", 0))
+        after = cursor.sequence if cursor.epoch == epoch else 0
+        async with Reader.open(log, log.partition_filter(partition), after=after) as reader:
+            waiting = reader.pending
+            async for batch in reader.batches():
+                return waiting, batch[0].stored_ns / 1e9
+        return 0, time.time()
+
+    started, partitions = time.time(), await each(range(PARTITIONS), behind)
+    oldest, found = min(stored for _, stored in partitions), []
+    fix = do("Read the workers' log for an outage; if they are only busy, start more, or raise --concurrency")
+    if started - oldest > LAG_SECONDS:
+        since = timestamp(datetime.fromtimestamp(oldest, UTC))
+        count = sum(waiting for waiting, _ in partitions)
+        found.append(failed("lag", f"{count} events are not yet in the database, the oldest from {since}", fix))
+    if overdue:
+        found.append(failed("lag", f"{overdue} pieces of work have waited for more than {OVERDUE_SECONDS} s", fix))
+    return found
+
+
+async def set_aside(database: Database, log: Log | None) -> list[Check]:
+    async def remains(sequence: int) -> bool:
+        try:
+            return log is None or bool(await log.connection.api(f"STREAM.MSG.GET.{log.stream}", {"seq": sequence}))
+        except JetStreamError as error:
+            if error.code != _NO_MESSAGE:
+                raise
+            return False
+
+    rows = await database.run(queries.events_set_aside, write=False)
+    there = await each([sequence for sequence, _, _ in rows], remains)
+    stream = log.stream if log else "STREAM"
+    return [
+        failed(
+            "setAside",
+            f"event {sequence} on {subject} was set aside: {problem}",
+            do(
+                "If a newer release wrote it, upgrade the workers and run `tenantry replay --replace`. "
+                "If not, find who else publishes there, and remove it with NATS's own client",
+                shlex.join(["nats", "stream", "rmm", stream, str(sequence)]),
+            ),
+        )
+        for (sequence, subject, problem), is_there in zip(rows, there, strict=True)
+        if is_there
+    ]
+
+
+async def failing(database: Database) -> list[Check]:
+    found = []
+    for key, attempts, error in await database.run(queue.failing, write=False):
+        if attempts < _FAILURES:
+            continue
+        if key.kind == queue.TENANT:
+            what, fix = f"the tenant {key.namespace}", do("See its fix", f"tenantry explain {key.namespace}")
+        elif key.kind in queue.TENANCY_WORK:
+            what = f"the tenant list of the {key.name} in {key.namespace}"
+            fix = do("Remove that cause; the worker tries again by itself")
+        else:
+            what = f"the handler of {key.kind} {key.namespace}/{key.name}"
+            fix = do("Correct the object or the handler; the worker's log has the traceback")
+        found.append(failed("retries", f"{what} has failed {attempts} times: {error}", fix))
+    return found

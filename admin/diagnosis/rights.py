@@ -1,0 +1,180 @@
+"""The rights that watchers and workers need, and which of them the API server says that they lack."""
+
+import shlex
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from admin.diagnosis.answers import Check, do, failed, piped, some
+from reconciler.domain.policy import Policy
+from tenantry.facts import ManagerFacts
+from tenantry.kinds import (
+    ARGOCD,
+    CONFIG_MAP,
+    CONSENT,
+    DEPLOYMENT,
+    EVENT,
+    MANAGER,
+    NAMESPACE,
+    NAMESPACE_MANAGEMENT,
+    ROLE,
+    ROLE_BINDING,
+    SECRET,
+    Kind,
+)
+from tenantry.kube.client import Body, Kube
+from tenantry.names import digest
+from tenantry.timing import each
+
+EVERYWHERE = ""
+_RBAC = "rbac.authorization.k8s.io"
+_CLUSTER_ROLE = Kind(f"{_RBAC}/v1", "ClusterRole", "clusterroles")
+_READS = ("get", "list", "watch")
+
+
+class Need(NamedTuple):
+    group: str
+    resource: str
+    name: str
+    verb: str
+
+
+def _may(verbs: str, *kinds: Kind, name: str = "", part: str = "") -> set[Need]:
+    return {
+        Need(kind.api_version.rpartition("/")[0], kind.plural + part, name, verb)
+        for kind in kinds
+        for verb in verbs.split()
+    }
+
+
+def watcher_needs(kinds: Iterable[Kind], place: str) -> set[Need]:
+    """`kinds` are the custom and the watched kinds that are served."""
+    own = _may("get watch" if place else "get list watch", NAMESPACE)
+    return own | _may("get list watch", ROLE, ROLE_BINDING, *kinds)
+
+
+def worker_needs(
+    policy: Policy, served: set[Kind], managers: list[ManagerFacts], *, tenant: bool, dry_run: bool
+) -> set[Need]:
+    """In one namespace, which holds these managers."""
+    sides = served & {ARGOCD, NAMESPACE_MANAGEMENT, MANAGER, CONSENT}
+    needs = _may("get", NAMESPACE) | _may("list", *sides) | _may("get list", ROLE, ROLE_BINDING)
+    needs |= _may("patch", *(sides - {ARGOCD}), part="/status")
+    if tenant:
+        needs |= _may("patch", NAMESPACE) | _may("create", EVENT)
+        needs |= _to_grant(policy, ARGOCD in served and policy.argocd in ("auto", "full"))
+    for manager in managers if not dry_run else ():
+        if manager.kind == "ArgoCD" and policy.argocd in ("auto", "full"):
+            needs |= _may("list" if policy.is_cluster_wide(manager.namespace) else "list create patch", SECRET)
+        if manager.config_map:
+            needs |= _may("get list create patch", CONFIG_MAP)
+        needs = needs.union(*(_may("get patch", DEPLOYMENT, name=name) for name in manager.restart))
+    return {need for need in needs if need.verb in _READS or not dry_run}
+
+
+def _to_grant(policy: Policy, argocd: bool) -> set[Need]:
+    custom = (policy.controller_cluster_role, policy.server_cluster_role) if argocd else ()
+    bound = {*policy.grantable_cluster_roles, *filter(None, custom)}
+    needs = set[Need]().union(*(_may("bind", _CLUSTER_ROLE, name=name) for name in bound))
+    if bound or argocd:
+        needs |= _may("create patch delete", ROLE_BINDING)
+    if not all(custom):
+        needs |= _may("create patch delete bind escalate", ROLE)
+    return needs
+
+
+@dataclass(frozen=True)
+class Identity:
+    kube: Kube
+    account: str | None
+    """A ServiceAccount, as namespace/name; None for the caller."""
+
+    async def lacking(self, needs: dict[str, set[Need]]) -> dict[str, set[Need]]:
+        """By namespace. What is allowed everywhere is asked for only once."""
+        distinct = sorted(set[Need]().union(*needs.values()))
+        answers = await each(distinct, lambda need: self._allowed(EVERYWHERE, need), at_once=16)
+        narrow = {need for need, allowed in zip(distinct, answers, strict=True) if not allowed}
+        asked = [(place, need) for place in needs for need in needs[place] & narrow]
+        answers = await each(asked, lambda pair: self._allowed(*pair), at_once=32)
+        lacks: dict[str, set[Need]] = {}
+        for (place, need), allowed in zip(asked, answers, strict=True):
+            if not allowed:
+                lacks.setdefault(place, set()).add(need)
+        return lacks
+
+    async def _allowed(self, place: str, need: Need) -> bool:
+        resource, _, subresource = need.resource.partition("/")
+        name = place if resource == NAMESPACE.plural else need.name
+        attributes = {"namespace": place, "verb": need.verb, "group": need.group, "name": name}
+        spec: Body = {"resourceAttributes": attributes | {"resource": resource, "subresource": subresource}}
+        if self.account:
+            home, account = self.account.split("/")
+            spec["user"] = f"system:serviceaccount:{home}:{account}"
+            spec["groups"] = ["system:serviceaccounts", f"system:serviceaccounts:{home}", "system:authenticated"]
+        path = f"/apis/authorization.k8s.io/v1/{'' if self.account else 'self'}subjectaccessreviews"
+        return bool((await self.kube.request("POST", path, {"spec": spec}))["status"]["allowed"])
+
+    async def subject(self) -> dict[str, str]:
+        account = self.account
+        if account is None:
+            review = await self.kube.request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {"spec": {}})
+            user: str = review["status"]["userInfo"]["username"]
+            if not user.startswith("system:serviceaccount:"):
+                return {"kind": "User", "name": user}
+            account = user.removeprefix("system:serviceaccount:").replace(":", "/")
+        home, _, name = account.partition("/")
+        return {"kind": "ServiceAccount", "namespace": home, "name": name}
+
+
+async def findings(part: str, identity: Identity, needs: dict[str, set[Need]]) -> list[Check]:
+    """One for each set of missing rights, with the namespaces that lack it."""
+    places_of: dict[frozenset[Need], list[str]] = {}
+    for place, lacks in sorted((await identity.lacking(needs)).items()):
+        places_of.setdefault(frozenset(lacks), []).append(place)
+    subject = await identity.subject() if places_of else {}
+    who = "/".join(filter(None, (subject.get("namespace"), subject.get("name"))))
+    advice = "Under Helm, correct the values and upgrade. Otherwise give the rights"
+    if identity.account is None:
+        advice = f"If the {part} runs as someone else, name it with --{part}-service-account. {advice}"
+    found = []
+    for missing, places in places_of.items():
+        places = [EVERYWHERE] if EVERYWHERE in places else places
+        rules = _rules(missing)
+        told = "; ".join(
+            " ".join([", ".join(rule["verbs"]), "on", ", ".join(rule["resources"]), *rule.get("resourceNames", ())])
+            for rule in rules
+        )
+        where = "cluster-wide" if places == [EVERYWHERE] else f"in {some(places)}"
+        fix = do(advice, _grant(part, subject, rules, places))
+        found.append(failed(f"{part}Rights", f"as a {part}, {who} lacks {where}: {told}", fix))
+    return found
+
+
+def _rules(needs: Iterable[Need]) -> list[Body]:
+    verbs: dict[tuple[str, str, str], list[str]] = {}
+    for need in sorted(needs):
+        verbs.setdefault(need[:3], []).append(need.verb)
+    resources: dict[tuple[str, str, tuple[str, ...]], list[str]] = {}
+    for (group, resource, name), found in verbs.items():
+        resources.setdefault((group, name, tuple(found)), []).append(resource)
+    return [
+        {"apiGroups": [group], "resources": alike, "verbs": list(same)} | ({"resourceNames": [name]} if name else {})
+        for (group, name, same), alike in resources.items()
+    ]
+
+
+def _grant(part: str, subject: dict[str, str], rules: list[Body], places: list[str]) -> str:
+    # Named after its content, so that applying one fix never takes back another.
+    kind, name = "Role" if all(places) else "ClusterRole", f"tenantry-{part}-{digest([subject, rules])[:8]}"
+    role = {"apiVersion": f"{_RBAC}/v1", "kind": kind, "metadata": {"name": name}, "rules": rules}
+    binding = {
+        "apiVersion": f"{_RBAC}/v1",
+        "kind": f"{kind}Binding",
+        "metadata": {"name": name},
+        "roleRef": {"apiGroup": _RBAC, "kind": kind, "name": name},
+        "subjects": [subject],
+    }
+    echo = piped({"apiVersion": "v1", "kind": "List", "items": [role, binding]})
+    if len(places) > 1:
+        return f'for ns in {shlex.join(places)}; do {echo} kubectl apply -n "$ns" -f -; done'
+    return f"{echo} kubectl apply {f'-n {shlex.quote(places[0])} ' if places[0] else ''}-f -"

@@ -1,0 +1,81 @@
+"""The cluster, the database and the log, any of which may be out of reach."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from sqlalchemy import Connection
+
+from reconciler.domain import policy as policies
+from reconciler.domain.policy import Policy
+from store import schema
+from store.database import Database
+from tenantry import events
+from tenantry.errors import TenantryError
+from tenantry.kube.client import Kube
+from tenantry.log import liveness
+from tenantry.log.liveness import Heartbeat
+from tenantry.log.stream import Log
+from tenantry.timing import together
+
+T = TypeVar("T")
+CLUSTER, DATABASE, NATS = "cluster", "database", "nats"
+
+
+@dataclass
+class Sources:
+    installation: str
+    kube: Kube | None = None
+    database: Database | None = None
+    log: Log | None = None
+    problems: dict[str, str] = field(default_factory=dict)
+    """Why each thing that could not be read could not."""
+    stored_policy: Policy | None = None
+    watchers: dict[str, Heartbeat] | None = None
+
+    async def prepare(self) -> None:
+        """Afterwards, a source that is not None has answered."""
+        version, stored, heartbeats = await together(
+            self.ask(CLUSTER, lambda kube: kube.request("GET", "/version")),
+            self.sql(lambda sql: schema.read_setting(sql, policies.SETTING)),
+            self._heartbeats(),
+        )
+        self.kube = None if version is None else self.kube
+        self.database = None if DATABASE in self.problems else self.database
+        self.stored_policy = Policy.model_validate_json(stored) if stored else None
+        if heartbeats is None:
+            self.log = None
+        else:
+            self.watchers = liveness.by_namespace(heartbeats, events.now())
+
+    @property
+    def policy(self) -> Policy:
+        return self.stored_policy or Policy(installation=self.installation)
+
+    @property
+    def dry_run(self) -> bool:
+        return bool(self.database and self.database.dry_run)
+
+    def watched(self, namespace: str) -> bool:
+        """False also where it is not known."""
+        return liveness.is_watched(self.watchers or {}, namespace)
+
+    def watcher_of(self, namespace: str) -> Heartbeat | None:
+        found = [(self.watchers or {}).get(key) for key in (namespace, liveness.ALL_NAMESPACES)]
+        return max(filter(None, found), key=lambda one: (one.serving, not one.stopped), default=None)
+
+    async def ask(self, what: str, question: Callable[[Kube], Awaitable[T]]) -> T | None:
+        return await self.attempt(what, question(self.kube)) if self.kube else None
+
+    async def sql(self, question: Callable[[Connection], T]) -> T | None:
+        return await self.attempt(DATABASE, self.database.run(question, write=False)) if self.database else None
+
+    async def attempt(self, what: str, answer: Awaitable[T]) -> T | None:
+        try:
+            return await answer
+        except TenantryError as error:
+            self.problems.setdefault(what, str(error))
+            return None
+
+    async def _heartbeats(self) -> list[Heartbeat] | None:
+        return await self.attempt(NATS, liveness.read_heartbeats(self.log)) if self.log else None

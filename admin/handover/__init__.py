@@ -1,0 +1,1 @@
+"""`adopt` and `release`: taking access over, and giving it up."""

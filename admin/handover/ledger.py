@@ -1,0 +1,73 @@
+"""The log's side of a release. A worker with no rights left in the namespace would never learn of it."""
+
+from datetime import timedelta
+from functools import partial
+
+from admin.handover.steps import Step
+from tenantry import events, subjects
+from tenantry.events import TenancyChanged
+from tenantry.kube.errors import Conflict
+from tenantry.log import liveness
+from tenantry.log.stream import Log, Overtaken
+from tenantry.reasons import Reason
+from tenantry.timing import each
+
+
+class Ledger:
+    def __init__(self, log: Log, watchers: dict[str, liveness.Heartbeat]) -> None:
+        self._log, self._watchers = log, watchers
+
+    @classmethod
+    async def open(cls, log: Log) -> "Ledger":
+        await log.state()
+        return cls(log, liveness.by_namespace(await liveness.read_heartbeats(log), events.now()))
+
+    def is_watched(self, namespace: str) -> bool:
+        return liveness.is_watched(self._watchers, namespace)
+
+    async def namespaces(self) -> set[str]:
+        return {outcome.namespace for outcome, _ in await self._unended(None)}
+
+    async def steps(self, namespace: str) -> list[Step]:
+        """For after all else is gone."""
+        return [
+            Step(
+                "record",
+                f"the end of {outcome.tenancy.consent_kind} {outcome.tenancy.consent}'s tenancy on the log",
+                partial(self._end, outcome, sequence),
+            )
+            for outcome, sequence in await self._unended(namespace)
+        ]
+
+    async def _unended(self, namespace: str | None) -> list[tuple[TenancyChanged, int]]:
+        """Where a watcher is alive, the workers see for themselves."""
+        log = self._log
+        matching = subjects.matching(log.name, namespace=namespace, family=subjects.OUTCOME, kind=events.TENANCY)
+        unwatched = [
+            found for found in await log.subjects(matching) if not self.is_watched(subjects.namespace_in(found))
+        ]
+        return [
+            (last.event, last.sequence)
+            for last in await each(sorted(unwatched), log.last)
+            if isinstance(last.event, TenancyChanged) and last.event.state
+        ]
+
+    async def _end(self, last: TenancyChanged, sequence: int) -> None:
+        now = max(events.now(), last.changed_at + timedelta(microseconds=1))
+        end = TenancyChanged(
+            time=now,
+            namespace=last.namespace,
+            tenancy=last.tenancy,
+            state=None,
+            reason=Reason.RELEASED,
+            message=f"`tenantry release` removed all that Tenantry had made in {last.namespace}",
+            revoked=last.granted,
+            consent_version=last.consent_version,
+            manager_version=last.manager_version,
+            since=now,
+            changed_at=now,
+        )
+        try:
+            await self._log.append(end, after=sequence)
+        except Overtaken as error:
+            raise Conflict(409, f"a worker keeps recording outcomes for {last.namespace}") from error

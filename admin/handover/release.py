@@ -1,0 +1,186 @@
+"""Removes what an installation made for a namespace, going only by the marks on the cluster."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+
+from admin.handover.ledger import Ledger
+from admin.handover.steps import Step, Work
+from reconciler.domain.diff import namespace_patch
+from reconciler.effects import cluster_secret, rbac, scope_config
+from reconciler.effects.listing import Marked
+from tenantry import conditions, events, marks
+from tenantry.errors import TenantryError
+from tenantry.extract import consent_facts, namespace_facts, owned_facts
+from tenantry.kinds import (
+    CONFIG_MAP,
+    CONSENT,
+    MANAGER,
+    NAMESPACE,
+    NAMESPACE_MANAGEMENT,
+    ROLE,
+    ROLE_BINDING,
+    SECRET,
+    Kind,
+)
+from tenantry.kube.client import Body, Kube
+from tenantry.kube.discovery import items_if_served
+from tenantry.kube.errors import Forbidden
+from tenantry.names import is_namespace
+
+Place = tuple[str, str]
+"""A kind of manager, and the namespace that holds its list."""
+
+_WITH_STATUS = (NAMESPACE_MANAGEMENT, CONSENT, MANAGER)
+_CLUSTER_SECRETS = "argocd.argoproj.io/secret-type=cluster"
+_LIST_KINDS = {"ArgoCD": SECRET, "Manager": CONFIG_MAP}
+
+
+class Releaser:
+    def __init__(self, kube: Kube, installation: str, ledger: Ledger | None) -> None:
+        self._kube, self._installation, self._ledger = kube, installation, ledger
+        self._listed_in: dict[str, set[Place]] | None = None
+        self._listing = asyncio.Lock()
+
+    async def everywhere(self) -> list[str]:
+        kube, installation = self._kube, self._installation
+        found = set(await self._find_lists()) | (await self._ledger.namespaces() if self._ledger else set())
+        for body in await kube.items(NAMESPACE, None):
+            if namespace_facts(body).installation == installation:
+                found.add(body["metadata"]["name"])
+        for kind in (ROLE, ROLE_BINDING):
+            owned = await kube.items(kind, None, marks.selector(installation))
+            found.update(body["metadata"]["namespace"] for body in owned)
+        for kind in _WITH_STATUS:
+            signed = filter(self._has_our_status, await items_if_served(kube, kind, None))
+            found.update(body["metadata"]["namespace"] for body in signed)
+        return sorted(found)
+
+    async def survey(self, namespace: str) -> Work:
+        kube, installation = self._kube, self._installation
+        body = await kube.get(NAMESPACE, None, namespace)
+        tenant = namespace_facts(body) if body else None
+        claimed = tenant.claim.grants if tenant and tenant.installation == installation else ()
+        # Not by selector: an object whose label was stripped still has our annotation.
+        owned = [
+            facts
+            for kind in (ROLE_BINDING, ROLE)
+            for item in await kube.items(kind, namespace)
+            if (facts := owned_facts(kind.name, item, installation))
+        ]
+        signed = [
+            (kind, item)
+            for kind in _WITH_STATUS
+            for item in await items_if_served(kube, kind, namespace)
+            if self._has_our_status(item)
+        ]
+        places: set[Place] = {(grant.manager.kind, grant.manager.namespace) for grant in claimed}
+        places.update((parts[0], parts[1]) for facts in owned if len(parts := facts.manager.split("/")) == 3)
+        for kind, item in signed:
+            if kind != MANAGER and any(report.true for report in conditions.reports_of(item).values()):
+                named = consent_facts(kind.name, item).manager
+                places.add((named.kind, named.namespace))
+        if tenant is None or self._listed_in is not None:
+            places |= (await self._find_lists()).get(namespace, set())
+        unlisting = await self._unlisting(namespace, places)
+
+        # Off the lists first, or an operator stops over a namespace that it cannot read. The claim goes last:
+        # it is how a second try finds the rest.
+        steps = list(unlisting)
+        steps += [Step("delete", f"{one.kind} {one.name}", partial(rbac.remove, kube, namespace, one)) for one in owned]
+        for kind, item in signed:
+            target = f"Tenantry's status of {kind.name} {item['metadata']['name']}"
+            steps.append(Step("remove", target, partial(self._unsign, kind, item)))
+        if tenant and (patch := namespace_patch(tenant, installation, ())):
+            target = " and ".join(["the claim on the Namespace", *(f"the label {key}" for key in tenant.own_labels())])
+
+            async def unclaim() -> None:
+                await kube.patch(NAMESPACE, None, namespace, tenant.resource_version, patch)
+                # Until now, a worker could have listed it again.
+                for step in unlisting:
+                    await step.carry_out()
+
+            steps.append(Step("remove", target, unclaim))
+        notes = list(self._notes(body or {}, unlisting))
+        if self._ledger:
+            if steps and self._ledger.is_watched(namespace):
+                notes.append(
+                    "warning: a watcher is alive for it, so a worker will grant again what both sides still agree on: "
+                    "take it out of --watch-namespace first, or delete the consent"
+                )
+            steps += await self._ledger.steps(namespace)
+        if tenant is None and not steps:
+            raise TenantryError("there is no such namespace")
+        return Work(namespace, tuple(steps), tuple(notes))
+
+    def _notes(self, namespace: Body, unlisting: list[Step]) -> Iterator[str]:
+        owner = marks.annotations_of(namespace).get(marks.INSTALLATION)
+        if owner not in (None, self._installation):
+            yield f"note: it belongs to the installation {owner}: to release that, give --installation {owner}"
+        if any(CONFIG_MAP.name in step.target for step in unlisting):
+            yield "note: if no worker runs, restart the operator that reads that ConfigMap yourself"
+
+    def _has_our_status(self, body: Body) -> bool:
+        return any(report.installation == self._installation for report in conditions.reports_of(body).values())
+
+    async def _unsign(self, kind: Kind, body: Body) -> None:
+        status: Body = {"conditions": conditions.merged(body, None, self._installation, events.now()) or None}
+        metadata, counted = body["metadata"], {"tenants": None} if kind == MANAGER else {}
+        await self._kube.patch(
+            kind,
+            metadata["namespace"],
+            metadata["name"],
+            metadata["resourceVersion"],
+            {"status": status | counted},
+            "status",
+        )
+
+    async def _lists(self, manager_kind: str, home: str | None) -> list[Body]:
+        selector = _CLUSTER_SECRETS if manager_kind == "ArgoCD" else marks.selector(self._installation)
+        return await self._kube.items(_LIST_KINDS[manager_kind], home, selector)
+
+    def _entries(self, holder: Body) -> set[str]:
+        return Marked.on(holder, self._installation).ours
+
+    async def _find_lists(self) -> dict[str, set[Place]]:
+        """Across the cluster, for entries whose namespace is gone, or has lost its marks."""
+        if self._listed_in is None:
+            found = defaultdict(set)
+            for manager_kind in _LIST_KINDS:
+                for holder in await self._lists(manager_kind, None):
+                    for tenant in self._entries(holder):
+                        found[tenant].add((manager_kind, holder["metadata"]["namespace"]))
+            self._listed_in = found
+        return self._listed_in
+
+    async def _unlisting(self, namespace: str, places: set[Place]) -> list[Step]:
+        steps = []
+        for manager_kind, home in sorted(places):
+            if manager_kind not in _LIST_KINDS or not is_namespace(home):
+                continue  # A mark that someone has edited.
+            try:
+                holders = await self._lists(manager_kind, home)
+            except Forbidden as error:
+                raise TenantryError(f"cannot see whether {home} still lists it: {error}") from error
+            for holder in holders:
+                if namespace in self._entries(holder):
+                    name = holder["metadata"]["name"]
+                    target = f"its entry in {_LIST_KINDS[manager_kind].name} {home}/{name}"
+                    steps.append(Step("remove", target, partial(self._unlist, namespace, manager_kind, home, name)))
+        return steps
+
+    async def _unlist(self, namespace: str, manager_kind: str, home: str, name: str) -> None:
+        """Read afresh, one at a time: many namespaces share one list."""
+        kube, installation = self._kube, self._installation
+        async with self._listing:
+            holder = await kube.get(_LIST_KINDS[manager_kind], home, name)
+            if holder is None or namespace not in self._entries(holder):
+                return
+            if manager_kind == "ArgoCD":
+                rest = cluster_secret.listed_by_us(holder, installation) - {namespace}
+                await cluster_secret.update(kube, installation, holder, rest)
+            else:
+                rest, manager = self._entries(holder) - {namespace}, scope_config.manager_of(holder)
+                await scope_config.write(kube, installation, home, name, manager, holder, rest, time.time())

@@ -1,0 +1,1 @@
+"""`plan`: who would gain or lose access if some manifests were applied."""

@@ -1,0 +1,75 @@
+"""The manager's side of the agreement: whether its rules allow a namespace."""
+
+from dataclasses import dataclass
+
+from reconciler.domain.model import Why
+from tenantry.facts import ManagerFacts, NamespaceFacts
+from tenantry.names import quoted
+from tenantry.patterns import PatternError, PatternSet, compile_patterns
+from tenantry.reasons import Reason
+
+
+@dataclass(frozen=True)
+class Ruling:
+    refusal: Why | None = None
+    matched: str | None = None
+    """The allow pattern that matched."""
+    doubt: Why | None = None
+    """A deny that cannot be read may have been meant for this namespace: nothing new is granted."""
+
+
+def _field(manager: ManagerFacts, part: str) -> str:
+    path = "spec.namespaceManagement" if manager.kind == "ArgoCD" else f"spec.namespaces{part and '.'}{part}"
+    return f"{path} of {manager.ref}"
+
+
+def _compile(manager: ManagerFacts) -> tuple[PatternSet, PatternSet]:
+    if manager.problem:
+        raise PatternError(manager.problem)
+    return compile_patterns(manager.allow), compile_patterns(manager.deny)
+
+
+def _broken(manager: ManagerFacts, patterns: PatternSet, part: str) -> list[str]:
+    return [
+        f"the pattern {quoted(text)} in {_field(manager, part)} is broken ({why}): correct it"
+        for text, why in patterns.broken[:3]
+    ]
+
+
+def problems(manager: ManagerFacts) -> list[str]:
+    """What is wrong with a manager's rules, whichever namespace asks."""
+    try:
+        allow, deny = _compile(manager)
+    except PatternError as error:
+        return [f"{_field(manager, '')} is refused because {manager.problem or f'{error}: shorten it'}"]
+    return _broken(manager, deny, "deny") + _broken(manager, allow, "allow")
+
+
+def rule(manager: ManagerFacts, tenant: NamespaceFacts) -> Ruling:
+    try:
+        allow, deny = _compile(manager)
+    except PatternError:
+        return Ruling(Why(Reason.INVALID_MANAGER, problems(manager)[0]))
+    name, is_argocd = tenant.name, manager.kind == "ArgoCD"
+    if denied := deny.first_match(name):
+        entry = f"{quoted(denied)} with allowManagedBy: false" if is_argocd else quoted(denied)
+        where = _field(manager, "deny")
+        return Ruling(Why(Reason.DENIED, f"{where} has {entry}, which denies {name}: remove or narrow that entry"))
+    matched = allow.first_match(name)
+    if matched is None and (manager.allow or not manager.selector):
+        entry = f"{{name: {name}, allowManagedBy: true}}" if is_argocd else quoted(name)
+        fix = f"{manager.ref} does not allow {name}: add {entry} to {_field(manager, 'allow')}"
+        return Ruling(Why(Reason.NOT_ALLOWED, "; ".join([fix, *_broken(manager, allow, "allow")])))
+    # Without the labels that we set, or a grant could be what keeps itself allowed.
+    labels = tenant.foreign_labels()
+    if unmet := next((term for term in manager.selector if not term.holds(labels)), None):
+        values = f" ({', '.join(unmet.values)})" if unmet.values else ""
+        return Ruling(
+            Why(
+                Reason.SELECTOR_MISMATCH,
+                f"{_field(manager, 'selector')} needs {quoted(f'{unmet.key} {unmet.operator}{values}', 200)}: "
+                f"change metadata.labels of Namespace {name}, or the selector",
+            )
+        )
+    doubts = _broken(manager, deny, "deny")
+    return Ruling(matched=matched, doubt=Why(Reason.INVALID_MANAGER, doubts[0]) if doubts else None)

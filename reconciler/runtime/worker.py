@@ -1,0 +1,226 @@
+"""A worker: one lease after another. It keeps no state, so after any doubt it drops all and joins anew."""
+
+import asyncio
+import contextlib
+import os
+import secrets
+import socket
+import time
+from dataclasses import dataclass
+from functools import partial
+
+from sqlalchemy import Connection
+
+from reconciler.domain import policy as policies
+from reconciler.domain.policy import Policy
+from reconciler.handlers.host import HandlerHost
+from reconciler.runtime.coverage import Coverage
+from reconciler.runtime.dispatcher import Dispatcher, Lane
+from reconciler.runtime.projector import Projector
+from reconciler.tenant.apply import Applier
+from reconciler.tenant.from_cluster import LiveReader
+from reconciler.tenant.journal import DryJournal, LogJournal
+from reconciler.tenant.recent_claims import RecentClaims
+from reconciler.tenant.reconciler import TenantReconciler
+from reconciler.tenant.report import Reporter
+from reconciler.tenant_lists.config_maps import Publisher
+from reconciler.tenant_lists.reconciler import ListReconciler, wake_tenants
+from reconciler.tenant_lists.roster import Roster
+from store import membership, queries, queue, records, schema
+from store.database import Database, DatabaseUnavailable, NoSchema
+from store.membership import LeaseLost
+from store.queue import Key, Lease, Mark, Priority, Result
+from store.records import TenantRecord
+from tenantry import metrics
+from tenantry.errors import TenantryError, Unavailable
+from tenantry.handlers import Handler
+from tenantry.health import Health
+from tenantry.kube.client import Kube
+from tenantry.log.liveness import ALL_NAMESPACES
+from tenantry.log.stream import Log
+from tenantry.logs import Outage, logger
+from tenantry.subjects import PARTITIONS
+from tenantry.timing import run_until_first, wait_for_event
+
+_CATCH_UP_SECONDS = 5
+_UNCLAIMED_SECONDS = 7 * 24 * 3600
+
+
+@dataclass(frozen=True)
+class WorkerSettings:
+    policy: Policy
+    partitions: frozenset[int] = frozenset(range(PARTITIONS))
+    concurrency: int = 32
+    handlers: tuple[Handler, ...] = ()
+    handler_concurrency: int = 8
+    migrates: bool = False
+    """Whether to set up a database that has lost its tables, and not wait for `db upgrade`."""
+
+
+class Worker:
+    def __init__(self, kube: Kube, log: Log, database: Database, settings: WorkerSettings, health: Health) -> None:
+        self._kube, self._log, self._database, self._settings, self._health = (kube, log, database, settings, health)
+        self._coverage = Coverage(log)
+        self._outage = Outage("waiting for the database")
+        self._valid_until = 0.0
+        self._host = HandlerHost(
+            kube.settings,
+            settings.policy.installation,
+            self._coverage,
+            self._before_write,
+            dry_run=database.dry_run,
+            log=log,
+        )
+        kube.before_write = self._before_write
+
+    async def run(self) -> None:
+        self._health.set_problem("log", "still starting")
+        try:
+            await run_until_first(self._coverage.run(), self._serve())
+        finally:
+            await self._host.close()
+
+    async def _serve(self) -> None:
+        while True:
+            try:
+                await self._prepare_database()
+                await self._hold_lease(f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}")
+            except DatabaseUnavailable as error:
+                self._outage.began(str(error))
+                self._health.set_problem("database", str(error))
+                await asyncio.sleep(0.5)
+
+    async def _prepare_database(self) -> None:
+        try:
+            await asyncio.to_thread(schema.check, self._database)
+        except NoSchema:
+            if not self._settings.migrates:
+                raise
+            await asyncio.to_thread(schema.upgrade, self._database)
+
+    async def _hold_lease(self, name: str) -> None:
+        mask, asked = queue.partition_mask(self._settings.partitions), time.monotonic()
+        dispatcher = Dispatcher(self._database, name, mask, self._health)
+        projector = Projector(self._log, self._database, name, self._health, dispatcher.marked)
+        try:
+            await self._database.run(partial(self._join, name, mask))
+            self._valid_until = asked + membership.LEASE_SECONDS
+            self._outage.ended()
+            self._health.set_problem("database", None)
+            logger.info("worker started", worker=name)
+            await run_until_first(
+                self._renew(name, dispatcher),
+                self._expire(),
+                projector.run(),
+                self._dispatch(dispatcher, projector),
+                self._follow_coverage(dispatcher),
+                self._keep_house(),
+            )
+        finally:
+            self._valid_until = 0.0
+            # A handler that will not stop keeps its objects until the lease runs out by itself.
+            if await self._host.is_idle():
+                with contextlib.suppress(Unavailable, TimeoutError):
+                    await asyncio.wait_for(self._database.run(lambda sql: membership.leave(sql, name)), 3)
+
+    def _join(self, name: str, mask: int, sql: Connection) -> None:
+        now = time.time()
+        membership.join(sql, name, mask, now)
+        schema.write_setting(sql, policies.SETTING, self._settings.policy.model_dump_json())
+        schema.finish_replay(sql)
+        # The policy or the handlers may be new, and the queue may have been lost.
+        objects = records.marks_for_objects(sql, [handler.kind for handler in self._settings.handlers])
+        queue.mark(sql, records.marks_for_everything(sql) + objects, now)
+
+    def _before_write(self) -> None:
+        if self._database.dry_run:
+            raise TenantryError("a dry run writes nothing")
+        if time.monotonic() > self._valid_until:
+            raise LeaseLost("this worker's lease ran out")
+
+    async def _renew(self, name: str, dispatcher: Dispatcher) -> None:
+        while True:
+            if await self._database.run(lambda sql: membership.release_the_dead(sql, time.time())):
+                dispatcher.marked(queue.TENANCY_WORK)
+            await asyncio.sleep(membership.RENEW_SECONDS)
+            asked = time.monotonic()
+            await self._database.run(lambda sql: membership.renew(sql, name, time.time()))
+            self._valid_until = asked + membership.LEASE_SECONDS
+
+    async def _expire(self) -> None:
+        """Stops all work when the lease ends, even if the call that should renew it still hangs."""
+        while (left := self._valid_until - time.monotonic()) > 0:
+            await asyncio.sleep(left)
+        raise LeaseLost("this worker's lease ran out")
+
+    async def _dispatch(self, dispatcher: Dispatcher, projector: Projector) -> None:
+        # Old facts do no harm, but each costs reads. The wait is bounded, for revocations must not need the log.
+        for ready in (projector.caught_up, self._coverage.loaded):
+            await wait_for_event(ready, _CATCH_UP_SECONDS)
+        await dispatcher.run(self._lanes(projector))
+
+    def _lanes(self, projector: Projector) -> dict[str, Lane]:
+        kube, database, coverage, policy = self._kube, self._database, self._coverage, self._settings.policy
+        reader, recent = LiveReader(kube, policy), RecentClaims(projector.has_every_partition)
+        roster = Roster(kube, policy, coverage, reader, recent)
+        lists = ListReconciler(kube, database, policy, coverage, reader, roster, Publisher(kube, policy, roster))
+        if database.dry_run:
+            tenants = TenantReconciler(policy, coverage, reader, None, Reporter(policy, DryJournal(database), None))
+        else:
+            journal = LogJournal(self._log, lambda: projector.epoch, self._before_write)
+            applier = Applier(kube, policy.installation, recent)
+            tenants = TenantReconciler(policy, coverage, reader, applier, Reporter(policy, journal, kube))
+
+        async def write_lists(lease: Lease, _: TenantRecord) -> Result:
+            return Result() if database.dry_run else await lists.reconcile(lease)
+
+        return {
+            queue.MANAGER: Lane(4, lambda lease, _: wake_tenants(database, lease)),
+            queue.LIST: Lane(4, write_lists),
+            queue.TENANT: Lane(self._settings.concurrency, tenants.reconcile, in_waves=True),
+        } | {
+            handler.kind: Lane(self._settings.handler_concurrency, partial(self._host.handle, handler))
+            for handler in self._settings.handlers
+        }
+
+    async def _follow_coverage(self, dispatcher: Dispatcher) -> None:
+        while await self._coverage.changed.wait():
+            await self._database.run(partial(_mark_for_coverage, self._coverage.take_changes()))
+            dispatcher.marked(queue.TENANCY_WORK)
+
+    async def _keep_house(self) -> None:
+        kinds = [*queue.TENANCY_WORK, *(handler.kind for handler in self._settings.handlers)]
+        idle = {kind: Outage("handler is never called", kind=kind) for kind in kinds if kind not in queue.TENANCY_WORK}
+        swept_at, lacking = 0.0, set[str]()
+        while True:
+            # Twice in a row, since its watcher may be starting together with us.
+            lacked, lacking = lacking, set(filter(self._coverage.lacks, idle))
+            for kind, outage in idle.items():
+                if kind in lacking & lacked:
+                    outage.began(f"no watcher records its kind: give `tenantry watch` --watch-kind {kind}")
+                else:
+                    outage.ended()
+            depths, states = await self._database.run(
+                lambda sql: (queue.depth(sql, kinds, time.time()), queries.count_by_state(sql)), write=False
+            )
+            for kind in queue.TENANCY_WORK:
+                metrics.QUEUE_DEPTH.labels(kind).set(depths.pop(kind))
+            metrics.QUEUE_DEPTH.labels("handler").set(sum(depths.values()))
+            for state, count in states.items():
+                metrics.TENANCIES.labels(state).set(count)
+            if time.time() - swept_at > 3600:
+                swept_at = time.time()
+                await self._database.run(partial(queue.drop_unclaimed, before=swept_at - _UNCLAIMED_SECONDS))
+            await asyncio.sleep(5)
+
+
+def _mark_for_coverage(changes: dict[str, bool], sql: Connection) -> None:
+    if ALL_NAMESPACES in changes or len(changes) > 20:
+        marks = records.marks_for_everything(sql)
+    else:
+        marks = [mark for namespace in changes for mark in records.marks_for_everything(sql, namespace)]
+    for namespace in (name for name, forbidden in changes.items() if forbidden and name != ALL_NAMESPACES):
+        # That may be all we ever hear of a deleted namespace.
+        marks += records.marks_for_tenants_of(sql, namespace, verify=True)
+        marks.append(Mark(Key(queue.TENANT, namespace), Priority.REVOKE, verify=True))
+    queue.mark(sql, marks, time.time())

@@ -1,0 +1,73 @@
+"""Where outcomes go: to the log, or in a dry run straight to its own database."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from reconciler.domain.outcomes import says_the_same
+from store import projection
+from store.database import Database
+from store.membership import Cursor
+from tenantry import events
+from tenantry.errors import Unavailable
+from tenantry.events import TenancyChanged
+from tenantry.log.stream import Log, Overtaken
+
+
+class Outdated(Exception):
+    """The log has a later outcome than the one that the decision started from."""
+
+    def __init__(self, outcome: TenancyChanged, position: Cursor) -> None:
+        self.outcome, self.position = outcome, position
+
+
+class Journal(Protocol):
+    def has(self, position: Cursor) -> bool:
+        """Whether an outcome that SQL has at this position is on the present log."""
+
+    async def record(self, outcome: TenancyChanged, after: Cursor | None) -> bool:
+        """Returns False if another worker has already said the same."""
+
+
+class LogJournal:
+    def __init__(self, log: Log, epoch: Callable[[], str], before_write: Callable[[], None]) -> None:
+        self._log, self._epoch, self._before_write = log, epoch, before_write
+
+    def has(self, position: Cursor) -> bool:
+        return position.epoch == self._epoch()
+
+    async def record(self, outcome: TenancyChanged, after: Cursor | None) -> bool:
+        if after and not self.has(after):
+            outcome, after = outcome.model_copy(update={"recovered": True}), None
+        sequence = after.sequence if after else 0
+        while True:
+            self._before_write()
+            try:
+                await self._log.append(outcome, after=sequence)
+                return True
+            except Overtaken:
+                last = await self._log.last(events.subject_of(self._log.name, outcome))
+            if isinstance(last.event, TenancyChanged):
+                if says_the_same(last.event, outcome):
+                    return False
+                # We may be the late one. Only a decision made after reading this may follow it.
+                raise Outdated(last.event, Cursor(self._epoch(), last.sequence))
+            if last.sequence == sequence:
+                raise Unavailable("NATS refuses an outcome, and shows no later one")
+            if not last.sequence and (await self._log.state()).epoch != self._epoch():
+                raise Unavailable("the log was made anew just now")
+            sequence = last.sequence
+
+
+class DryJournal:
+    _POSITION = Cursor("dry run", 0)
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def has(self, position: Cursor) -> bool:
+        return True
+
+    async def record(self, outcome: TenancyChanged, after: Cursor | None) -> bool:
+        entry = outcome.model_copy(update={"recovered": False}), self._POSITION
+        await self._database.run(lambda connection: projection.record_outcomes(connection, [entry]))
+        return True

@@ -1,0 +1,120 @@
+"""Tells the result of a pass, in one place: status, outcome, log line and Kubernetes Event."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from reconciler.domain.model import Situation, Verdict
+from reconciler.domain.outcomes import outcomes, same_entry
+from reconciler.domain.policy import Policy
+from reconciler.effects.status import StatusWrite, record_event, status_write, write_status
+from reconciler.tenant.journal import Journal
+from store.records import TenantRecord
+from tenantry import events, metrics
+from tenantry.errors import TenantryError
+from tenantry.events import TenancyChanged
+from tenantry.kube.client import Body, Kube
+from tenantry.kube.errors import is_passing
+from tenantry.logs import logger
+from tenantry.reasons import REVOKED, Reason, State
+from tenantry.timing import each, together
+
+_NO_EVENT = (Reason.PROTECTED_NAMESPACE, Reason.NAMESPACE_DELETED, Reason.OTHER_INSTALLATION, Reason.UNWATCHED)
+
+
+@dataclass(frozen=True)
+class Reporter:
+    policy: Policy
+    journal: Journal
+    kube: Kube | None
+    """None in a dry run."""
+
+    def news(self, record: TenantRecord, situation: Situation, verdicts: Sequence[Verdict]) -> list[TenancyChanged]:
+        def is_news(outcome: TenancyChanged) -> bool:
+            previous, position = record.outcomes.get(outcome.tenancy.key, (None, None))
+            return outcome is not previous or bool(outcome.state and position and not self.journal.has(position))
+
+        # Ends first, so that the log never shows a successor beside the manager that it replaced.
+        found = filter(is_news, outcomes(situation, verdicts, self.policy.installation))
+        return sorted(found, key=lambda outcome: not outcome.revoked)
+
+    def statuses(self, situation: Situation, verdicts: Sequence[Verdict]) -> list[StatusWrite]:
+        if not situation.watched(situation.namespace):
+            # Outside the scope, only the end of a grant is written.
+            had_access = {key for key, outcome in situation.previous.items() if outcome.granted}
+            verdicts = [
+                found for found in verdicts if found.tenancy.key in had_access and found.state is not State.MANAGED
+            ]
+        label_mode = self.policy.argocd == "label"
+        writes = (status_write(situation, found, self.policy.installation, label_mode=label_mode) for found in verdicts)
+        return [write for write in writes if write]
+
+    async def report(
+        self,
+        record: TenantRecord,
+        situation: Situation,
+        verdicts: Sequence[Verdict],
+        consents: Mapping[tuple[str, str], Body] | None,
+    ) -> list[TenantryError]:
+        """Without the live `consents`, only the log is told."""
+        errors: list[TenantryError] = []
+        kube = self.kube if consents is not None else None
+
+        async def status(write: StatusWrite) -> None:
+            assert kube and consents
+            body = consents[write.consent.kind, write.consent.name]
+            try:
+                await write_status(kube, situation.namespace, self.policy.installation, write, body)
+            except TenantryError as error:
+                errors.append(error)
+
+        async def journal() -> None:
+            try:
+                for outcome in self.news(record, situation, verdicts):
+                    await self._record(record, outcome, kube)
+            except TenantryError as error:
+                errors.append(error)
+
+        statuses = each(self.statuses(situation, verdicts) if kube else (), status, at_once=4)
+        if situation.watched(situation.namespace):
+            await together(statuses, journal())
+        else:
+            # Once the log has the end of a grant, nothing brings us back to an unwatched namespace.
+            await statuses
+            if not any(map(is_passing, errors)):
+                await journal()
+        return errors
+
+    async def _record(self, record: TenantRecord, outcome: TenancyChanged, kube: Kube | None) -> None:
+        previous, position = record.outcomes.get(outcome.tenancy.key, (None, None))
+        # The pass's own clock reading is from before the writes, and access began or ended only after them.
+        now = max(events.now(), outcome.time)
+        times = {
+            field: now
+            for field in ("since", "changed_at")
+            if outcome is not previous and getattr(outcome, field) == outcome.time
+        }
+        outcome = outcome.model_copy(update=times | {"time": now})
+        if not await self.journal.record(outcome, position):
+            return
+        is_entry = not (previous and same_entry(previous, outcome))
+        _log(outcome, is_entry)
+        first_access = outcome.state is State.MANAGED and not outcome.recovered and not (previous and previous.granted)
+        if first_access and record.agreed_at:
+            metrics.CONSENT_TO_ACCESS.observe(max(0, (now - record.agreed_at).total_seconds()))
+        worth_event = is_entry and (outcome.state or outcome.revoked) and outcome.reason not in _NO_EVENT
+        if kube and worth_event and outcome.tenancy.consent_kind == "Consent":
+            await record_event(kube, self.policy.installation, outcome)
+
+
+def _log(outcome: TenancyChanged, is_entry: bool) -> None:
+    write = logger.warning if outcome.state is State.FAILED else logger.info
+    write(
+        "tenancy changed" if is_entry else "tenancy restated",
+        namespace=outcome.namespace,
+        consent=f"{outcome.tenancy.consent_kind}/{outcome.tenancy.consent}",
+        manager=outcome.tenancy.manager.namespace,
+        manager_name=outcome.tenancy.manager.name,
+        state=REVOKED if outcome.revoked and is_entry else outcome.state and str(outcome.state),
+        reason=str(outcome.reason),
+        message=outcome.message,
+    )
