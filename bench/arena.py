@@ -13,7 +13,6 @@ from bench.load import AT_ONCE, Calls, Load
 from bench.plan import Figures, NotDone, Plan
 from bench.programs import Program, Service, cpu_seconds, until_quiet
 from sandbox.stack import Sandbox
-from tenantry.log.liveness import read_heartbeats
 from tenantry.log.stream import Log
 from tenantry.settings import LogSettings, NatsSettings
 from tenantry.timing import each
@@ -96,7 +95,7 @@ class Arena:
         parent, *children = self.programs[0].family()
         if not isinstance(self.programs[0], Service):
             return {"operator": parent}
-        watchers = {heartbeat.pid for heartbeat in await read_heartbeats(self.log)}
+        watchers = {heartbeat.pid for heartbeat in await self.log.heartbeats.read()}
         found = {"supervisor": parent, "nats-server": self.servers["nats-server"]}
         for child in children:
             role = "watcher" if child.pid in watchers else "worker"

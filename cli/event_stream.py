@@ -13,7 +13,7 @@ from cli.output import Row, dump, instant, printable, to_second
 from tenantry import events, subjects
 from tenantry.errors import Unavailable
 from tenantry.events import LogCompacted, TenancyChanged
-from tenantry.log.reader import Reader, Record
+from tenantry.log.reader import Record
 from tenantry.log.stream import Log
 from tenantry.reasons import REVOKED
 
@@ -66,7 +66,7 @@ async def _read(log: Log, matching: str, follow: bool) -> AsyncIterator[list[Rec
         try:
             state = await log.state()
             after, epoch = after if state.epoch == epoch else 0, state.epoch
-            async with Reader.open(log, matching, after=after) as reader:
+            async with log.read(matching, after=after) as reader:
                 async for batch in reader.batches(follow=follow):
                     after = batch[-1].sequence
                     yield batch

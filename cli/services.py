@@ -18,6 +18,7 @@ from tenantry.health import Endpoints, Health, parse_address
 from tenantry.kinds import ARGOCD, NAMESPACE_MANAGEMENT, TENANCY_KINDS
 from tenantry.kube import discovery
 from tenantry.kube.client import Kube
+from tenantry.kube.transport import Transport
 from tenantry.log.stream import Log, NoLog
 from tenantry.logs import logger
 from tenantry.service import serve
@@ -108,9 +109,7 @@ def run_worker(
         schema.check(database)
     asyncio.run(_check_log(log, create=True))
     endpoints.source = health.report
-    serve(
-        _work(records, pinned, log, settings, worker.api_concurrency, health), health, (signal.SIGTERM, signal.SIGINT)
-    )
+    serve(_work(records, pinned, log, settings, health), health, (signal.SIGTERM, signal.SIGINT))
     logger.info("stopped")
 
 
@@ -149,9 +148,7 @@ def run_together(
         log = service.log_settings(nats.settings(url), records.name)
         asyncio.run(_check_log(log, create=True))
         watching.start(supervisor, pinned, log)
-        supervisor.start(
-            Child("worker", lambda link: _work(records, pinned, log, settings, worker.api_concurrency, link.health))
-        )
+        supervisor.start(Child("worker", lambda link: _work(records, pinned, log, settings, link.health)))
         supervisor.run()
     logger.info("stopped")
 
@@ -185,6 +182,7 @@ def _worker_settings(
         load_handlers(values.entries(worker.handlers)),
         worker.handler_concurrency,
         migrates,
+        worker.api_concurrency,
     )
 
 
@@ -198,7 +196,7 @@ async def _check_cluster(cluster: ClusterSettings, watching: _Watching | None) -
 
 async def _check_log(settings: LogSettings, *, create: bool) -> None:
     async with Log.open(settings) as log:
-        await log.connection.client()
+        await log.connect()
         try:
             await (log.ensure() if create else log.state())
         except Unavailable as error:
@@ -212,12 +210,11 @@ async def _work(
     cluster: ClusterSettings,
     log_settings: LogSettings,
     settings: "WorkerSettings",
-    at_once: int,
     health: Health,
 ) -> None:
     from cli.records import database_for
     from reconciler.runtime.worker import Worker
 
     with database_for(records) as database:
-        async with Kube.connect(cluster, at_once=at_once) as kube, Log.open(log_settings) as log:
-            await Worker(kube, log, database, settings, health).run()
+        async with Transport.open(cluster) as transport, Log.open(log_settings) as log:
+            await Worker(transport, log, database, settings, health).run()

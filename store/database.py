@@ -88,6 +88,10 @@ class Database:
 
         return await asyncio.get_running_loop().run_in_executor(self._threads, attempt)
 
+    async def call(self, action: Callable[["Database"], T]) -> T:
+        """Something that opens transactions of its own, off the event loop."""
+        return await asyncio.to_thread(action, self)
+
     def _follow_file(self) -> None:
         # Open connections would go on writing to a deleted or replaced file, where nobody can read it.
         if self.file:

@@ -15,7 +15,7 @@ from tenantry import subjects
 from tenantry.errors import TenantryError
 from tenantry.events import LogCompacted
 from tenantry.log.compaction import PROJECTION
-from tenantry.log.reader import Reader, Record
+from tenantry.log.reader import Record
 from tenantry.log.stream import Log, LogState
 
 _PROJECTED = (tables.objects, tables.tenancies, tables.history, tables.set_aside)
@@ -28,7 +28,7 @@ async def replay(log: Log, database: Database, *, replace: bool, progress: Calla
     applied = 0
     # One reader in the log's own order gives full batches; each partition still has its own cursor.
     after = min(cursor.sequence for cursor in cursors.values())
-    async with Reader.open(log, subjects.matching(log.name), after=after, purpose=PROJECTION) as reader:
+    async with log.read(subjects.matching(log.name), after=after, purpose=PROJECTION) as reader:
         # From here on, compaction stays behind this reader.
         if await log.compaction() != compacted:
             raise TenantryError("the log was compacted just now: replay again")

@@ -2,13 +2,13 @@
 
 import socket
 import threading
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 from tenantry import metrics
+from tenantry.clock import SYSTEM_CLOCK, Clock
 from tenantry.errors import TenantryError, UsageError
 from tenantry.names import quoted
 
@@ -24,13 +24,14 @@ class HealthReport:
 
 
 class Health:
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._clock = clock
         self._deadlines: dict[str, float] = {}
         self._problems: dict[str, str | None] = {"start": "still starting"}
 
     def beat(self, loop: str, within: float = STALL_SECONDS) -> None:
         """Promises another beat of this loop in that many seconds."""
-        self._deadlines[loop] = time.monotonic() + within
+        self._deadlines[loop] = self._clock.monotonic() + within
 
     def forget(self, loop: str) -> None:
         self._deadlines.pop(loop, None)
@@ -39,7 +40,7 @@ class Health:
         self._problems |= {"start": None, part: problem}
 
     def report(self, *, with_metrics: bool = True) -> HealthReport:
-        now = time.monotonic()
+        now = self._clock.monotonic()
         return HealthReport(
             tuple(f"{loop} has stalled" for loop, due in self._deadlines.copy().items() if now > due),
             tuple(problem for problem in self._problems.copy().values() if problem),

@@ -5,9 +5,9 @@ which costs more than handling it and takes the CPU from the grant that is still
 """
 
 import asyncio
-import time
 from collections.abc import AsyncIterator
 
+from tenantry.clock import SYSTEM_CLOCK, Clock
 from tenantry.conditions import conditions_of
 from tenantry.errors import TenantryError
 from tenantry.kinds import MANAGER_KIND_OF, NAMESPACE, ROLE, ROLE_BINDING
@@ -30,11 +30,11 @@ def may_wait(kind: str, event: Body) -> bool:
     return kind == NAMESPACE.name
 
 
-async def gathered(kind: str, stream: WatchStream) -> AsyncIterator[list[Body]]:
+async def gathered(kind: str, stream: WatchStream, clock: Clock = SYSTEM_CLOCK) -> AsyncIterator[list[Body]]:
     """Every event of the stream, in order."""
     while held := await stream.read():
         # By the clock, so that all kinds let go at the same instant.
-        wait, latest = -time.monotonic() % ECHO_SECONDS, held
+        wait, latest = -clock.monotonic() % ECHO_SECONDS, held
         try:
             async with asyncio.timeout(wait):
                 while latest and len(held) < _MOST_HELD and all(may_wait(kind, event) for event in latest):

@@ -2,13 +2,13 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum, auto
 
-from tenantry import events, marks
+from tenantry import marks
+from tenantry.clock import Clock
 from tenantry.errors import TenantryError, Unavailable, UsageError
 from tenantry.kinds import NAMESPACE, ROLE, ROLE_BINDING, TENANCY_KINDS, Kind
 from tenantry.kube import discovery
@@ -49,13 +49,15 @@ class KindWatch:
         namespace: str | None,
         kind: str,
         changed: Callable[[], None],
+        clock: Clock,
     ) -> None:
+        self._clock = clock
         self.kind = kind
         self.phase = Phase.STARTING
         self.last_contact: datetime | None = None
         self.is_empty = True
         self._kube, self._settings, self._namespace, self._changed = kube, settings, namespace, changed
-        self._mirror = Mirror(log, settings.installation, namespace, kind)
+        self._mirror = Mirror(log, settings.installation, namespace, kind, clock)
         self._selector = marks.selector(settings.installation) if kind in (ROLE.name, ROLE_BINDING.name) else None
         self._outage = Outage("cannot watch", namespace=namespace or "*", kind=kind)
         self._resync = asyncio.Event()
@@ -85,7 +87,7 @@ class KindWatch:
 
     async def _keep_watching(self) -> None:
         while True:
-            started, self._listing = time.monotonic(), True
+            started, self._listing = self._clock.monotonic(), True
             try:
                 await self._list_and_watch()
                 pause = _MISSING_KIND_SECONDS if self.phase is Phase.MISSING else 0.0
@@ -99,7 +101,7 @@ class KindWatch:
                 if forbidden:
                     await self._forget_if_namespace_ended()
             self._listing = False
-            await asyncio.sleep(max(jittered(pause), started + 0.5 - time.monotonic()))
+            await asyncio.sleep(max(jittered(pause), started + 0.5 - self._clock.monotonic()))
 
     async def _forget_if_namespace_ended(self) -> None:
         """Our Role goes with the namespace, often before we see the rest go. But a deletion is never undone."""
@@ -164,17 +166,17 @@ class KindWatch:
     async def _watch(self, kind: Kind, path: str, version: str) -> str:
         query = {"resourceVersion": version, "labelSelector": self._selector or ""}
         seconds = max(1, round(jittered(self._settings.watch_seconds)))
-        started = time.monotonic()
+        started = self._clock.monotonic()
         async with self._kube.watch(path, {key: value for key, value in query.items() if value}, seconds) as stream:
             self._enter(Phase.WATCHING)
             self._listing = False
-            async for arrived in echoes.gathered(self.kind, stream):
+            async for arrived in echoes.gathered(self.kind, stream, self._clock):
                 version = arrived[-1]["object"]["metadata"]["resourceVersion"]
-                self.last_contact = events.now()
+                self.last_contact = self._clock.now()
                 await self._record_all(kind, [event for event in arrived if event["type"] != "BOOKMARK"])
         self._failures = 0
         # A server that ends each watch at once must not be asked in a busy loop.
-        await asyncio.sleep(started + 0.5 - time.monotonic())
+        await asyncio.sleep(started + 0.5 - self._clock.monotonic())
         return version
 
     async def _record_all(self, kind: Kind, arrived: list[Body]) -> None:
@@ -212,7 +214,7 @@ class KindWatch:
 
     def _enter(self, phase: Phase, error: str | None = None, *, contact: bool = True) -> None:
         if contact:
-            self.last_contact = events.now()
+            self.last_contact = self._clock.now()
         if (phase, error) != (self.phase, self.error):
             self.phase = phase
             if error:

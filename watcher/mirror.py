@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from tenantry import events, subjects
+from tenantry.clock import Clock
 from tenantry.errors import Unavailable
 from tenantry.events import ObjectGone, ObjectSeen, Observation
 from tenantry.extract import Body, extract, watched_facts
@@ -30,7 +31,8 @@ class _Known(NamedTuple):
 
 
 class Mirror:
-    def __init__(self, log: Log, installation: str, namespace: str | None, kind: str) -> None:
+    def __init__(self, log: Log, installation: str, namespace: str | None, kind: str, clock: Clock) -> None:
+        self._clock = clock
         self._log, self._installation, self._namespace, self._kind = log, installation, namespace, kind
         self._known: dict[Key, _Known] = {}
         self._trusted = False
@@ -129,8 +131,10 @@ class Mirror:
     def _event(self, key: Key, body: Body | None, version: str) -> Observation:
         namespace, name = key
         if body and (facts := extract(self._kind, body, self._installation)):
-            return ObjectSeen(time=events.now(), namespace=namespace, kind=self._kind, object=facts)
-        return ObjectGone(time=events.now(), namespace=namespace, kind=self._kind, name=name, resource_version=version)
+            return ObjectSeen(time=self._clock.now(), namespace=namespace, kind=self._kind, object=facts)
+        return ObjectGone(
+            time=self._clock.now(), namespace=namespace, kind=self._kind, name=name, resource_version=version
+        )
 
 
 def _fingerprint(event: Observation) -> str:

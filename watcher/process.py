@@ -5,10 +5,9 @@ import contextlib
 import os
 import secrets
 import socket
-import time
 from collections.abc import AsyncIterator
 
-from tenantry import events
+from tenantry.clock import SYSTEM_CLOCK, Clock
 from tenantry.errors import Unavailable
 from tenantry.health import Health
 from tenantry.kinds import MANAGER_KIND_OF, NAMESPACE
@@ -25,7 +24,10 @@ _CREATE_SECONDS = 60
 
 
 class WatcherProcess:
-    def __init__(self, kube: Kube, log: Log, settings: WatchSettings, health: Health) -> None:
+    def __init__(
+        self, kube: Kube, log: Log, settings: WatchSettings, health: Health, clock: Clock = SYSTEM_CLOCK
+    ) -> None:
+        self._clock = clock
         self._kube, self._log, self._settings, self._health = kube, log, settings, health
         self._id = secrets.token_hex(4)
         self._watches: dict[str, list[KindWatch]] = {}
@@ -34,7 +36,7 @@ class WatcherProcess:
         self._changed = asyncio.Event()
         self._outage = Outage("waiting for the log")
         self._create_after = 0.0
-        self._log_seen: tuple[tuple[int, int], LogState] | None = None
+        self._log_seen: tuple[object, LogState] | None = None
 
     async def run(self, assignments: AsyncIterator[frozenset[str]]) -> None:
         """Each assignment is the whole set of namespaces, in which ALL_NAMESPACES stands for a cluster-wide watch."""
@@ -55,7 +57,7 @@ class WatcherProcess:
         namespace = None if key == liveness.ALL_NAMESPACES else key
         logger.info("watcher started", namespace=namespace or "*", pid=os.getpid())
         self._watches[key] = [
-            KindWatch(self._kube, self._log, self._settings, namespace, kind, self._changed.set)
+            KindWatch(self._kube, self._log, self._settings, namespace, kind, self._changed.set, self._clock)
             for kind in self._settings.kinds
         ]
         self._tasks[key] = [asyncio.create_task(watch.run()) for watch in self._watches[key]]
@@ -75,7 +77,7 @@ class WatcherProcess:
                 logger.info("watcher stopped", namespace="*" if key == liveness.ALL_NAMESPACES else key)
             with contextlib.suppress(Unavailable):
                 for last_word in last_words:
-                    await liveness.send_heartbeat(self._log, last_word)
+                    await self._log.heartbeats.send(last_word)
 
     async def _beat(self) -> None:
         while True:
@@ -89,7 +91,7 @@ class WatcherProcess:
             self._health.set_problem("watches", stale.message if stale else "still listing" if starting else None)
             with contextlib.suppress(Unavailable):
                 for heartbeat in filter(self._is_news, heartbeats):
-                    await liveness.send_heartbeat(self._log, heartbeat)
+                    await self._log.heartbeats.send(heartbeat)
                     self._sent[heartbeat.namespace] = heartbeat
             await wait_for_event(self._changed, liveness.HEARTBEAT_SECONDS)
             await asyncio.sleep(0.02)  # Kinds change together; one heartbeat tells of them all.
@@ -111,7 +113,7 @@ class WatcherProcess:
             watcher=self._id,
             host=socket.gethostname(),
             pid=os.getpid(),
-            time=events.now(),
+            time=self._clock.now(),
             state=state,
             message=message,
             serving=all(watch.phase in (Phase.WATCHING, Phase.MISSING) for watch in sides),
@@ -129,10 +131,10 @@ class WatcherProcess:
             return await self._log.state()
         except NoLog:
             # A watcher's NATS user often may not create the log. Each try then costs a time-out, and a worker will.
-            if time.monotonic() >= self._create_after:
+            if self._clock.monotonic() >= self._create_after:
                 with contextlib.suppress(Unavailable):
                     return await self._log.ensure()
-                self._create_after = time.monotonic() + _CREATE_SECONDS
+                self._create_after = self._clock.monotonic() + _CREATE_SECONDS
             raise
 
     async def _check_log(self) -> bool:
@@ -150,10 +152,10 @@ class WatcherProcess:
         else:
             generation, before = self._log_seen
             rewound = state.last_sequence < before.last_sequence
-            if generation != self._log.connection.generation or state.epoch != before.epoch or rewound:
+            if generation != self._log.generation or state.epoch != before.epoch or rewound:
                 for watch in (watch for watches in self._watches.values() for watch in watches):
                     watch.resync()
-        self._log_seen = self._log.connection.generation, state
+        self._log_seen = self._log.generation, state
         return True
 
 

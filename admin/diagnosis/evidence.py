@@ -9,7 +9,7 @@ from reconciler.tenant.from_cluster import LiveReader
 from reconciler.tenant.from_sql import known_situation
 from store import queries, records, survey
 from store.records import TenantRecord
-from tenantry import marks
+from tenantry import events, marks
 from tenantry.events import TenancyChanged
 from tenantry.facts import ManagerFacts
 from tenantry.kinds import CONFIG_MAP, ROLE, ROLE_BINDING
@@ -65,7 +65,7 @@ async def gather(sources: Sources, namespace: str) -> Evidence:
             frozenset(kind for _, kind, _ in queries.watched_objects(sql, namespace)),
         )
     ) or (TenantRecord(), [], [], frozenset())
-    known = known_situation(namespace, record, sources.watched)
+    known = known_situation(namespace, record, sources.watched, events.now())
     recorded = Evidence(sources, known, managers=managers, history=history, watched_kinds=kinds)
     if sources.kube is None:
         return recorded

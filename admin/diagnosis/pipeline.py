@@ -14,7 +14,6 @@ from tenantry.conditions import timestamp
 from tenantry.kinds import TENANCY_KINDS
 from tenantry.log.connection import JetStreamError
 from tenantry.log.liveness import ALL_NAMESPACES, Heartbeat, WatcherState
-from tenantry.log.reader import Reader
 from tenantry.log.stream import Log
 from tenantry.subjects import PARTITIONS
 from tenantry.timing import each
@@ -72,7 +71,7 @@ async def lag(database: Database, log: Log) -> list[Check]:
         """How many events wait, and when the first was stored."""
         cursor = cursors.get(partition, Cursor("", 0))
         after = cursor.sequence if cursor.epoch == epoch else 0
-        async with Reader.open(log, log.partition_filter(partition), after=after) as reader:
+        async with log.read(log.partition_filter(partition), after=after) as reader:
             waiting = reader.pending
             async for batch in reader.batches():
                 return waiting, batch[0].stored_ns / 1e9

@@ -78,4 +78,4 @@ class Sources:
             return None
 
     async def _heartbeats(self) -> list[Heartbeat] | None:
-        return await self.attempt(NATS, liveness.read_heartbeats(self.log)) if self.log else None
+        return await self.attempt(NATS, self.log.heartbeats.read()) if self.log else None

@@ -20,7 +20,7 @@ class Ledger:
     @classmethod
     async def open(cls, log: Log) -> "Ledger":
         await log.state()
-        return cls(log, liveness.by_namespace(await liveness.read_heartbeats(log), events.now()))
+        return cls(log, liveness.by_namespace(await log.heartbeats.read(), events.now()))
 
     def is_watched(self, namespace: str) -> bool:
         return liveness.is_watched(self._watchers, namespace)

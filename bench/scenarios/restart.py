@@ -15,7 +15,6 @@ from bench.arena import SINGLES, TEAMS, Arena, names
 from bench.plan import Figures, NotDone, Plan
 from bench.programs import pss_mb
 from tenantry import subjects
-from tenantry.log.reader import Reader
 from tenantry.log.stream import Log
 
 
@@ -62,5 +61,5 @@ async def _rest(arena: Arena, seconds: float) -> Figures:
 
 
 async def _observations(log: Log, after: int) -> int:
-    async with Reader.open(log, subjects.matching(log.name, family=subjects.OBSERVATION), after=after) as reader:
+    async with log.read(subjects.matching(log.name, family=subjects.OBSERVATION), after=after) as reader:
         return sum([len(records) async for records in reader.batches()])

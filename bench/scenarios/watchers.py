@@ -17,7 +17,7 @@ from bench.plan import Figures, NotDone, Plan, check
 from bench.programs import pss_mb
 from tenantry import subjects
 from tenantry.kinds import NAMESPACE_MANAGEMENT
-from tenantry.log.liveness import Heartbeat, WatcherState, following_heartbeats
+from tenantry.log.liveness import Heartbeat, WatcherState
 from tenantry.timing import each, wait_for_event
 
 _PATIENCE_SECONDS = 180
@@ -38,7 +38,7 @@ async def run(plan: Plan) -> Figures:
         await each(teams, lambda team: arena.api.call(*job.consent(team)))
         await arena.log.ensure()
         await arena.quiet()
-        async with following_heartbeats(arena.log, hear):
+        async with arena.log.heartbeats.following(hear):
             began = time.perf_counter()
             supervisor = arena.tenantry("watch", f"--watch-namespace={','.join(teams)}")
             await wait_for_event(all_ready, _PATIENCE_SECONDS)

@@ -119,7 +119,7 @@ def watchers(records: RecordOptions, nats: NatsOptions, output: Output = Format.
 
     async def read() -> dict[str, liveness.Heartbeat]:
         async with reading_log(nats, records.installation, records.dry_run) as log:
-            return liveness.by_namespace(await liveness.read_heartbeats(log), clock.now())
+            return liveness.by_namespace(await log.heartbeats.read(), clock.now())
 
     found = asyncio.run(read())
     rows = [

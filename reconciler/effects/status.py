@@ -2,9 +2,10 @@
 
 import contextlib
 from dataclasses import dataclass
+from datetime import datetime
 
 from reconciler.domain.model import Situation, Verdict
-from tenantry import conditions, events
+from tenantry import conditions
 from tenantry.conditions import BESIDE_OPERATOR, READY, RECONCILED, Condition
 from tenantry.errors import TenantryError
 from tenantry.events import Tenancy, TenancyChanged
@@ -46,22 +47,24 @@ def status_write(situation: Situation, verdict: Verdict, installation: str, *, l
     return StatusWrite(consent, wanted)
 
 
-async def write_status(kube: Kube, namespace: str, installation: str, change: StatusWrite, body: Body) -> None:
+async def write_status(
+    kube: Kube, namespace: str, installation: str, change: StatusWrite, body: Body, now: datetime
+) -> None:
     consent = change.consent
-    status = {"conditions": conditions.merged(body, change.condition, installation, events.now())}
+    status = {"conditions": conditions.merged(body, change.condition, installation, now)}
     with contextlib.suppress(NotFound):
         await kube.patch(
             TENANCY_KINDS[consent.kind], namespace, consent.name, consent.resource_version, {"status": status}, "status"
         )
 
 
-async def retract(kube: Kube, namespace: str, installation: str, tenancy: Tenancy) -> None:
+async def retract(kube: Kube, namespace: str, installation: str, tenancy: Tenancy, now: datetime) -> None:
     """Takes our condition off a consent whose kind is no longer read. Best effort: the right may have gone too."""
     with contextlib.suppress(TenantryError):
         if body := await kube.get(TENANCY_KINDS[tenancy.consent_kind], namespace, tenancy.consent):
             consent = consent_facts(tenancy.consent_kind, body)
             if any(report.installation == installation for report in consent.reports.values()):
-                await write_status(kube, namespace, installation, StatusWrite(consent, None), body)
+                await write_status(kube, namespace, installation, StatusWrite(consent, None), body, now)
 
 
 async def record_event(kube: Kube, installation: str, outcome: TenancyChanged) -> None:

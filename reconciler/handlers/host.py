@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Callable
 
 from reconciler.handlers.runner import Runner
@@ -10,6 +9,7 @@ from reconciler.runtime.coverage import Coverage
 from store.queue import Key, Lease, Result
 from store.records import TenantRecord
 from tenantry import subjects
+from tenantry.clock import Clock
 from tenantry.errors import Unavailable
 from tenantry.events import ObjectGone
 from tenantry.handlers import Handler
@@ -31,7 +31,9 @@ class HandlerHost:
         *,
         dry_run: bool,
         log: Log,
+        clock: Clock,
     ) -> None:
+        self._clock = clock
         self._cluster, self._installation, self._coverage, self._log = cluster, installation, coverage, log
         self._before_write, self._dry_run = before_write, dry_run
         self._runners: dict[str, Runner] = {}
@@ -42,21 +44,21 @@ class HandlerHost:
         if not (watched or await self._is_deleted(key.namespace)):
             # A watcher's first events arrive before its first heartbeat, so look again soon, and then less often.
             waits = int(lease.memo or 0)
-            return Result(again_at=time.time() + min(30, 0.1 * 2**waits), memo=str(min(waits + 1, 10)))
+            return Result(again_at=self._clock.time() + min(30, 0.1 * 2**waits), memo=str(min(waits + 1, 10)))
         if handler.kind not in self._runners:
             self._runners[handler.kind] = Runner(
-                handler, self._cluster, self._installation, self._before_write, dry_run=self._dry_run
+                handler, self._cluster, self._installation, self._before_write, dry_run=self._dry_run, clock=self._clock
             )
         runner = self._runners[handler.kind]
         if key in runner.running:
-            return Result(again_at=time.time() + 1)  # From a lease before this one, and deaf to cancellation.
-        return await _wait(handler, key, runner, runner.start(key, namespace_deleted=not watched))
+            return Result(again_at=self._clock.time() + 1)  # From a lease before this one, and deaf to cancellation.
+        return await _wait(handler, key, runner, runner.start(key, namespace_deleted=not watched), self._clock)
 
     async def is_idle(self) -> bool:
         """Gives cancelled handlers a moment to end."""
-        deadline = time.monotonic() + 2
+        deadline = self._clock.monotonic() + 2
         while any(runner.running for runner in self._runners.values()):
-            if time.monotonic() > deadline:
+            if self._clock.monotonic() > deadline:
                 return False
             await asyncio.sleep(0.02)
         return True
@@ -71,11 +73,11 @@ class HandlerHost:
         return False
 
 
-async def _wait(handler: Handler, key: Key, runner: Runner, call: asyncio.Future[Result]) -> Result:
+async def _wait(handler: Handler, key: Key, runner: Runner, call: asyncio.Future[Result], clock: Clock) -> Result:
     """Python cannot stop code that blocks. Its object stays leased, so all that is left to do is to say so."""
     try:
         while not (await asyncio.wait([call], timeout=_OVERRUN_SECONDS))[0]:
-            now = time.monotonic()
+            now = clock.monotonic()
             if now - runner.running.get(key, now) > handler.timeout + _OVERRUN_SECONDS:
                 logger.warning(
                     "handler is past its time limit, and has not stopped",

@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 import sys
 import threading
-import time
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from reconciler.handlers.client import HandlerClient, Kinds
 from store import queue
 from store.queue import Result
+from tenantry.clock import SYSTEM_CLOCK, Clock
 from tenantry.errors import TenantryError, Unavailable
 from tenantry.handlers import Handler, Resource, RunAgain
 from tenantry.kinds import split_kind
@@ -35,7 +35,9 @@ class Runner:
         before_write: Callable[[], None],
         *,
         dry_run: bool,
+        clock: Clock = SYSTEM_CLOCK,
     ) -> None:
+        self._clock = clock
         self.running: dict[queue.Key, float] = {}
         """The objects in hand, and since when."""
         self._handler, self._cluster, self._installation = handler, cluster, installation
@@ -60,13 +62,14 @@ class Runner:
     async def _connect(self) -> tuple[Kube, Kinds]:
         async with self._connecting:
             if self._api is None:
-                kube = await self._connections.enter_async_context(Kube.connect(self._cluster, at_once=16))
-                kube.before_write = self._before_write
+                kube = await self._connections.enter_async_context(
+                    Kube.connect(self._cluster, at_once=16, guard=self._before_write)
+                )
                 self._api = kube, Kinds(kube)
             return self._api
 
     async def _run(self, key: queue.Key, namespace_deleted: bool) -> Result:
-        self.running[key] = time.monotonic()
+        self.running[key] = self._clock.monotonic()
         try:
             kube, kinds = await self._connect()
             body = await self._read(kube, kinds, key, namespace_deleted)
@@ -77,7 +80,7 @@ class Runner:
                 api_version=api_version, kind=kind, namespace=key.namespace, name=key.name, body=body or {}
             )
             client = HandlerClient(kube, kinds, self._installation, resource, dry_run=self._dry_run)
-            return await _call(self._handler, resource, client)
+            return await _call(self._handler, resource, client, self._clock)
         except Unavailable as error:
             return Result(error=str(error), most_backoff=queue.OUTAGE_BACKOFF_SECONDS)
         except TenantryError as error:
@@ -102,7 +105,7 @@ class Runner:
             raise
 
 
-async def _call(handler: Handler, resource: Resource, client: HandlerClient) -> Result:
+async def _call(handler: Handler, resource: Resource, client: HandlerClient, clock: Clock) -> Result:
     fields = {"kind": resource.kind, "namespace": resource.namespace, "name": resource.name}
     limit, task, deleted = asyncio.timeout(handler.timeout), asyncio.current_task(), resource.deleted
     try:
@@ -121,4 +124,4 @@ async def _call(handler: Handler, resource: Resource, client: HandlerClient) -> 
         # Its text may quote anything that the handler had read, so that stays out of SQL.
         return Result(error=f"the handler raised {type(error).__name__}: see the worker's log")
     logger.info("handler ran", **fields, deleted=deleted)
-    return Result(again_at=time.time() + max(answer.after, _LEAST_DELAY_SECONDS) if answer else None)
+    return Result(again_at=clock.time() + max(answer.after, _LEAST_DELAY_SECONDS) if answer else None)

@@ -1,11 +1,11 @@
 """A worker's view of which namespaces are watched. This, and no setting, is its scope."""
 
 import asyncio
-import time
 from collections.abc import Callable
 from functools import partial
 
-from tenantry import events, metrics
+from tenantry import metrics
+from tenantry.clock import SYSTEM_CLOCK, Clock
 from tenantry.errors import Unavailable
 from tenantry.log import liveness
 from tenantry.log.liveness import ALL_NAMESPACES, Heartbeat, WatcherState
@@ -18,7 +18,8 @@ _FORGET_SECONDS = 3600
 
 
 class Coverage:
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: Log, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._clock = clock
         self.changed = asyncio.Event()
         self.loaded = asyncio.Event()
         self._log = log
@@ -26,7 +27,7 @@ class Coverage:
         self._watchers: dict[str, Heartbeat] = {}
         self._news = asyncio.Event()
         self._changes: dict[str, bool] = {}
-        self._started = time.time()
+        self._started = self._clock.time()
         self._lost: dict[str, float] = {}
         self._connected = False
 
@@ -39,13 +40,13 @@ class Coverage:
 
     def lacks(self, kind: str) -> bool:
         """Whether there are watchers, and none of them records this kind."""
-        serving = [heartbeat for heartbeat in self._heartbeats.values() if heartbeat.as_of(events.now()).serving]
+        serving = [heartbeat for heartbeat in self._heartbeats.values() if heartbeat.as_of(self._clock.now()).serving]
         return bool(serving) and all(kind not in heartbeat.kinds for heartbeat in serving)
 
     def settles_at(self, namespace: str, *, has_outcome: bool) -> float:
         """Until then, that a namespace is unwatched is not worth saying: its watcher may just be restarting."""
         if not self._connected:
-            return time.time() + _SETTLE_SECONDS
+            return self._clock.time() + _SETTLE_SECONDS
         if not has_outcome:
             return self._started + _START_SECONDS
         return max(self._started, self._lost.get(namespace, 0), self._lost.get(ALL_NAMESPACES, 0)) + _SETTLE_SECONDS
@@ -59,21 +60,22 @@ class Coverage:
     async def run(self) -> None:
         while True:
             try:
-                async with liveness.following_heartbeats(self._log, self._receive):
-                    generation, self._connected = self._log.connection.generation, True
-                    while await self._log.connection.client() and generation == self._log.connection.generation:
+                async with self._log.heartbeats.following(self._receive):
+                    generation, self._connected = self._log.generation, True
+                    while generation == self._log.generation:
+                        await self._log.connect()
                         self._refresh()
                         self.loaded.set()
                         await wait_for_event(self._news, 1)
             except Unavailable:
                 # The projector reports the outage. Heartbeats go on ageing, so the scope shrinks to nothing.
-                self._connected, self._started = False, time.time()
+                self._connected, self._started = False, self._clock.time()
                 self._refresh()
                 await asyncio.sleep(0.5)
 
     def _receive(self, heartbeat: Heartbeat) -> None:
         known = self._heartbeats.get(heartbeat.key)
-        if known and known.time > heartbeat.time and known.time <= events.now():
+        if known and known.time > heartbeat.time and known.time <= self._clock.now():
             return  # A stored one, overtaken by a live one.
         self._heartbeats[heartbeat.key] = heartbeat
         if _standing(self._watchers.get(heartbeat.namespace)) != _standing(heartbeat):
@@ -81,7 +83,7 @@ class Coverage:
 
     def _refresh(self) -> None:
         self._news.clear()
-        now = events.now()
+        now = self._clock.now()
         before, self._watchers = self._watchers, liveness.by_namespace(self._heartbeats.values(), now)
         # Each restart of a watcher leaves a key behind. Of the silent ones, only a namespace's last word is kept.
         last_words = {found.key for found in self._watchers.values()}

@@ -1,7 +1,6 @@
 """Leases due work, runs it, and hands it back, many pieces in each transaction."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +12,7 @@ from store.database import Database
 from store.queue import Lease, Result
 from store.records import TenantRecord
 from tenantry import metrics
+from tenantry.clock import Clock
 from tenantry.errors import TenantryError, one_line
 from tenantry.health import Health
 from tenantry.logs import logger
@@ -34,7 +34,8 @@ class Lane:
 
 
 class Dispatcher:
-    def __init__(self, database: Database, worker: str, partitions: int, health: Health) -> None:
+    def __init__(self, database: Database, worker: str, partitions: int, health: Health, clock: Clock) -> None:
+        self._clock = clock
         self._database, self._worker, self._partitions, self._health = database, worker, partitions, health
         self._running: dict[str, set[asyncio.Task[None]]] = {}
         self._done: list[tuple[Lease, Result]] = []
@@ -53,13 +54,13 @@ class Dispatcher:
             while True:
                 self._health.beat("the work queue", within=60)
                 self._wake.clear()
-                now = time.monotonic()
+                now = self._clock.monotonic()
                 if now >= poll_at:
                     self._marked.update(lanes)
                     poll_at = now + (_BUSY_POLL_SECONDS if now - busy_at < _BUSY_FOR_SECONDS else _IDLE_POLL_SECONDS)
                 if await self._exchange(lanes):
                     busy_at, poll_at = now, min(poll_at, now + _BUSY_POLL_SECONDS)
-                await wait_for_event(self._wake, poll_at - time.monotonic())
+                await wait_for_event(self._wake, poll_at - self._clock.monotonic())
         finally:
             self._health.forget("the work queue")
             await cancel(task for tasks in self._running.values() for task in tasks)
@@ -81,7 +82,7 @@ class Dispatcher:
         self, done: list[tuple[Lease, Result]], free: dict[str, int], sql: Connection
     ) -> tuple[list[Lease], dict[str, TenantRecord]]:
         queue.lock(sql)
-        now = time.time()
+        now = self._clock.time()
         queue.finish(sql, self._worker, done, now)
         leases = [
             lease
@@ -94,7 +95,7 @@ class Dispatcher:
 
     async def _work(self, lane: Lane, lease: Lease, record: TenantRecord) -> None:
         kind, namespace, name = lease.key
-        started = time.monotonic()
+        started = self._clock.monotonic()
         try:
             result = await lane.run(lease, record)
         except Exception as error:
@@ -114,7 +115,7 @@ class Dispatcher:
             )
         label = kind if kind in queue.TENANCY_WORK else "handler"
         metrics.RECONCILE_DURATION.labels(label, "error" if result.error else "success").observe(
-            time.monotonic() - started
+            self._clock.monotonic() - started
         )
         self._running[kind].discard(asyncio.current_task())
         self._done.append((lease, result))

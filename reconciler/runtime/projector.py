@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +13,7 @@ from store.database import Database, DatabaseUnavailable
 from store.membership import Cursor, LeaseLost
 from store.projection import Batch, Projected
 from tenantry import metrics, subjects
+from tenantry.clock import SYSTEM_CLOCK, Clock
 from tenantry.errors import Unavailable
 from tenantry.events import TENANCY, LogCompacted, ObjectGone
 from tenantry.health import Health
@@ -38,8 +38,15 @@ class _Feed:
 
 class Projector:
     def __init__(
-        self, log: Log, database: Database, worker: str, health: Health, marked: Callable[[Iterable[str]], None]
+        self,
+        log: Log,
+        database: Database,
+        worker: str,
+        health: Health,
+        marked: Callable[[Iterable[str]], None],
+        clock: Clock = SYSTEM_CLOCK,
     ) -> None:
+        self._clock = clock
         self.epoch = ""
         self.caught_up = asyncio.Event()
         self._log, self._database, self._worker, self._health, self._marked = (log, database, worker, health, marked)
@@ -72,9 +79,9 @@ class Projector:
         share_at = 0.0
         while True:
             self._health.beat("the projection", within=60)
-            if time.monotonic() >= share_at:
+            if self._clock.monotonic() >= share_at:
                 await self._take_share()
-                share_at = time.monotonic() + membership.RENEW_SECONDS
+                share_at = self._clock.monotonic() + membership.RENEW_SECONDS
             await self._gather_echoes()
             # Each busy partition gets an equal part of a transaction, so a noisy one starves no other.
             limit = _TRANSACTION_EVENTS // max(1, sum(bool(feed.reader.buffered) for feed in self._feeds.values()))
@@ -88,26 +95,26 @@ class Projector:
                 continue
             if not any(feed.reader.pending for feed in self._feeds.values()):
                 self.caught_up.set()
-            await wait_for_event(self._arrived, share_at - time.monotonic())
+            await wait_for_event(self._arrived, share_at - self._clock.monotonic())
 
     async def _gather_echoes(self) -> None:
         """A grant comes back as several events. One transaction for them all leaves the CPU to the grant itself."""
-        until, seen = time.monotonic() + ECHO_SECONDS, dict.fromkeys(self._feeds, 0)
+        until, seen = self._clock.monotonic() + ECHO_SECONDS, dict.fromkeys(self._feeds, 0)
         while True:
             self._arrived.clear()
             waiting = sum(feed.reader.buffered for feed in self._feeds.values())
-            if not 0 < waiting < _ECHO_EVENTS or time.monotonic() >= until:
+            if not 0 < waiting < _ECHO_EVENTS or self._clock.monotonic() >= until:
                 return
             for partition, feed in self._feeds.items():
                 for record in feed.reader.peek(seen[partition]):
                     seen[partition] += 1
                     if subjects.kind_in(record.subject) not in _ECHO_KINDS:
                         return
-            await wait_for_event(self._arrived, until - time.monotonic())
+            await wait_for_event(self._arrived, until - self._clock.monotonic())
 
     async def _take_share(self) -> None:
         # In this order: a cursor read after the log's state could be past its end, and look like a rewind.
-        cursors = await self._database.run(lambda sql: membership.take_share(sql, self._worker, time.time()))
+        cursors = await self._database.run(lambda sql: membership.take_share(sql, self._worker, self._clock.time()))
         state = await self._log.ensure()
         self.epoch = state.epoch
         for partition, feed in self._feeds.items():
@@ -135,7 +142,7 @@ class Projector:
     async def _open(self, partition: int, cursor: Cursor, state: LogState, compacted: LogCompacted | None) -> None:
         def start(sql: Connection) -> Cursor | None:
             found = projection.start_reading(sql, partition, cursor, state, compacted)
-            queue.mark(sql, found[1] if found else (), time.time())
+            queue.mark(sql, found[1] if found else (), self._clock.time())
             return found[0] if found else None
 
         if (position := await self._database.run(start)) is None:
@@ -145,7 +152,7 @@ class Projector:
         closer = contextlib.AsyncExitStack()
         matching = self._log.partition_filter(partition)
         reader = await closer.enter_async_context(
-            Reader.open(self._log, matching, after=position.sequence, arrived=self._arrived, purpose=PROJECTION)
+            self._log.read(matching, after=position.sequence, arrived=self._arrived, purpose=PROJECTION)
         )
         self._feeds[partition] = _Feed(reader, position, closer)
 
@@ -180,5 +187,5 @@ class Projector:
 
     def _project(self, batches: list[Batch], sql: Connection) -> Projected:
         projected = projection.project(sql, self._log.name, batches, dry_run=self._database.dry_run)
-        queue.mark(sql, projected.marks, time.time())
+        queue.mark(sql, projected.marks, self._clock.time())
         return projected

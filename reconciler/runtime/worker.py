@@ -5,7 +5,6 @@ import contextlib
 import os
 import secrets
 import socket
-import time
 from dataclasses import dataclass
 from functools import partial
 
@@ -32,10 +31,12 @@ from store.membership import LeaseLost
 from store.queue import Key, Lease, Mark, Priority, Result
 from store.records import TenantRecord
 from tenantry import metrics
+from tenantry.clock import SYSTEM_CLOCK, Clock
 from tenantry.errors import TenantryError, Unavailable
 from tenantry.handlers import Handler
 from tenantry.health import Health
 from tenantry.kube.client import Kube
+from tenantry.kube.transport import Transport
 from tenantry.log.liveness import ALL_NAMESPACES
 from tenantry.log.stream import Log
 from tenantry.logs import Outage, logger
@@ -55,23 +56,33 @@ class WorkerSettings:
     handler_concurrency: int = 8
     migrates: bool = False
     """Whether to set up a database that has lost its tables, and not wait for `db upgrade`."""
+    api_concurrency: int = 32
 
 
 class Worker:
-    def __init__(self, kube: Kube, log: Log, database: Database, settings: WorkerSettings, health: Health) -> None:
-        self._kube, self._log, self._database, self._settings, self._health = (kube, log, database, settings, health)
-        self._coverage = Coverage(log)
+    def __init__(
+        self,
+        transport: Transport,
+        log: Log,
+        database: Database,
+        settings: WorkerSettings,
+        health: Health,
+        clock: Clock = SYSTEM_CLOCK,
+    ) -> None:
+        self._log, self._database, self._settings, self._health, self._clock = log, database, settings, health, clock
+        self._kube = Kube(transport, at_once=settings.api_concurrency, guard=self._before_write, clock=clock)
+        self._coverage = Coverage(log, clock)
         self._outage = Outage("waiting for the database")
         self._valid_until = 0.0
         self._host = HandlerHost(
-            kube.settings,
+            transport.settings,
             settings.policy.installation,
             self._coverage,
             self._before_write,
             dry_run=database.dry_run,
             log=log,
+            clock=clock,
         )
-        kube.before_write = self._before_write
 
     async def run(self) -> None:
         self._health.set_problem("log", "still starting")
@@ -92,16 +103,16 @@ class Worker:
 
     async def _prepare_database(self) -> None:
         try:
-            await asyncio.to_thread(schema.check, self._database)
+            await self._database.call(schema.check)
         except NoSchema:
             if not self._settings.migrates:
                 raise
-            await asyncio.to_thread(schema.upgrade, self._database)
+            await self._database.call(schema.upgrade)
 
     async def _hold_lease(self, name: str) -> None:
-        mask, asked = queue.partition_mask(self._settings.partitions), time.monotonic()
-        dispatcher = Dispatcher(self._database, name, mask, self._health)
-        projector = Projector(self._log, self._database, name, self._health, dispatcher.marked)
+        mask, asked = queue.partition_mask(self._settings.partitions), self._clock.monotonic()
+        dispatcher = Dispatcher(self._database, name, mask, self._health, self._clock)
+        projector = Projector(self._log, self._database, name, self._health, dispatcher.marked, self._clock)
         try:
             await self._database.run(partial(self._join, name, mask))
             self._valid_until = asked + membership.LEASE_SECONDS
@@ -124,7 +135,7 @@ class Worker:
                     await asyncio.wait_for(self._database.run(lambda sql: membership.leave(sql, name)), 3)
 
     def _join(self, name: str, mask: int, sql: Connection) -> None:
-        now = time.time()
+        now = self._clock.time()
         membership.join(sql, name, mask, now)
         schema.write_setting(sql, policies.SETTING, self._settings.policy.model_dump_json())
         schema.finish_replay(sql)
@@ -135,21 +146,21 @@ class Worker:
     def _before_write(self) -> None:
         if self._database.dry_run:
             raise TenantryError("a dry run writes nothing")
-        if time.monotonic() > self._valid_until:
+        if self._clock.monotonic() > self._valid_until:
             raise LeaseLost("this worker's lease ran out")
 
     async def _renew(self, name: str, dispatcher: Dispatcher) -> None:
         while True:
-            if await self._database.run(lambda sql: membership.release_the_dead(sql, time.time())):
+            if await self._database.run(lambda sql: membership.release_the_dead(sql, self._clock.time())):
                 dispatcher.marked(queue.TENANCY_WORK)
             await asyncio.sleep(membership.RENEW_SECONDS)
-            asked = time.monotonic()
-            await self._database.run(lambda sql: membership.renew(sql, name, time.time()))
+            asked = self._clock.monotonic()
+            await self._database.run(lambda sql: membership.renew(sql, name, self._clock.time()))
             self._valid_until = asked + membership.LEASE_SECONDS
 
     async def _expire(self) -> None:
         """Stops all work when the lease ends, even if the call that should renew it still hangs."""
-        while (left := self._valid_until - time.monotonic()) > 0:
+        while (left := self._valid_until - self._clock.monotonic()) > 0:
             await asyncio.sleep(left)
         raise LeaseLost("this worker's lease ran out")
 
@@ -161,15 +172,20 @@ class Worker:
 
     def _lanes(self, projector: Projector) -> dict[str, Lane]:
         kube, database, coverage, policy = self._kube, self._database, self._coverage, self._settings.policy
-        reader, recent = LiveReader(kube, policy), RecentClaims(projector.has_every_partition)
-        roster = Roster(kube, policy, coverage, reader, recent)
-        lists = ListReconciler(kube, database, policy, coverage, reader, roster, Publisher(kube, policy, roster))
+        clock = self._clock
+        reader, recent = LiveReader(kube, policy, clock), RecentClaims(projector.has_every_partition, clock)
+        roster = Roster(kube, policy, coverage, reader, recent, clock)
+        lists = ListReconciler(
+            kube, database, policy, coverage, reader, roster, Publisher(kube, policy, roster, clock), clock
+        )
         if database.dry_run:
-            tenants = TenantReconciler(policy, coverage, reader, None, Reporter(policy, DryJournal(database), None))
+            tenants = TenantReconciler(
+                policy, coverage, reader, None, Reporter(policy, DryJournal(database), None, clock), clock
+            )
         else:
             journal = LogJournal(self._log, lambda: projector.epoch, self._before_write)
-            applier = Applier(kube, policy.installation, recent)
-            tenants = TenantReconciler(policy, coverage, reader, applier, Reporter(policy, journal, kube))
+            applier = Applier(kube, policy.installation, recent, clock)
+            tenants = TenantReconciler(policy, coverage, reader, applier, Reporter(policy, journal, kube, clock), clock)
 
         async def write_lists(lease: Lease, _: TenantRecord) -> Result:
             return Result() if database.dry_run else await lists.reconcile(lease)
@@ -185,7 +201,7 @@ class Worker:
 
     async def _follow_coverage(self, dispatcher: Dispatcher) -> None:
         while await self._coverage.changed.wait():
-            await self._database.run(partial(_mark_for_coverage, self._coverage.take_changes()))
+            await self._database.run(partial(_mark_for_coverage, self._coverage.take_changes(), self._clock.time()))
             dispatcher.marked(queue.TENANCY_WORK)
 
     async def _keep_house(self) -> None:
@@ -201,20 +217,20 @@ class Worker:
                 else:
                     outage.ended()
             depths, states = await self._database.run(
-                lambda sql: (queue.depth(sql, kinds, time.time()), queries.count_by_state(sql)), write=False
+                lambda sql: (queue.depth(sql, kinds, self._clock.time()), queries.count_by_state(sql)), write=False
             )
             for kind in queue.TENANCY_WORK:
                 metrics.QUEUE_DEPTH.labels(kind).set(depths.pop(kind))
             metrics.QUEUE_DEPTH.labels("handler").set(sum(depths.values()))
             for state, count in states.items():
                 metrics.TENANCIES.labels(state).set(count)
-            if time.time() - swept_at > 3600:
-                swept_at = time.time()
+            if self._clock.time() - swept_at > 3600:
+                swept_at = self._clock.time()
                 await self._database.run(partial(queue.drop_unclaimed, before=swept_at - _UNCLAIMED_SECONDS))
             await asyncio.sleep(5)
 
 
-def _mark_for_coverage(changes: dict[str, bool], sql: Connection) -> None:
+def _mark_for_coverage(changes: dict[str, bool], now: float, sql: Connection) -> None:
     if ALL_NAMESPACES in changes or len(changes) > 20:
         marks = records.marks_for_everything(sql)
     else:
@@ -223,4 +239,4 @@ def _mark_for_coverage(changes: dict[str, bool], sql: Connection) -> None:
         # That may be all we ever hear of a deleted namespace.
         marks += records.marks_for_tenants_of(sql, namespace, verify=True)
         marks.append(Mark(Key(queue.TENANT, namespace), Priority.REVOKE, verify=True))
-    queue.mark(sql, marks, time.time())
+    queue.mark(sql, marks, now)

@@ -1,7 +1,6 @@
 """Carries out the changes to one namespace: take away, then claim and label, then give."""
 
 import contextlib
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -10,6 +9,7 @@ from reconciler.domain.model import Decision, Offer, Situation, Verdict, Wanted,
 from reconciler.domain.prechecks import adopted
 from reconciler.effects import claim, rbac, status
 from reconciler.tenant.recent_claims import RecentClaims
+from tenantry.clock import Clock
 from tenantry.errors import TenantryError, Unavailable
 from tenantry.extract import owned_facts
 from tenantry.facts import Grant, NamespaceFacts, OwnedFacts
@@ -38,7 +38,8 @@ class Applied:
 class Applier:
     """Raises Conflict if the Namespace has changed since it was read, and the pass has to start over."""
 
-    def __init__(self, kube: Kube, installation: str, recent: RecentClaims) -> None:
+    def __init__(self, kube: Kube, installation: str, recent: RecentClaims, clock: Clock) -> None:
+        self._clock = clock
         self._kube, self._installation, self._recent = kube, installation, recent
 
     async def apply(self, situation: Situation, decision: Decision, changes: Changes) -> Applied:
@@ -46,12 +47,12 @@ class Applier:
         if tenant is None:
             return applied
         self._recent.forget(tenant.name)
-        claimed, began = situation.claim(self._installation).grants, time.monotonic()
+        claimed, began = situation.claim(self._installation).grants, self._clock.monotonic()
         await each(changes.remove, lambda owned: self._remove(situation.namespace, owned, claimed, applied))
         for verdict in decision.verdicts:
             # With --argocd off nothing else reads this consent again, and it would go on saying Success.
             if verdict.consent is None and verdict.why.reason is Reason.FEATURE_DISABLED:
-                await status.retract(self._kube, tenant.name, self._installation, verdict.tenancy)
+                await status.retract(self._kube, tenant.name, self._installation, verdict.tenancy, self._clock.now())
         kept = {wanted.grant.manager for wanted in decision.wanted}
         blocked = [grant for grant in claimed if grant.manager.mark in applied.blocked and grant.manager not in kept]
         wanted = [one for one in decision.wanted if not _must_wait(one, blocked, applied)]

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from reconciler.domain.model import Place, Situation, place_of
 from reconciler.domain.policy import Policy
 from reconciler.domain.prechecks import places_to_read
-from tenantry import events, marks
+from tenantry import marks
+from tenantry.clock import SYSTEM_CLOCK, Clock
 from tenantry.errors import Unavailable
 from tenantry.extract import consent_facts, manager_facts, namespace_facts, owned_facts
 from tenantry.facts import ManagerFacts, OwnedFacts
@@ -40,7 +41,8 @@ class Live:
 
 
 class LiveReader:
-    def __init__(self, kube: Kube, policy: Policy) -> None:
+    def __init__(self, kube: Kube, policy: Policy, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._clock = clock
         self._kube, self._policy = kube, policy
         self._next: dict[Place, asyncio.Task[list[ManagerFacts]]] = {}
         self._running: dict[Place, asyncio.Task[list[ManagerFacts]]] = {}
@@ -107,7 +109,7 @@ class LiveReader:
             for kind, items in zip(kinds, consents, strict=True)
             for item in items
         }
-        now = events.now()
+        now = self._clock.now()
         answers = dict(zip(places, managers, strict=True))
         unsure = {place: found for place, found in answers.items() if isinstance(found, Unavailable)}
         refused = [place for place, found in answers.items() if isinstance(found, Forbidden)]

@@ -9,7 +9,6 @@ import orjson
 from reconciler.domain.model import Place, Situation
 from reconciler.domain.prechecks import tenancy_of
 from store.records import TenantRecord
-from tenantry import events
 from tenantry.facts import Claim
 
 OWN_PLACE = "Namespace"
@@ -20,13 +19,14 @@ def known_situation(
     namespace: str,
     record: TenantRecord,
     watched: Callable[[str], bool],
+    now: datetime,
     memo: str | None = None,
     *,
     awaits_slow_pass: bool = False,
 ) -> Situation:
     situation = Situation(
         namespace=namespace,
-        now=events.now(),
+        now=now,
         watched=watched,
         tenant=record.tenant,
         consents=tuple(record.consents),

@@ -1,6 +1,5 @@
 """One pass over one namespace: decide from SQL, and if anything is to be done, again from the cluster."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -20,6 +19,7 @@ from reconciler.tenant.report import Reporter
 from store import queue
 from store.queue import Key, Lease, Mark, Priority, Result
 from store.records import TenantRecord
+from tenantry.clock import Clock
 from tenantry.errors import TenantryError, Unavailable
 from tenantry.events import TenancyChanged
 from tenantry.kube.errors import Conflict, Forbidden, is_passing
@@ -41,14 +41,20 @@ class TenantReconciler:
     applier: Applier | None
     """None in a dry run."""
     reporter: Reporter
+    clock: Clock
 
     async def reconcile(self, lease: Lease, record: TenantRecord) -> Result:
         watched = self.coverage.snapshot()
-        verify = lease.verify_at is not None and lease.verify_at <= time.time()
+        verify = lease.verify_at is not None and lease.verify_at <= self.clock.time()
         problem = ""
         for _ in range(4):
             known = known_situation(
-                lease.key.namespace, record, watched, lease.memo, awaits_slow_pass=lease.verify_at is not None
+                lease.key.namespace,
+                record,
+                watched,
+                self.clock.now(),
+                lease.memo,
+                awaits_slow_pass=lease.verify_at is not None,
             )
             try:
                 return await self._pass(lease, record, known, verify)

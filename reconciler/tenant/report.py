@@ -9,7 +9,8 @@ from reconciler.domain.policy import Policy
 from reconciler.effects.status import StatusWrite, record_event, status_write, write_status
 from reconciler.tenant.journal import Journal
 from store.records import TenantRecord
-from tenantry import events, metrics
+from tenantry import metrics
+from tenantry.clock import Clock
 from tenantry.errors import TenantryError
 from tenantry.events import TenancyChanged
 from tenantry.kube.client import Body, Kube
@@ -27,6 +28,7 @@ class Reporter:
     journal: Journal
     kube: Kube | None
     """None in a dry run."""
+    clock: Clock
 
     def news(self, record: TenantRecord, situation: Situation, verdicts: Sequence[Verdict]) -> list[TenancyChanged]:
         def is_news(outcome: TenancyChanged) -> bool:
@@ -63,7 +65,7 @@ class Reporter:
             assert kube and consents
             body = consents[write.consent.kind, write.consent.name]
             try:
-                await write_status(kube, situation.namespace, self.policy.installation, write, body)
+                await write_status(kube, situation.namespace, self.policy.installation, write, body, self.clock.now())
             except TenantryError as error:
                 errors.append(error)
 
@@ -87,7 +89,7 @@ class Reporter:
     async def _record(self, record: TenantRecord, outcome: TenancyChanged, kube: Kube | None) -> None:
         previous, position = record.outcomes.get(outcome.tenancy.key, (None, None))
         # The pass's own clock reading is from before the writes, and access began or ended only after them.
-        now = max(events.now(), outcome.time)
+        now = max(self.clock.now(), outcome.time)
         times = {
             field: now
             for field in ("since", "changed_at")

@@ -1,7 +1,6 @@
 """For each Manager of one namespace: its ConfigMap, its Deployments and its status."""
 
 import contextlib
-import time
 from dataclasses import dataclass
 
 from reconciler.domain import allow_rules
@@ -13,7 +12,8 @@ from reconciler.managers import generic
 from reconciler.tenant.apply import why_failed
 from reconciler.tenant_lists.roster import Roll, Roster
 from store.records import ListRecord
-from tenantry import conditions, events
+from tenantry import conditions
+from tenantry.clock import Clock
 from tenantry.errors import TenantryError
 from tenantry.extract import manager_facts
 from tenantry.facts import ManagerFacts, ManagerRef
@@ -30,6 +30,7 @@ class Publisher:
     kube: Kube
     policy: Policy
     roster: Roster
+    clock: Clock
 
     async def publish(self, namespace: str, record: ListRecord, watched: bool, rolls: list[Roll]) -> float | None:
         """Returns when a restart that has to wait is due."""
@@ -77,7 +78,7 @@ class Publisher:
         present = await scope_config.obtain(self.kube, self.policy.installation, manager, ours)
         config_map = await self._write(roll, manager.config_map, present)
         rolled = [
-            await rollout.roll(self.kube, name, config_map, self.policy.restart_seconds, time.time())
+            await rollout.roll(self.kube, name, config_map, self.policy.restart_seconds, self.clock.time())
             for name in manager.restart
         ]
         notes += [one.note for one in rolled if one.note]
@@ -87,7 +88,7 @@ class Publisher:
         installation, manager = self.policy.installation, roll.manager
         tenants = await self.roster.confirm(roll, Marked.on(present or {}, installation).ours)
         written = await scope_config.write(
-            self.kube, installation, manager.namespace, name, manager.name, present, tenants, time.time()
+            self.kube, installation, manager.namespace, name, manager.name, present, tenants, self.clock.time()
         )
         if written is not present:
             logger.info("tenant list written", namespace=manager.namespace, name=name, tenants=len(tenants))
@@ -121,7 +122,7 @@ class Publisher:
         )
         if theirs and (counted or not tenants):
             return
-        status = {"tenants": tenants, "conditions": conditions.merged(body, wanted, installation, events.now())}
+        status = {"tenants": tenants, "conditions": conditions.merged(body, wanted, installation, self.clock.now())}
         with contextlib.suppress(NotFound):
             await self.kube.patch(
                 MANAGER,

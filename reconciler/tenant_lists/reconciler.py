@@ -1,6 +1,5 @@
 """A manager's own work: waking its tenants, and writing its list of them once for many changes."""
 
-import time
 from dataclasses import dataclass
 
 from reconciler.domain import allow_rules
@@ -15,6 +14,7 @@ from store import queue, records
 from store.database import Database
 from store.queue import Key, Lease, Mark, Priority, Result
 from store.records import ListRecord
+from tenantry.clock import Clock
 from tenantry.errors import TenantryError
 from tenantry.facts import ManagerFacts, ManagerRef
 from tenantry.kube.client import Kube
@@ -48,6 +48,7 @@ class ListReconciler:
     reader: LiveReader
     roster: Roster
     publisher: Publisher
+    clock: Clock
 
     async def reconcile(self, lease: Lease) -> Result:
         _, namespace, kind = lease.key
@@ -80,7 +81,7 @@ class ListReconciler:
             if is_passing(errors[0]):
                 result.most_backoff = queue.OUTAGE_BACKOFF_SECONDS
         elif in_scope or record.listed:
-            result.verify_at = time.time() + jittered(min(self.policy.resync_seconds, _RESYNC_SECONDS))
+            result.verify_at = self.clock.time() + jittered(min(self.policy.resync_seconds, _RESYNC_SECONDS))
         return result
 
     async def _write_secrets(self, namespace: str, record: ListRecord, watched: bool, rolls: list[Roll]) -> None:

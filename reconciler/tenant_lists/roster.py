@@ -11,7 +11,7 @@ from reconciler.domain.policy import Policy
 from reconciler.runtime.coverage import Coverage
 from reconciler.tenant.from_cluster import LiveReader
 from reconciler.tenant.recent_claims import RecentClaims
-from tenantry import events
+from tenantry.clock import SYSTEM_CLOCK, Clock
 from tenantry.errors import TenantryError, Unavailable
 from tenantry.extract import namespace_facts
 from tenantry.facts import ManagerRef, NamespaceFacts
@@ -50,6 +50,7 @@ class Roster:
     coverage: Coverage
     reader: LiveReader
     recent: RecentClaims
+    clock: Clock = SYSTEM_CLOCK
 
     async def confirm(self, roll: Roll, present: set[str], listed_anyway: set[str] | None = None) -> set[str]:
         """Our entries as they should be. One tenant that cannot be read holds up no other."""
@@ -97,7 +98,7 @@ class Roster:
         facts = await self._claimed(roll, tenant)
         if facts is None:
             return False
-        known = Situation(tenant, events.now(), self.coverage.watched, facts)
+        known = Situation(tenant, self.clock.now(), self.coverage.watched, facts)
         situation = (await self.reader.read_what_is_sure(known)).situation
         decision = decide(situation, self.policy)
         missing = diff(situation, decision, self.policy.installation).writes

@@ -2,60 +2,49 @@
 
 import asyncio
 import contextlib
-import ssl
-import time
+import json
 from collections.abc import AsyncIterator, Callable
 from functools import lru_cache
-from typing import Any
 from urllib.parse import urlencode
 
 import aiohttp
-from kubernetes.aio.client import ApiClient
-from yarl import URL
 
 from tenantry import metrics
+from tenantry.clock import SYSTEM_CLOCK, Clock
 from tenantry.errors import TenantryError, Unavailable, one_line
 from tenantry.kinds import Kind
-from tenantry.kube import credentials
 from tenantry.kube.answers import NETWORK_ERRORS, WatchStream, decode, error_of
 from tenantry.kube.answers import Body as Body
 from tenantry.kube.errors import NotFound
-from tenantry.settings import ClusterSettings, redacted
+from tenantry.kube.transport import Transport
+from tenantry.settings import ClusterSettings
 
 MERGE_PATCH = "application/merge-patch+json"
 APPLY_PATCH = "application/apply-patch+yaml"
 _TIMEOUT = aiohttp.ClientTimeout(total=20, sock_connect=5)
-_CREDENTIALS_SECONDS = 60
 _PAGE = 500
 
 
+Guard = Callable[[], None]
+"""Called at the last moment before each write, and may raise to stop it."""
+
+
 class Kube:
-    def __init__(self, configuration: Any, settings: ClusterSettings, at_once: int) -> None:
-        self.settings = settings
-        self.server = redacted(configuration.host)
-        try:
-            self._host = str(URL(configuration.host)).rstrip("/")
-        except ValueError as error:
-            raise TenantryError(f"the kubeconfig's server, {self.server}, is not a URL") from error
-        self._token: str | None = configuration.api_key.get("BearerToken")
-        self._token_read_at = time.monotonic()
+    def __init__(
+        self, transport: Transport, *, at_once: int = 32, guard: Guard | None = None, clock: Clock = SYSTEM_CLOCK
+    ) -> None:
+        self.settings, self.server = transport.settings, transport.server
+        self._transport, self._guard, self._clock = transport, guard, clock
         self._slots = asyncio.Semaphore(at_once)
         self._quiet_until = 0.0
-        self.before_write: Callable[[], None] = lambda: None
-        """Called at the last moment, and may raise to stop the write."""
-        try:
-            self._api = ApiClient(configuration)
-        except OSError as error:
-            raise TenantryError(f"cannot use the kubeconfig's certificates: {one_line(error)}") from error
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def connect(cls, settings: ClusterSettings, *, at_once: int = 32) -> AsyncIterator["Kube"]:
-        kube = cls(*await credentials.load(settings), at_once)
-        try:
-            yield kube
-        finally:
-            await kube._api.close()
+    async def connect(
+        cls, settings: ClusterSettings, *, at_once: int = 32, guard: Guard | None = None
+    ) -> AsyncIterator["Kube"]:
+        async with Transport.open(settings) as transport:
+            yield cls(transport, at_once=at_once, guard=guard)
 
     async def request(
         self,
@@ -150,29 +139,15 @@ class Kube:
         content_type: str,
         timeout: aiohttp.ClientTimeout,
     ) -> aiohttp.ClientResponse:
-        while (pause := self._quiet_until - time.monotonic()) > 0:
+        while (pause := self._quiet_until - self._clock.monotonic()) > 0:
             await asyncio.sleep(pause)
-        if time.monotonic() - self._token_read_at > _CREDENTIALS_SECONDS:
-            await self._read_credentials()
-        if method != "GET":
-            self.before_write()
+        if method != "GET" and self._guard:
+            self._guard()
         headers = {"Accept": "application/json", "Content-Type": content_type, "User-Agent": "tenantry"}
-        if self._token:
-            headers["Authorization"] = self._token.strip()
-        url = URL(self._host + path + _query_string(*(query or {}).items()), encoded=True)
-        answer = await self._api.call_api(method, url, headers, body, _request_timeout=timeout)
-        response: aiohttp.ClientResponse = answer.response
-        return response
-
-    async def _read_credentials(self) -> None:
-        self._token_read_at = time.monotonic()
-        # A file caught half written leaves the old credentials in use; if they are spent, the 401 says so.
-        with contextlib.suppress(TenantryError, OSError):
-            configuration, _ = await credentials.load(self.settings)
-            self._token = configuration.api_key.get("BearerToken") or self._token
-            if configuration.cert_file:
-                context: ssl.SSLContext = self._api.rest_client.ssl_context
-                context.load_cert_chain(configuration.cert_file, configuration.key_file)
+        target = path + _query_string(*(query or {}).items())
+        return await self._transport.send(
+            method, target, headers, None if body is None else json.dumps(body).encode(), timeout
+        )
 
     def _unreachable(self, error: BaseException) -> Unavailable:
         metrics.API_ERRORS.labels("network").inc()
@@ -185,9 +160,7 @@ class Kube:
         if response.status == 429:
             asked = response.headers.get("Retry-After", "")
             pause = min(int(asked), 60) if asked.isdecimal() else 1
-            self._quiet_until = max(self._quiet_until, time.monotonic() + pause)
-        elif response.status == 401:
-            self._token_read_at = min(self._token_read_at, time.monotonic() - _CREDENTIALS_SECONDS)
+            self._quiet_until = max(self._quiet_until, self._clock.monotonic() + pause)
         try:
             status = decode(data)
         except Unavailable:

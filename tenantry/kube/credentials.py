@@ -61,10 +61,7 @@ def _forget_removed_files() -> None:
 
 
 def _tune(configuration: Any) -> None:
-    # Each watch holds a connection, and a full pool would block all other calls.
-    configuration.connection_pool_maxsize = 0
-    # Looking for a proxy at each call doubles its CPU.
-    configuration.client_session_kwargs = {"trust_env": False}
+    # Looking for a proxy at each call would double its CPU.
     address = urlsplit(configuration.host)
     loopback = address.hostname in ("localhost", "::1") or (address.hostname or "").startswith("127.")
     if not (configuration.proxy or loopback or urllib.request.proxy_bypass(address.netloc)):

@@ -11,7 +11,7 @@ from datetime import datetime
 
 from tenantry import events, subjects
 from tenantry.errors import TenantryError
-from tenantry.log.reader import Reader, Record
+from tenantry.log.reader import Record
 from tenantry.log.stream import Log, LogFull, Overtaken
 from tenantry.timing import each
 
@@ -95,7 +95,7 @@ async def _readers(log: Log) -> Callable[[str, int], bool]:
 async def _plan(log: Log, before: datetime, progress: Callable[[int, int], None]) -> dict[str, _Cut]:
     cuts: dict[str, _Cut] = {}
     before_ns, read, has_read = before.timestamp() * 1e9, 0, await _readers(log)
-    async with Reader.open(log, subjects.matching(log.name)) as reader:
+    async with log.read(subjects.matching(log.name)) as reader:
         async for records in reader.batches():
             old = [record for record in records if record.stored_ns < before_ns]
             for record in old:

@@ -4,14 +4,17 @@ import contextlib
 from collections.abc import AsyncIterator, Callable, Iterable
 from datetime import datetime
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
 import nats.errors
 from nats.aio.msg import Msg
 from pydantic import AwareDatetime, Field, ValidationError
 
 from tenantry.facts import Frozen
-from tenantry.log.stream import Log
 from tenantry.timing import each
+
+if TYPE_CHECKING:
+    from tenantry.log.stream import Log
 
 ALL_NAMESPACES = "_all"
 HEARTBEAT_SECONDS = 4.0
@@ -53,45 +56,48 @@ class Heartbeat(Frozen):
         return self.model_copy(update={"state": WatcherState.STALE, "serving": False, "message": message})
 
 
-async def send_heartbeat(log: Log, heartbeat: Heartbeat) -> None:
-    await log.connection.send(f"$KV.{log.bucket}.{heartbeat.key}", heartbeat.model_dump_json().encode())
+class Heartbeats:
+    """The bucket. Get it as `log.heartbeats`."""
 
+    def __init__(self, log: "Log") -> None:
+        self._log, self._prefix = log, f"$KV.{log.bucket}."
 
-def _parse(log: Log, subject: str, data: bytes) -> Heartbeat | None:
-    try:
-        heartbeat = Heartbeat.model_validate_json(data)
-    except ValidationError:
-        return None
-    # A watcher's rights cover its own key, so it cannot speak for another namespace.
-    return heartbeat if subject == f"$KV.{log.bucket}.{heartbeat.key}" else None
+    async def send(self, heartbeat: Heartbeat) -> None:
+        await self._log.connection.send(self._prefix + heartbeat.key, heartbeat.model_dump_json().encode())
 
+    async def read(self) -> list[Heartbeat]:
+        stream = f"KV_{self._log.bucket}"
 
-async def read_heartbeats(log: Log) -> list[Heartbeat]:
-    stream = f"KV_{log.bucket}"
+        async def read(subject: str) -> Heartbeat | None:
+            return self._parse(subject, (await self._log.last_message(stream, subject))[1])
 
-    async def read(subject: str) -> Heartbeat | None:
-        return _parse(log, subject, (await log.last_message(stream, subject))[1])
+        found = await each(await self._log.subjects(f"{self._prefix}>", stream), read, at_once=32)
+        return [heartbeat for heartbeat in found if heartbeat]
 
-    found = await each(await log.subjects(f"$KV.{log.bucket}.>", stream), read, at_once=32)
-    return [heartbeat for heartbeat in found if heartbeat]
+    @contextlib.asynccontextmanager
+    async def following(self, receive: Callable[[Heartbeat], None]) -> AsyncIterator[None]:
+        """Hands over the stored heartbeats, and then each one as it is sent."""
 
+        async def on_message(message: Msg) -> None:
+            if heartbeat := self._parse(message.subject, message.data):
+                receive(heartbeat)
 
-@contextlib.asynccontextmanager
-async def following_heartbeats(log: Log, receive: Callable[[Heartbeat], None]) -> AsyncIterator[None]:
-    """Hands over the stored heartbeats, and then each one as it is sent."""
+        subscription = await self._log.connection.subscribe(f"{self._prefix}>", on_message)
+        try:
+            for heartbeat in await self.read():
+                receive(heartbeat)
+            yield
+        finally:
+            with contextlib.suppress(nats.errors.Error):
+                await subscription.unsubscribe()
 
-    async def on_message(message: Msg) -> None:
-        if heartbeat := _parse(log, message.subject, message.data):
-            receive(heartbeat)
-
-    subscription = await log.connection.subscribe(f"$KV.{log.bucket}.>", on_message)
-    try:
-        for heartbeat in await read_heartbeats(log):
-            receive(heartbeat)
-        yield
-    finally:
-        with contextlib.suppress(nats.errors.Error):
-            await subscription.unsubscribe()
+    def _parse(self, subject: str, data: bytes) -> Heartbeat | None:
+        try:
+            heartbeat = Heartbeat.model_validate_json(data)
+        except ValidationError:
+            return None
+        # A watcher's rights cover its own key, so it cannot speak for another namespace.
+        return heartbeat if subject == self._prefix + heartbeat.key else None
 
 
 def by_namespace(heartbeats: Iterable[Heartbeat], now: datetime) -> dict[str, Heartbeat]:

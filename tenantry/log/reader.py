@@ -4,15 +4,17 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import nats.errors
 import orjson
 from nats.aio.msg import Msg
 
 from tenantry.errors import Unavailable
-from tenantry.log.stream import Log
 from tenantry.timing import wait_for_event
+
+if TYPE_CHECKING:
+    from tenantry.log.stream import Log
 
 BATCH = 1000
 _PULL_SECONDS = 4
@@ -26,7 +28,7 @@ class Record(NamedTuple):
     stored_ns: int
 
 
-async def _create_consumer(log: Log, config: dict[str, Any]) -> dict[str, Any]:
+async def _create_consumer(log: "Log", config: dict[str, Any]) -> dict[str, Any]:
     """A cluster places it on a node at random, for minutes even on a dead one, and then nobody answers."""
     operation, body = f"CONSUMER.CREATE.{log.stream}", {"stream_name": log.stream, "config": config}
     for seconds in _PLACEMENT_SECONDS if log.is_replicated else ():
@@ -41,7 +43,7 @@ async def _create_consumer(log: Log, config: dict[str, Any]) -> dict[str, Any]:
 class Reader:
     """A pull loop on a plain subscription, which drains several times faster than the client's `fetch`."""
 
-    def __init__(self, log: Log, consumer: str, inbox: str, pending: int, arrived: asyncio.Event) -> None:
+    def __init__(self, log: "Log", consumer: str, inbox: str, pending: int, arrived: asyncio.Event) -> None:
         self.pending = pending
         """How many more the server had when it last sent one."""
         self._log, self._consumer, self._inbox, self._arrived = log, consumer, inbox, arrived
@@ -57,7 +59,7 @@ class Reader:
     @classmethod
     @contextlib.asynccontextmanager
     async def open(
-        cls, log: Log, matching: str, *, after: int = 0, arrived: asyncio.Event | None = None, purpose: str = ""
+        cls, log: "Log", matching: str, *, after: int = 0, arrived: asyncio.Event | None = None, purpose: str = ""
     ) -> AsyncIterator["Reader"]:
         config = {
             "description": purpose,

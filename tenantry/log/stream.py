@@ -1,5 +1,6 @@
 """An installation's stream: creating it, appending by compare-and-set, and each subject's last event."""
 
+import asyncio
 import contextlib
 import re
 import secrets
@@ -12,6 +13,8 @@ from tenantry import events, metrics, subjects
 from tenantry.errors import TenantryError, Unavailable
 from tenantry.events import Event
 from tenantry.log.connection import Connection, JetStreamError
+from tenantry.log.liveness import Heartbeats
+from tenantry.log.reader import Reader
 from tenantry.settings import LogSettings
 
 _STREAM_NOT_FOUND, _NAME_IN_USE, _WRONG_SEQUENCE = 10059, 10058, (10071, 10164)
@@ -73,6 +76,7 @@ class Log:
         self.stream = f"tenantry_{settings.name}"
         self.bucket = f"{self.stream}_watchers"
         self.everything = f"tenantry.{settings.name}.>"
+        self.heartbeats = Heartbeats(self)
         self._settings = settings
         self.is_replicated = False
         self._sized_epoch = ""
@@ -84,6 +88,21 @@ class Log:
     async def open(cls, settings: LogSettings) -> AsyncIterator["Log"]:
         async with Connection.open(settings.nats) as connection:
             yield cls(connection, settings)
+
+    @property
+    def generation(self) -> object:
+        """Changes with each reconnect, in which anything may have been missed."""
+        return self.connection.generation
+
+    async def connect(self) -> None:
+        """Raises Unavailable unless NATS is connected."""
+        await self.connection.client()
+
+    def read(
+        self, matching: str, *, after: int = 0, arrived: asyncio.Event | None = None, purpose: str = ""
+    ) -> contextlib.AbstractAsyncContextManager[Reader]:
+        """The events on these subjects that follow the sequence `after`. Each arrival sets `arrived`."""
+        return Reader.open(self, matching, after=after, arrived=arrived, purpose=purpose)
 
     async def state(self) -> LogState:
         info = await self._info(self.stream)

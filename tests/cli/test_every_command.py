@@ -170,7 +170,7 @@ def test_help_imports_nothing_heavy(tmp_path):
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
     assert "typer" in imported
     heavy = {"aiohttp", "alembic", "asyncio", "kubernetes", "nats", "psycopg", "rich", "sqlalchemy", "yaml"}
-    heavy |= {"structlog", "prometheus_client", "reconciler", "sandbox", "store", "watcher"}
+    heavy |= {"structlog", "prometheus_client", "admin", "reconciler", "sandbox", "store", "watcher"}
     assert imported & heavy == set()  # Not pydantic: typer itself imports that to parse a command line.
 
 

@@ -18,7 +18,6 @@ from store import membership, queries, schema, tables
 from store.database import Database
 from tenantry import events
 from tenantry.extract import extract
-from tenantry.log.reader import Reader
 from tenantry.log.stream import Log
 from tenantry.settings import LogSettings, NatsSettings
 from tests.support import argocd, eventually, namespace_management
@@ -49,7 +48,7 @@ def migrate(database):
 
 
 async def read_all(log):
-    async with Reader.open(log, log.everything) as reader:
+    async with log.read(log.everything) as reader:
         return [record async for batch in reader.batches() for record in batch]
 
 

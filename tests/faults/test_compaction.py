@@ -11,7 +11,6 @@ from store.replay import replay
 from tenantry import events, subjects
 from tenantry.errors import TenantryError
 from tenantry.log.compaction import PROJECTION, compact
-from tenantry.log.reader import Reader
 from tenantry.log.stream import Log, LogFull
 from tenantry.settings import LogSettings
 from tests.faults.samples import gone, new_log, outcome, put, seen
@@ -99,7 +98,7 @@ async def test_a_reader_that_opens_during_compaction_never_sees_an_object_withou
 
 async def test_a_reader_ends_though_the_rest_was_purged_under_it(log):
     await put(log, seen("a", "goes"), gone("a", "goes"))
-    async with Reader.open(log, subjects.matching(log.name, namespace="a")) as reader:
+    async with log.read(subjects.matching(log.name, namespace="a")) as reader:
         await compact(log, events.now(), silently)
         assert [batch async for batch in reader.batches()] == []
 
@@ -173,6 +172,6 @@ def test_compaction_beside_traffic_leaves_a_worker_and_a_replay_with_the_same_pr
 
 async def test_compaction_makes_no_reader_skip_an_event_that_stays(log):
     await put(log, seen("a", "stays"), seen("a", "changes", "1"), seen("a", "changes", "2"))
-    async with Reader.open(log, subjects.matching(log.name, namespace="a")) as reader:
+    async with log.read(subjects.matching(log.name, namespace="a")) as reader:
         assert (await compact(log, events.now(), silently)).removed == 1
         assert [record.sequence async for batch in reader.batches() for record in batch] == [1, 3]

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 
 from reconciler.runtime.coverage import Coverage
 from tenantry import events
-from tenantry.log import liveness
 from tenantry.log.liveness import Heartbeat, WatcherState
 from tenantry.log.stream import Log
 from tenantry.timing import cancel
@@ -26,7 +25,7 @@ async def test_of_dead_watchers_only_the_recent_last_word_of_each_namespace_is_r
         dead = [heartbeat(name, f"w{age}", age) for name in ("restarted", "silent") for age in range(60, 110)]
         stored = [*dead, heartbeat("forgotten", "w", 7200), heartbeat("restarted", "live", 0)]
         for one in stored:
-            await liveness.send_heartbeat(log, one)
+            await log.heartbeats.send(one)
         installation = SimpleNamespace(name=log.name, nats_url=nats.url)
         await asyncio.to_thread(eventually, lambda: len(heartbeats(installation)), equals=len(stored))
         coverage = Coverage(log)

@@ -5,7 +5,6 @@ import asyncio
 import pytest
 
 from tenantry.errors import Unavailable
-from tenantry.log.reader import Reader
 from tenantry.log.stream import Log
 from tests.faults.samples import new_log, put, seen
 
@@ -18,7 +17,7 @@ async def test_a_pull_that_is_dropped_is_made_again_and_only_a_deleted_consumer_
     async with Log.open(new_log(nats.url)) as log:
         await log.ensure()
         await put(log, seen("a", "one"), seen("a", "two"))
-        async with Reader.open(log, log.everything) as unlucky, Reader.open(log, log.everything) as orphan:
+        async with log.read(log.everything) as unlucky, log.read(log.everything) as orphan:
             await log.connection.api(f"CONSUMER.DELETE.{log.stream}.{orphan._consumer}")
             send, dropped = log.connection.send, []
 

@@ -6,6 +6,7 @@ from reconciler.handlers.client import HandlerClient, Kinds
 from tenantry import Resource
 from tenantry.errors import TenantryError
 from tenantry.kube.client import Kube
+from tenantry.kube.transport import Transport
 from tenantry.settings import ClusterSettings
 from tests.scope.looking import gadget
 from tests.support import address
@@ -23,9 +24,14 @@ def shop(owner):
 
 
 @pytest.fixture
-async def kube(control_plane):
-    async with Kube.connect(ClusterSettings(str(control_plane.kubeconfig))) as connected:
-        yield connected
+async def transport(control_plane):
+    async with Transport.open(ClusterSettings(str(control_plane.kubeconfig))) as opened:
+        yield opened
+
+
+@pytest.fixture
+def kube(transport):
+    return Kube(transport)
 
 
 def client_for(kube, body, installation="prod", *, deleted=False, dry_run=False):
@@ -66,8 +72,8 @@ async def test_an_object_that_someone_else_made_is_neither_changed_nor_deleted(a
     assert admin.get(*address(theirs)) == theirs
 
 
-async def test_an_object_made_between_the_check_and_the_write_is_not_taken_over(admin, kube, owner, shop):
-    kube.before_write = lambda: admin.apply(m.manifest(m.CONFIG_MAP, "settings", shop, data={"a": "theirs"}))
+async def test_an_object_made_between_the_check_and_the_write_is_not_taken_over(admin, transport, owner, shop):
+    kube = Kube(transport, guard=lambda: admin.apply(m.manifest(m.CONFIG_MAP, "settings", shop, data={"a": "theirs"})))
     with pytest.raises(TenantryError, match="has been modified"):
         await client_for(kube, owner).apply(settings(a="ours"))
     assert admin.get(*m.CONFIG_MAP, "settings", shop)["data"] == {"a": "theirs"}
@@ -94,12 +100,13 @@ async def test_the_error_for_a_bad_secret_quotes_no_value(kube, owner):
     assert "987654321" not in str(refusal.value)
 
 
-async def test_status_is_merged_past_an_edit_and_not_written_when_it_is_the_same(admin, kube, owner, shop):
-    client, writes = client_for(kube, owner), []
+async def test_status_is_merged_past_an_edit_and_not_written_when_it_is_the_same(admin, transport, owner, shop):
+    writes = []
+    client = client_for(Kube(transport, guard=lambda: writes.append(1)), owner)
     admin.apply(gadget(shop, size=2))
     await client.set_status({"a": 1, "b": 2})
     await client.set_status({"b": None, "c": 3})
-    kube.before_write = lambda: writes.append(1)
+    writes.clear()
     await client.set_status({"a": 1, "b": None})
     assert (admin.get(*address(owner))["status"], writes) == ({"a": 1, "c": 3}, [])
 

@@ -10,7 +10,6 @@ from contextlib import closing
 
 from tenantry import events as clock
 from tenantry.log import liveness
-from tenantry.log.reader import Reader
 from tenantry.log.stream import Log
 from tenantry.settings import LogSettings, NatsSettings
 from tests.support import eventually
@@ -34,7 +33,7 @@ def _with_log(installation, read):
 
 def heartbeats(installation):
     """Of every watcher, where several cover one namespace."""
-    return _with_log(installation, liveness.read_heartbeats)
+    return _with_log(installation, lambda log: log.heartbeats.read())
 
 
 def watcher_of(installation, namespace):
@@ -51,7 +50,7 @@ def logged(installation, family="observation"):
     """The events of a family, as dicts, in order. With None, of both."""
 
     async def read(log):
-        async with Reader.open(log, f"tenantry.{log.name}.*.*.{family or '*'}.>") as reader:
+        async with log.read(f"tenantry.{log.name}.*.*.{family or '*'}.>") as reader:
             return [json.loads(record.data) async for batch in reader.batches() for record in batch]
 
     return _with_log(installation, read)
