@@ -1,0 +1,132 @@
+"""Each way to install the chart, from the first apply to what an uninstall leaves."""
+
+import secrets
+
+from sandbox.nats import Nats
+from sandbox.stack import scratch_folder
+from tenantry import marks
+from tests.integration.deploy import stories
+from tests.integration.deploy.helm import run, scoped, template
+from tests.integration.deploy.stories import POLICY, POLICY_BINDING, UPGRADE_SECONDS
+from tests.support import Installation, eventually
+from tests.support import manifests as m
+
+
+def test_no_values_give_a_working_system_that_one_more_value_lets_grant(plane, admin, namespaces, new_release):
+    gitops, shop = namespaces("gitops"), namespaces("shop")
+    release = new_release().install()
+    release.kubelet.sync("nats", "watcher worker")
+    assert "until you set tenancy.managerNamespaces" in release.notes
+    admin.apply(m.manager(gitops, allow=[shop], grants={"operator": "view"}))
+    admin.apply(m.consent(shop, gitops))
+    eventually(lambda: "--grantable-cluster-roles" in stories.condition(admin, m.CONSENT, shop)["message"])
+    assert not admin.can(f"{gitops}/operator", "get", "pods", shop)
+
+    # With Roles in each tenant, and then with the shipped ClusterRoles in their place.
+    tenancy = {"managerNamespaces": [gitops]}
+    release.install(tenancy=tenancy, argocd={"roleKind": "Role"}).kubelet.sync()
+    stories.agree(admin, gitops, shop)
+    stories.wait_for_access(admin, gitops, shop)
+    assert len(admin.list(*m.ROLE, shop)) == 2
+    release.install(tenancy=tenancy).kubelet.sync()
+    eventually(lambda: not admin.list(*m.ROLE, shop) and stories.has_access(admin, gitops, shop), UPGRADE_SECONDS)
+
+
+def test_a_render_applies_twice_and_the_second_time_changes_nothing(plane, admin, namespaces, new_release):
+    release = new_release()
+    manifests = template(namespace=release.namespace, **scoped(namespaces(), managers=[namespaces()]))
+
+    def kubectl(*words):
+        return run("kubectl", *words, "--filename=-", kubeconfig=plane.kubeconfig, input=manifests)
+
+    def versions():
+        return kubectl("get", "--output=jsonpath={.items[*].metadata.resourceVersion}")
+
+    kubectl("apply")
+    release.kubelet.sync("nats")
+    before = versions()
+    kubectl("apply")
+    assert versions() == before
+    assert release.kubelet.secret("tenantry-nats-worker")["password"]
+    for kind in (POLICY, POLICY_BINDING):
+        for found in admin.list(*kind):
+            if release.namespace in found["metadata"]["name"]:
+                admin.delete(*kind, found["metadata"]["name"])
+
+
+def test_several_workers_run_on_external_servers_beside_a_packed_watcher(
+    plane, admin, own_postgres, namespaces, new_release
+):
+    gitops, shop, release = namespaces("gitops"), namespaces("shop"), new_release()
+    logins = {name: {"username": name, "password": secrets.token_urlsafe()} for name in ("work", "watch")}
+    users = ", ".join(f'{{user: {name}, password: "{login["password"]}"}}' for name, login in logins.items())
+    for name, data in (logins | {"database": {"url": own_postgres.url}}).items():
+        admin.apply(m.manifest(m.SECRET, name, release.namespace, stringData=data))
+    with scratch_folder() as folder, Nats(folder / "nats", f"authorization {{users: [{users}]}}") as nats:
+        release.install(
+            **scoped(shop, managers=[gitops]),
+            externalNats={"url": nats.url, "workerSecret": "work", "watcherSecret": "watch"},
+            database={"existingSecret": "database"},
+            stream={"maxBytes": "64Mi"},
+            worker={"replicas": 2},
+            watcher={"packed": True},
+        ).kubelet.sync()
+        assert sorted(release.kubelet.pods) == [
+            ("tenantry-watcher", 0),
+            ("tenantry-worker", 0),
+            ("tenantry-worker", 1),
+        ]
+        assert admin.get("policy/v1", "PodDisruptionBudget", "tenantry-worker", release.namespace)
+        stories.agree(admin, gitops, shop)
+        stories.wait_for_access(admin, gitops, shop)
+
+        release.container("worker").stop()
+        stories.withdraw(admin, shop)
+        eventually(lambda: not stories.has_access(admin, gitops, shop))
+        assert stories.refusals(plane, release) == []
+
+        own_postgres.kill()
+        survivor = release.kubelet.pods["tenantry-worker", 1].containers["worker"]
+        eventually(lambda: not survivor.passes("readinessProbe"))
+        assert survivor.passes("livenessProbe")
+
+
+def test_a_dry_run_turns_real_then_drops_a_namespace_and_is_uninstalled(
+    plane, admin, namespaces, new_release, tmp_path
+):
+    gitops, shop, dropped = namespaces("gitops"), namespaces("shop"), namespaces("dropped")
+    values = scoped(shop, dropped, managers=[gitops]) | {"watcher": {"packed": True, "namespacesPerProcess": 3}}
+    for tenant in (shop, dropped):
+        stories.agree(admin, gitops, tenant)
+
+    release = new_release().install(**values, readOnly=True)
+    release.kubelet.sync()
+    eventually(lambda: [row["state"] for row in release.json("tenants", "--dry-run")], 90, equals=["Managed"] * 2)
+    assert not [found for found in plane.audit.requests(user=release.user("worker")) if found.is_write]
+    for verb, resource in (("patch", "namespaces"), ("create", "rolebindings.rbac.authorization.k8s.io")):
+        assert not admin.can(release.account("worker"), verb, resource, shop, shop)
+    assert not admin.can(release.account("worker"), "list", "secrets", gitops)
+    assert not [found for found in admin.list(*POLICY) if release.installation in found["metadata"]["name"]]
+
+    release.install(**values).kubelet.sync()
+    for tenant in (shop, dropped):
+        stories.wait_for_access(admin, gitops, tenant)
+
+    # The worker loses its rights there with the watcher, so the grant stays until it is released by hand.
+    release.install(**values | scoped(shop, managers=[gitops])).kubelet.sync()
+    assert stories.has_access(admin, gitops, dropped)
+    laptop = Installation(release.installation, tmp_path, kubeconfig=plane.kubeconfig, nats_url=None, database_url=None)
+    laptop.cli("release", dropped, "--yes")
+    eventually(lambda: not stories.has_access(admin, gitops, dropped))
+    assert stories.listed(admin, gitops) == {gitops, shop}
+
+    release.uninstall()
+    assert stories.has_access(admin, gitops, shop)
+    assert stories.labels(admin, shop)[marks.ARGOCD_MANAGED_BY] == gitops
+    assert admin.get(*m.NAMESPACE_MANAGEMENT, "consent", shop) and admin.list(*m.CONSENT) == []
+    claims = admin.list("v1", "PersistentVolumeClaim", release.namespace)
+    assert [found["metadata"].get("deletionTimestamp") for found in claims] == [None, None]
+    names = [found["metadata"]["name"] for kind in (m.CLUSTER_ROLE, POLICY) for found in admin.list(*kind)]
+    kept = [name.rpartition(":")[2] for name in names if release.installation in name]
+    assert kept == ["argocd-controller", "argocd-server"]
+    assert admin.list(*m.SECRET, release.namespace) == []

@@ -1,0 +1,304 @@
+"""What each identity of an installed release can and cannot do, as the real API server decides it."""
+
+import base64
+import re
+from types import SimpleNamespace
+
+import pytest
+
+from sandbox.admin import ApiError, address
+from tenantry import marks
+from tests.integration.deploy.helm import SEARCH_KIND, scoped
+from tests.integration.deploy.stories import DEPLOYMENT, POLICY, POLICY_BINDING, deployment
+from tests.support import eventually
+from tests.support import manifests as m
+
+RBAC = "rbac.authorization.k8s.io"
+WRITES = {"create", "update", "patch", "delete", "deletecollection", "bind", "escalate", "impersonate", "*"}
+
+
+def rules(admin, account, namespace):
+    """Every rule that the account has there, less those that all accounts have."""
+
+    def of(who):
+        review = {"spec": {"namespace": namespace}}
+        answer = admin.acting_as(who).request("POST", "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews", review)
+        return answer["status"]["resourceRules"]
+
+    common = of("default/nobody")
+    return [rule for rule in of(account) if rule not in common]
+
+
+def attempt(client, method, kind, name, namespace=None, body=None):
+    """A server-side dry run, through authorization and admission. None, or why it was refused."""
+    path = client.path(*kind, None if method == "POST" else name, namespace)
+    content = "application/merge-patch+json" if method == "PATCH" else "application/json"
+    try:
+        client.request(method, f"{path}?dryRun=All", body, content)
+    except ApiError as error:
+        assert error.status == 403, error
+        return str(error)
+    return None
+
+
+def create(client, manifest):
+    *kind, name, namespace = address(manifest)
+    return attempt(client, "POST", kind, name, namespace, manifest)
+
+
+def binding(namespace, role, subject, *, owner=None, name="grant", kind="ClusterRole"):
+    home, _, account = subject.rpartition("/")
+    who = {"kind": "ServiceAccount", "namespace": home} if home else {"kind": "Group", "apiGroup": RBAC}
+    return m.manifest(
+        m.ROLE_BINDING,
+        name,
+        namespace,
+        labels=owner and {marks.INSTALLATION: owner},
+        roleRef={"apiGroup": RBAC, "kind": kind, "name": role},
+        subjects=[{"name": account, **who}],
+    )
+
+
+def cluster_secret(namespace, name, server="https://kubernetes.default.svc"):
+    labels = {"argocd.argoproj.io/secret-type": "cluster"}
+    return m.manifest(m.SECRET, name, namespace, labels=labels, stringData={"server": server, "namespaces": namespace})
+
+
+def wait_for_policies(admin, worker, namespace):
+    """Admission takes up new policies about once a second, in order: when a later one holds, so do all before it."""
+    name = f"last-{namespace}"
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"]}
+    check = {"expression": f"object.metadata.name != '{name}'", "reason": "Forbidden", "message": "it is in force"}
+    admin.create(m.manifest(POLICY, name, spec={"matchConstraints": {"resourceRules": [rule]}, "validations": [check]}))
+    admin.create(m.manifest(POLICY_BINDING, name, spec={"policyName": name, "validationActions": ["Deny"]}))
+    eventually(lambda: "it is in force" in create(admin, m.manifest(m.CONFIG_MAP, name, namespace)))
+    for kind in (POLICY_BINDING, POLICY):
+        admin.delete(*kind, name)
+    # The worker's own rights reach the authorizer by another way.
+    body = {"metadata": {"labels": {"any": "thing"}}}
+    eventually(lambda: "grantable labels" in attempt(worker, "PATCH", m.NAMESPACE, namespace, body=body))
+
+
+@pytest.fixture(scope="module")
+def site(admin, module_namespaces, module_release):
+    gitops, shop, vault, outside = map(module_namespaces, ("gitops", "shop", "vault", "outside"))
+    values = scoped(
+        shop,
+        vault,
+        managers=[gitops],
+        grantableClusterRoles=["view"],
+        grantableLabels=["tier"],
+        protectedNamespaces=["vault-*"],
+    )
+    handlers = {"modules": ["search"], "owns": [{"apiGroup": "", "resource": "services"}]}
+    release = module_release().install(**values, watcher={"kinds": [SEARCH_KIND]}, handlers=handlers)
+    worker = admin.acting_as(release.account("worker"))
+    wait_for_policies(admin, worker, shop)
+    return SimpleNamespace(
+        release=release,
+        worker=worker,
+        gitops=gitops,
+        shop=shop,
+        vault=vault,
+        outside=outside,
+        name=release.installation,
+    )
+
+
+def test_every_pod_meets_the_restricted_pod_security_standard(admin, site):
+    home = site.release.namespace
+    workloads = admin.list(*DEPLOYMENT, home) + admin.list("apps/v1", "StatefulSet", home)
+    pods = [m.manifest(("v1", "Pod"), "pod", home, spec=found["spec"]["template"]["spec"]) for found in workloads]
+    assert [create(admin, pod) for pod in pods] == [None] * 5
+    del pods[0]["spec"]["securityContext"]
+    assert "violates PodSecurity" in create(admin, pods[0])
+
+
+def test_a_watcher_only_reads_and_only_its_own_namespace_and_never_secrets(admin, site):
+    account = site.release.account(f"watcher-{site.shop}")
+    own = rules(admin, account, site.shop)
+    assert {verb for rule in own for verb in rule["verbs"]} == {"get", "list", "watch"}
+    assert {resource for rule in own for resource in rule["resources"]} == {
+        *("namespaces", "managers", "consents", "argocds", "namespacemanagements"),
+        *("roles", "rolebindings", "opensearchclusters"),
+    }
+    for elsewhere in (site.gitops, site.outside, site.release.namespace):
+        assert rules(admin, account, elsewhere) == []
+
+
+def test_a_worker_has_nothing_outside_the_list_or_in_its_own_namespace(admin, site):
+    for elsewhere in (site.outside, site.release.namespace, "kube-system"):
+        assert rules(admin, site.release.account("worker"), elsewhere) == []
+
+
+@pytest.mark.parametrize("resource", ["secrets", "configmaps", "deployments.apps"])
+def test_a_worker_reaches_these_only_in_a_manager_namespace(admin, site, resource):
+    account = site.release.account("worker")
+    assert admin.can(account, "patch", resource, site.gitops)
+    assert not admin.can(account, "delete", resource, site.gitops)
+    assert not any(admin.can(account, verb, resource, site.shop) for verb in ("get", "list", "create", "patch"))
+
+
+def test_a_worker_writes_status_but_neither_side_of_an_agreement(admin, site):
+    for resource in ("consents.tenantry.dev", "managers.tenantry.dev", "namespacemanagements.argoproj.io"):
+        assert admin.can(site.release.account("worker"), "patch", f"{resource}/status", site.shop)
+        assert not any(admin.can(site.release.account("worker"), verb, resource, site.shop) for verb in WRITES)
+
+
+def test_the_nats_pod_reaches_only_the_secrets_of_its_users(admin, site):
+    (rule,) = rules(admin, site.release.account("nats"), site.release.namespace)
+    parts = ["worker", *(f"watcher-{name}" for name in (site.gitops, site.shop, site.vault))]
+    assert set(rule["resourceNames"]) == {f"tenantry-nats-{part}" for part in parts}
+    assert (rule["resources"], rule["verbs"]) == (["secrets"], ["get", "patch"])
+
+
+def test_a_worker_binds_only_grantable_roles_to_manager_accounts_in_tenants(admin, site):
+    def grant(namespace=site.shop, role="view", subject=f"{site.gitops}/argocd", owner=site.name, **more):
+        return create(site.worker, binding(namespace, role, subject, owner=owner, **more))
+
+    assert grant() is None
+    assert grant(role=f"tenantry:{site.name}:argocd-controller") is None
+    assert "not currently held" in grant(role="cluster-admin")
+    assert "only the grantable roles" in grant(role=f"tenantry:{site.name}:worker", kind="Role")
+    for subject in (f"{site.shop}/default", site.release.account("worker"), "system:authenticated"):
+        assert "ServiceAccounts of a manager namespace" in grant(subject=subject)
+    assert "only outside it" in grant(namespace=site.gitops)
+    assert "cannot create" in grant(namespace=site.vault)
+    for owner in (None, "another"):
+        assert "must label" in grant(owner=owner)
+    assert "cannot create" in create(site.worker, m.manifest(m.ROLE, "own", site.shop, rules=[]))
+
+
+def test_a_worker_deletes_and_changes_only_its_own_bindings(admin, site):
+    for name, owner in (("ours", site.name), ("theirs", "another"), ("by-hand", None)):
+        admin.apply(binding(site.shop, "view", f"{site.gitops}/argocd", owner=owner, name=name))
+    claim = {"metadata": {"labels": {marks.INSTALLATION: site.name}}}
+    assert attempt(site.worker, "DELETE", m.ROLE_BINDING, "ours", site.shop) is None
+    for name in ("theirs", "by-hand"):
+        assert "its own installation" in attempt(site.worker, "DELETE", m.ROLE_BINDING, name, site.shop)
+        assert "its own installation" in attempt(site.worker, "PATCH", m.ROLE_BINDING, name, site.shop, claim)
+
+
+def test_a_worker_can_empty_its_binding_even_after_the_label_was_stripped(admin, site):
+    stripped = binding(site.shop, "view", f"{site.gitops}/argocd", name="stripped")
+    stripped["metadata"]["annotations"] = {marks.INSTALLATION: site.name}
+    admin.apply(stripped)
+    assert attempt(site.worker, "PATCH", m.ROLE_BINDING, "stripped", site.shop, {"subjects": None}) is None
+
+
+def test_a_worker_changes_only_its_own_keys_of_a_namespace(admin, site):
+    def patch(namespace=site.shop, **metadata):
+        return attempt(site.worker, "PATCH", m.NAMESPACE, namespace, body={"metadata": metadata})
+
+    security = "pod-security.kubernetes.io/enforce"
+    admin.patch(*m.NAMESPACE, site.shop, body={"metadata": {"labels": {security: "baseline"}}})
+    claim = {marks.INSTALLATION: site.name, marks.GRANTS: "{}"}
+    assert patch(labels={marks.ARGOCD_MANAGED_BY: site.gitops, "tier": site.gitops}, annotations=claim) is None
+    assert "grantable labels" in patch(labels={security: "privileged"})
+    assert "grantable labels" in patch(labels={security: None})
+    assert "grantable labels" in patch(annotations={marks.GRANTS: f'{{"labels":{{"{security}":"baseline"}}}}'})
+    assert "name of a manager namespace" in patch(labels={marks.ARGOCD_MANAGED_BY: site.outside})
+    assert "protected namespace" in patch(site.vault, labels={"tier": site.gitops})
+    assert "own annotations" in patch(annotations={"scheduler.alpha.kubernetes.io/node-selector": "a=b"})
+    assert "owners or finalizers" in patch(finalizers=["example.com/hold"])
+    admin.patch(*m.NAMESPACE, site.gitops, body={"metadata": {"annotations": {marks.INSTALLATION: "another"}}})
+    assert "another installation" in patch(site.gitops, annotations=claim)
+
+
+def test_a_worker_changes_only_the_list_in_argo_cds_cluster_secret(admin, site):
+    def patch(name, **data):
+        encoded = {key: base64.b64encode(value.encode()).decode() for key, value in data.items()}
+        return attempt(site.worker, "PATCH", m.SECRET, name, site.gitops, {"data": encoded})
+
+    admin.apply(cluster_secret(site.gitops, "here"))
+    admin.apply(cluster_secret(site.gitops, "remote", "https://cluster.example"))
+    assert patch("here", namespaces=f"{site.gitops},{site.shop}") is None
+    assert create(site.worker, cluster_secret(site.gitops, "new")) is None
+    assert "whole cluster" in patch("here", namespaces="")
+    assert "only the list" in patch("here", config="{}")
+    assert "for this cluster" in patch("remote", namespaces=site.shop)
+    token = cluster_secret(site.gitops, "token") | {"type": "kubernetes.io/service-account-token"}
+    token["metadata"]["annotations"] = {"kubernetes.io/service-account.name": "default"}
+    assert "for this cluster" in create(site.worker, token)
+
+
+def test_a_worker_changes_only_the_scope_in_its_own_config_maps(admin, site):
+    def patch(name, **data):
+        return attempt(site.worker, "PATCH", m.CONFIG_MAP, name, site.gitops, {"data": data})
+
+    admin.apply(m.manifest(m.CONFIG_MAP, "scope", site.gitops, labels={marks.INSTALLATION: site.name}))
+    admin.apply(m.manifest(m.CONFIG_MAP, "argocd-rbac-cm", site.gitops))
+    assert patch("scope", WATCH_NAMESPACE=site.gitops) is None
+    assert "never empty" in patch("scope", WATCH_NAMESPACE="")
+    assert "only WATCH_NAMESPACE" in patch("scope", WATCH_NAMESPACE=site.gitops, OTHER="1")
+    assert "its own installation" in patch("argocd-rbac-cm", WATCH_NAMESPACE=site.gitops)
+
+
+def test_a_worker_can_restart_a_deployment_that_opts_in_and_do_nothing_else_to_it(admin, site):
+    def patch(name, **spec):
+        return attempt(site.worker, "PATCH", DEPLOYMENT, name, site.gitops, {"spec": spec})
+
+    admin.apply(deployment(site.gitops, "willing", {marks.RESTART: "true"}))
+    admin.apply(deployment(site.gitops, "other", {}))
+    restart = {"metadata": {"annotations": {marks.SCOPE: "1", marks.RESTARTED_AT: "now"}}}
+    assert patch("willing", template=restart) is None
+    assert "tenantry.dev/restart=true" in patch("other", template=restart)
+    for change in (
+        {"replicas": 0},
+        {"template": {"spec": {"containers": [{"name": "a", "image": "b"}]}}},
+        {"template": {"metadata": {"annotations": {"sidecar.example/inject": "true"}}}},
+    ):
+        assert "own annotations" in patch("willing", **change)
+
+
+def test_a_manager_with_a_wildcard_role_cannot_write_a_consent_but_can_entrench_itself(admin, site):
+    account = f"{site.gitops}/argocd-argocd-application-controller"
+    admin.apply(binding(site.shop, f"tenantry:{site.name}:argocd-controller", account, name="wildcard"))
+    manager = admin.acting_as(account)
+    eventually(lambda: admin.can(account, "create", "consents.tenantry.dev", site.shop))
+    for consent in (m.consent(site.shop, site.gitops), m.namespace_management(site.shop, site.gitops)):
+        *kind, name, _ = address(consent)
+        assert "may not write a consent" in create(manager, consent)
+        admin.apply(consent)
+        edit = {"metadata": {"labels": {"a": "b"}}}
+        assert "may not write a consent" in attempt(manager, "PATCH", kind, name, site.shop, edit)
+        assert "may not write a consent" in attempt(manager, "DELETE", kind, name, site.shop)
+    # The limit that docs/security.md states.
+    assert create(manager, binding(site.shop, "admin", account, name="for-ever")) is None
+
+
+def test_admin_writes_consents_but_not_their_status_and_view_reads_them(admin, site):
+    accounts = {role: f"{site.shop}/{role}" for role in ("admin", "edit", "view")}
+    for role, account in accounts.items():
+        admin.apply(binding(site.shop, role, account, name=role))
+    for account in accounts.values():
+        eventually(lambda account=account: admin.can(account, "list", "consents.tenantry.dev", site.shop))
+    owner = admin.acting_as(accounts["admin"])
+    eventually(lambda: create(owner, m.consent(site.shop, site.gitops, name="mine")) is None)
+    for verb in ("update", "patch"):
+        assert not admin.can(accounts["admin"], verb, "consents.tenantry.dev/status", site.shop)
+    for role in ("edit", "view"):
+        assert not any(admin.can(accounts[role], verb, "consents.tenantry.dev", site.shop) for verb in WRITES)
+
+
+def test_cluster_wide_workers_with_roles_in_tenants_are_still_kept_out_of_protected_namespaces(
+    admin, site, new_release
+):
+    values = {"tenancy": {"managerNamespaces": [site.gitops]}, "argocd": {"roleKind": "Role"}}
+    release = new_release().install(**values)
+    worker = admin.acting_as(release.account("worker"))
+    wait_for_policies(admin, worker, site.outside)
+
+    def role(namespace):
+        everything = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]
+        return m.manifest(m.ROLE, "all", namespace, labels={marks.INSTALLATION: release.installation}, rules=everything)
+
+    assert create(worker, role(site.outside)) is None
+    for namespace in ("kube-system", release.namespace):
+        assert "protected namespace" in create(worker, role(namespace))
+        grant = binding(namespace, "all", f"{site.gitops}/argocd", owner=release.installation, kind="Role")
+        assert "protected namespace" in create(worker, grant)
+    for resource in (f"clusterrolebindings.{RBAC}", f"clusterroles.{RBAC}", "secrets"):
+        assert not any(admin.can(release.account("worker"), verb, resource) for verb in {*WRITES, "get", "list"})
+    watcher = rules(admin, release.account("watcher"), site.gitops)
+    assert watcher and not any(re.search(r"secrets|\*", str(rule)) or WRITES & set(rule["verbs"]) for rule in watcher)

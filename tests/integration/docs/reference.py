@@ -1,0 +1,80 @@
+"""Writes docs/commands.md from the command itself: `python -m tests.integration.docs.reference > docs/commands.md`."""
+
+from enum import Enum
+
+import typer
+
+from cli.main import app
+
+INTRODUCTION = """\
+# Commands and settings
+
+Options follow the command. Each is also a variable, `TENANTRY_` and its name (`--nats-url` is `TENANTRY_NATS_URL`), and
+the flag wins. Commas separate a list. A duration is written `30s`, `10m` or `90d`, and a time with no zone is UTC.
+
+Exit codes are 0, 1 for a failure or a finding of `doctor`, 2 for bad usage, and 3 when `plan` finds that access would
+change. `tenantry --install-completion` sets up bash, zsh or fish. There is colour only on a terminal, and none with
+`NO_COLOR`. In a pipe no line is wrapped.
+
+With no `--database-url` or `--nats-url`, an installation keeps its SQLite file and the private NATS of `run` in
+`~/.local/share/tenantry/<installation>` (or under `XDG_DATA_HOME`), where the other commands find them. On PostgreSQL
+it uses the schema `tenantry_<installation>`, with `_` for `-`.
+"""
+
+JSON = """\
+## JSON
+
+With `-o json` or `-o yaml`, a listing is an array of objects. Later releases may add keys.
+
+| Command | Keys |
+|---|---|
+| `tenants` | `namespace`, `manager` (its namespace), `managerName`, `managerKind`, `consent`, `consentKind`, `state`, \
+`reason`, `message`, `since`, `rights`, `labels`, `dryRun` |
+| `history` | Those of `tenants`, with `time`, `until` and `endedBecause` in place of `since`, and `recovered`, \
+which is true where the access is older than the log |
+| `objects` | `namespace`, `apiVersion`, `kind`, `name` |
+| `watchers` | `namespace` (`*` for all), `state`, `message`, `kinds`, `lastContact`, `host`, `pid` |
+| `events` | `sequence`, `subject`, `namespace`, `type`, `time`, `kind`, `name`, `summary`, `event` |
+"""
+
+
+def commands(group=None, prefix=""):
+    """Each command by its whole name."""
+    found = {}
+    for name, command in (group or typer.main.get_command(app)).commands.items():
+        found |= commands(command, f"{name} ") if hasattr(command, "commands") else {prefix + name: command}
+    return found
+
+
+def _cell(text):
+    return " ".join(str(text).split()).replace("|", "\\|").replace("*", "\\*")
+
+
+def _describe(option):
+    flags = ", ".join(f"`{flag}`" for flag in (*option.opts, *option.secondary_opts))
+    text, _, listed = (option.help or "").partition("[env var: ")
+    others = [name for name in option.envvar or listed.rstrip("]").split(", ") if name and "TENANTRY_" not in name]
+    choices = type(option.default) if isinstance(option.default, Enum) else ()
+    text += f" One of {', '.join(map(str, choices))}." if choices else ""
+    text += "".join(f" Also `{name}`." for name in others)
+    default = "" if option.default in (None, False) or option.required else f"`{option.default}`"
+    return flags, default, _cell(text)
+
+
+def reference():
+    lines = [INTRODUCTION, "## Commands\n", "| Command | Does |", "|---|---|"]
+    options = {}
+    for name, command in commands().items():
+        positional = [found for found in command.params if found.param_type_name == "argument"]
+        arguments = [found.metavar if found.required else f"[{found.metavar}]" for found in positional]
+        lines.append(f"| `{' '.join([name, *arguments])}` | {_cell(command.help)} |")
+        for option in command.params:
+            if option.param_type_name == "option" and option.name != "version":
+                options.setdefault(_describe(option), []).append(name)
+    lines += ["\n## Options\n", "| Option | Default | Meaning | Commands |", "|---|---|---|---|"]
+    lines += [f"| {' | '.join(cells)} | {', '.join(names)} |" for cells, names in sorted(options.items())]
+    return "\n".join([*lines, "", JSON])
+
+
+if __name__ == "__main__":
+    print(reference(), end="")

@@ -1,0 +1,38 @@
+"""A worker's view of the watchers, after they have been restarted many times."""
+
+import asyncio
+from datetime import timedelta
+from types import SimpleNamespace
+
+from reconciler.runtime.coverage import Coverage
+from tenantry import events
+from tenantry.log.liveness import Heartbeat, WatcherState
+from tenantry.log.stream import Log
+from tenantry.timing import cancel
+from tests.integration.faults.samples import new_log
+from tests.integration.scope.looking import heartbeats
+from tests.support import eventually
+
+
+def heartbeat(namespace, watcher, age):
+    sent, state = events.now() - timedelta(seconds=age), WatcherState.WATCHING
+    return Heartbeat(namespace=namespace, watcher=watcher, host="host", pid=1, time=sent, state=state, serving=True)
+
+
+async def test_of_dead_watchers_only_the_recent_last_word_of_each_namespace_is_remembered(nats):
+    async with Log.open(new_log(nats.url)) as log:
+        await log.ensure()
+        dead = [heartbeat(name, f"w{age}", age) for name in ("restarted", "silent") for age in range(60, 110)]
+        stored = [*dead, heartbeat("forgotten", "w", 7200), heartbeat("restarted", "live", 0)]
+        for one in stored:
+            await log.heartbeats.send(one)
+        installation = SimpleNamespace(name=log.name, nats_url=nats.url)
+        await asyncio.to_thread(eventually, lambda: len(heartbeats(installation)), equals=len(stored))
+        coverage = Coverage(log)
+        running = asyncio.create_task(coverage.run())
+        try:
+            await asyncio.wait_for(coverage.loaded.wait(), 30)
+            assert set(coverage._heartbeats) == {"restarted.live", "silent.w60"}
+            assert [name for name in ("restarted", "silent", "forgotten") if coverage.watched(name)] == ["restarted"]
+        finally:
+            await cancel([running])

@@ -1,0 +1,202 @@
+"""The races between workers, lists and the API server, and what a bad tenant or a bad event may not do."""
+
+import asyncio
+import secrets
+import time
+
+import pytest
+
+from reconciler.domain.policy import Policy
+from reconciler.tenant.from_cluster import LiveReader
+from reconciler.tenant.recent_claims import RecentClaims
+from reconciler.tenant_lists.roster import Roll, Roster
+from store import queries, queue, tables
+from tenantry import events, marks, subjects
+from tenantry.facts import Claim, Grant, ManagerRef, NamespaceFacts
+from tenantry.kube.client import Kube
+from tenantry.settings import ClusterSettings
+from tests.integration.faults.samples import consent_seen, gone, manager_seen, outcome, seen
+from tests.integration.faults.stage import PATIENCE, long, on_both, wait
+from tests.support import ApiError, argocd
+from tests.support import manifests as m
+
+
+def forbid_new_bindings(admin, namespace):
+    hard = {"count/rolebindings.rbac.authorization.k8s.io": "0"}
+    admin.apply(m.manifest(("v1", "ResourceQuota"), "none", namespace, spec={"hard": hard}))
+    status = {"status": {"hard": hard, "used": hard}}
+    admin.patch("v1", "ResourceQuota", "none", namespace, body=status, subresource="status")
+    role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "view"}
+    probe = m.manifest(m.ROLE_BINDING, "probe", namespace, roleRef=role)
+
+    def is_refused():
+        try:
+            admin.request("POST", admin.path(*m.ROLE_BINDING, None, namespace) + "?dryRun=All", probe)
+        except ApiError as error:
+            return "exceeded quota" in str(error)
+
+    wait(is_refused)
+
+
+def states(stage):
+    return {row.namespace: row.state for row in stage.sql(queries.tenants)}
+
+
+def test_a_list_is_written_once_for_many_changes_and_only_after_the_access_exists(stage):
+    tenants = stage.install(*"abcdefghijkl")
+    stage.admin.apply(argocd(stage.gitops))
+    stage.consent(*tenants)
+    stage.tenantry.start("run")
+    wait(lambda: states(stage), equals=dict.fromkeys(tenants, "Refused"))
+    mark = stage.audit.mark()
+    stage.admin.apply(argocd(stage.gitops, allow="team-*"))
+
+    too_early = []
+
+    def listed():
+        found = stage.listed()
+        too_early.extend(tenant for tenant in found if len(stage.admin.list(*m.ROLE_BINDING, tenant)) != 2)
+        return found
+
+    wait(listed, equals=set(tenants))
+    assert too_early == []
+    written = wait(lambda: [write for write in stage.writes(mark) if write.resource == "secrets"])
+    assert len(written) <= len(tenants) // 2
+
+
+def test_a_tenant_that_fails_for_ever_stays_visible_and_a_failed_repair_undoes_nothing(stage):
+    broken, damaged, sound = stage.install("broken", "damaged", "sound")
+    forbid_new_bindings(stage.admin, broken)
+    stage.tenantry.start("run", "--concurrency", "1")
+    stage.consent(broken, damaged)
+    wait(lambda: states(stage), equals={broken: "Failed", damaged: "Managed"})
+
+    forbid_new_bindings(stage.admin, damaged)
+    stage.admin.delete(*m.ROLE_BINDING, "argocd-argocd-application-controller", damaged)
+    stage.consent(sound)
+    wait(lambda: states(stage), equals={broken: "Failed", damaged: "Failed", sound: "Managed"})
+    wait(lambda: {key.namespace for key, tries, _ in stage.sql(queue.failing) if tries >= 3} >= {broken, damaged})
+    assert stage.has_access(damaged)
+    assert "exceeded quota" in stage.tenantry.tenant(broken)["message"]
+    # However often it was tried, history has one entry for it.
+    assert stage.history(broken) == ["Failed"]
+
+
+@long
+def test_a_namespace_that_answers_403_is_unlisted_as_a_tenant_and_has_withdrawn_as_a_manager(stage):
+    hidden, other = stage.install("hidden", "other", confined=True)
+    stage.tenantry.start("run", "--watch-timeout", "2s", "--forbidden-grace", "5s")
+    stage.consent(hidden, other)
+    stage.settle(hidden, other)
+
+    stage.shut_out(hidden)
+    wait(stage.listed, equals={other})
+    stage.admit(hidden)
+    stage.settle(hidden, other)
+
+    shut_at = events.now()
+    stage.shut_out(stage.gitops)
+    revoked = wait(lambda: _revoked(stage, other))
+    assert stage.admin.list(*m.ROLE_BINDING, other, marks.selector(stage.tenantry.name)) == []
+    wait(lambda: not stage.has_access(other))
+    assert revoked.reason == "ManagerUnreadable"
+    assert (revoked.changed_at - shut_at).total_seconds() >= 5
+
+
+def _revoked(stage, tenant):
+    return next((entry for entry in stage.sql(queries.history_of, tenant) if entry.revoked), None)
+
+
+@pytest.mark.parametrize(
+    ("claimed", "age", "alone", "listed"),
+    [(True, 0, True, True), (False, 0, True, False), (True, 5, True, False), (True, 0, False, False)],
+    ids=["just written", "just removed", "written long ago", "beside another worker"],
+)
+async def test_only_a_lone_workers_fresh_claim_stands_in_for_a_read(
+    control_plane, namespaces, claimed, age, alone, listed
+):
+    # The log says that it belongs on the list, and a read would find no claim.
+    tenant, manager = namespaces("shop"), ManagerRef(kind="ArgoCD", namespace="gitops")
+    claim = Claim(grants=(Grant(manager=manager),) if claimed else ())
+    recent, policy = RecentClaims(lambda: alone), Policy(installation="default")
+    async with Kube.connect(ClusterSettings(str(control_plane.kubeconfig))) as kube:
+        recent.note(NamespaceFacts(name=tenant, installation="default", claim=claim), time.monotonic() - age)
+        roll = Roll(manager, recorded={tenant}, doubtful=set(), may_add=True)
+        entries = await Roster(kube, policy, None, LiveReader(kube, policy), recent).confirm(roll, set())
+    assert (tenant in entries, tenant in roll.disputed) == (listed, not listed)
+
+
+def test_a_wiped_claim_in_an_unwatched_namespace_is_no_withdrawal(stage):
+    (tenant,) = stage.install("tenant")
+    watcher, worker = stage.tenantry.start("watch"), stage.tenantry.start("work")
+    stage.consent(tenant)
+    stage.settle(tenant)
+    stage.caught_up()
+    assert (watcher.stop(), worker.stop()) == (0, 0)
+    # Nothing but the RBAC and the last outcome now ties the new consent to the grant.
+    wiped = dict.fromkeys(stage.admin.get(*m.NAMESPACE, tenant)["metadata"]["annotations"])
+    stage.admin.patch(*m.NAMESPACE, tenant, body={"metadata": {"annotations": wiped}})
+    stage.withdraw(tenant)
+    stage.consent(tenant)
+    mark = stage.audit.mark()
+
+    stage.tenantry.start("watch", "--watch-namespace", stage.gitops)
+    stage.tenantry.start("work")
+    asked = [queue.Mark(queue.Key(queue.TENANT, tenant), queue.Priority.REVOKE, verify=True)]
+    asyncio.run(stage.database().run(lambda sql: queue.mark(sql, asked, time.time())))
+    wait(lambda: any(r.namespace == tenant and r.resource == "rolebindings" for r in stage.tenantry.requests(mark)))
+    stage.caught_up()
+    assert [write for write in stage.writes(mark) if write.verb == "delete"] == []
+    assert stage.has_access(tenant)
+
+
+def test_forged_events_change_nobodys_access(stage):
+    tenant, bystander = stage.install("tenant", "bystander")
+    stage.tenantry.start("run")
+    stage.consent(tenant)
+    stage.settle(tenant)
+    stage.caught_up()
+    mark = stage.audit.mark()
+    for forged in (
+        [consent_seen(bystander, stage.gitops)],
+        [outcome(bystander, stage.gitops), outcome(tenant, stage.gitops, granted=False)],
+        [gone(tenant, "consent", "NamespaceManagement")],
+        [manager_seen(stage.gitops, "nobody")],
+        [gone(stage.gitops, "argocd", "ArgoCD"), gone(tenant, tenant, "Namespace")],
+    ):
+        for event in forged:
+            stage.forge(event)
+        stage.caught_up()
+        stage.settle(tenant)
+    assert [write for write in stage.writes(mark) if not write.resource.endswith("/status")] == []
+
+
+@on_both
+def test_unreadable_events_are_set_aside_in_plain_sight_and_hold_up_nothing(stage, engine):
+    (tenant,) = stage.install("tenant", database=engine)
+    run = stage.tenantry.start("run")
+    run.wait_for_log("worker started", timeout=PATIENCE)
+    subject = events.subject_of(stage.tenantry.name, seen(tenant, "a"))
+    bodies = {
+        b"\xff\x00 hunter2": "not JSON",
+        b'{"version": 2, "type": "Novel"}': "format version 2",
+        b'{"type": "ObjectSeen"}': "missing",
+        seen(stage.gitops, "a").model_dump_json().encode(): "does not belong on its subject",
+    }
+    problems = {stage.publish(subject, body): problem for body, problem in bodies.items()}
+    # Well formed, but more than PostgreSQL can store or index.
+    nul = consent_seen(tenant, stage.gitops, uid="NUL").model_dump_json().replace("NUL", r"\u0000")
+    problems[stage.publish(events.subject_of(stage.tenantry.name, consent_seen(tenant, "x")), nul.encode())] = ""
+    wide = "".join(chr(0x20000 + secrets.randbelow(40000)) for _ in range(600))
+    problems[stage.forge(seen(tenant, wide).model_copy(update={"kind": wide[::-1]}))] = ""
+
+    stage.consent(tenant)
+    stage.settle(tenant)
+    aside = {sequence: problem for sequence, _, problem in stage.sql(queries.events_set_aside)}
+    assert aside.keys() == problems.keys()
+    assert all(problems[sequence] in problem for sequence, problem in aside.items())
+    assert [line["sequence"] for line in run.logs("event set aside")] == list(problems)
+    stray = stage.publish(f"tenantry.{stage.tenantry.name}.{subjects.NO_NAMESPACE}", b"")
+    shown = [row["sequence"] for row in stage.tenantry.json("events") if row["type"] == "Unreadable"]
+    assert shown == [*problems, stray]
+    assert "hunter2" not in run.stderr + str(stage.rows(tables.set_aside))

@@ -1,0 +1,34 @@
+"""A handler may destroy things on hearing of a deletion, so it must hear of none that did not happen."""
+
+import pytest
+
+from reconciler.handlers.runner import Runner
+from store.queue import Key
+from tenantry import handler
+from tenantry.settings import ClusterSettings
+from tests.integration.scope.gateway import Gateway
+from tests.integration.scope.looking import GADGETS, gadget
+
+
+@pytest.mark.parametrize("status", [403, 404, 503])
+async def test_an_object_that_cannot_be_read_is_not_reported_as_deleted(
+    admin, control_plane, module_namespaces, tmp_path, status
+):
+    key, heard = Key(GADGETS, module_namespaces("shop"), "gadget"), []
+    admin.apply(gadget(key.namespace))
+
+    @handler(GADGETS)
+    async def listen(resource, client):
+        heard.append(resource.deleted)
+
+    with Gateway(control_plane) as gateway:
+        cluster = ClusterSettings(str(admin.kubeconfig(tmp_path / "kubeconfig", server=gateway.url)))
+        runner = Runner(listen, cluster, "prod", lambda: None, dry_run=False)
+        assert (await runner.start(key, namespace_deleted=False)).error is None
+        gateway.answer = status, {}
+        assert (await runner.start(key, namespace_deleted=False)).error
+        # Nor is it handled outside the scope, on the strength of an event that says its namespace is gone.
+        gateway.answer = None
+        assert (await runner.start(key, namespace_deleted=True)).error is None
+        await runner.close()
+    assert heard == [False]

@@ -1,0 +1,109 @@
+"""An explicit list, with real ServiceAccount tokens that have nothing but a Role in each listed namespace."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from tests.integration.scope.looking import PATIENCE, listed_namespaces, recorded, sql, wait_for_state, watcher_of
+from tests.integration.scope.rights import WORKER_RULES, give, watcher_rules
+from tests.support import argocd, eventually, namespace_management
+from tests.support import manifests as m
+
+SEARCH = "/".join(m.SEARCH_CLUSTER)
+
+
+@pytest.fixture(scope="module")
+def world(admin, module_namespaces, module_installations):
+    """`barred` gives no rights, `late` does not exist yet, and `outside` is not listed."""
+    home, gitops, shop, barred, outside = map(module_namespaces, ("home", "gitops", "shop", "barred", "outside"))
+    late = module_namespaces.name("late")
+    listed = [gitops, shop, barred, late]
+    worker = module_installations(account=f"{home}/worker")
+    watcher = module_installations(worker.name, account=f"{home}/watcher")
+
+    def open_up(namespace):
+        give(admin, f"{home}/worker", namespace, WORKER_RULES)
+        give(admin, f"{home}/watcher", namespace, watcher_rules())
+
+    def move_in(namespace, name="search"):
+        admin.apply(namespace_management(namespace, gitops))
+        admin.apply(m.search_cluster(namespace, name))
+
+    admin.apply(argocd(gitops, "*"))
+    for namespace in (gitops, shop):
+        open_up(namespace)
+    for namespace in (shop, barred, outside):
+        move_in(namespace)
+    options = ["--watch-namespace", ",".join(listed), "--watch-kind", SEARCH, "--watch-timeout", "2s"]
+    watching = watcher.start("watch", *options, "--resync-interval", "2s")
+    worker.migrate()
+    working = worker.start("work")
+    working.wait_for_log(namespace=shop, state="Managed", timeout=PATIENCE)
+    wait_for_state(worker, "Watching", gitops, shop)
+    wait_for_state(worker, "Forbidden", barred, late)
+    return SimpleNamespace(**locals())
+
+
+def has_access(admin, world, namespace):
+    return admin.can(f"{world.gitops}/argocd-argocd-server", "get", "pods", namespace)
+
+
+def test_s5_a_namespace_without_rights_shows_as_forbidden_and_the_others_are_served(admin, world):
+    eventually(lambda: has_access(admin, world, world.shop))
+    assert not has_access(admin, world, world.barred)
+    eventually(lambda: recorded(world.worker), equals={f"{world.shop}/search": 1})
+    eventually(lambda: all(watcher_of(world.worker, world.barred).kinds.values()))
+    rows = {row["namespace"]: row for row in world.worker.json("watchers")}
+    assert [rows[name]["state"] for name in world.listed] == ["Watching", "Watching", "Forbidden", "Forbidden"]
+    assert all(row["lastContact"] for row in rows.values())
+    errors = {kind["kind"]: kind["error"] for kind in rows[world.barred]["kinds"]}
+    assert 'cannot list resource "opensearchclusters"' in errors[SEARCH]
+    assert not any(kind["error"] for kind in rows[world.shop]["kinds"])
+
+
+def test_s4_s5_namespaces_are_served_with_no_restart_whenever_they_exist_and_give_rights(admin, world):
+    late, barred = world.module_namespaces.create(world.late), world.barred
+    world.move_in(late)
+    for namespace in (late, barred):
+        world.open_up(namespace)
+    for namespace in (late, barred):
+        world.working.wait_for_log(namespace=namespace, state="Managed", timeout=PATIENCE)
+        eventually(lambda at=namespace: has_access(admin, world, at))
+    eventually(lambda: late in listed_namespaces(admin, world.gitops))
+
+    # Our Roles go with the namespace, so 403 may be all that is heard of its deletion.
+    admin.delete(*m.NAMESPACE, late)
+    eventually(lambda: late not in listed_namespaces(admin, world.gitops))
+    admin.apply(m.search_cluster(world.shop, replicas=2))
+    eventually(lambda: recorded(world.worker)[f"{world.shop}/search"], equals=2)
+    eventually(lambda: admin.get(*m.NAMESPACE, late), PATIENCE, equals=None)
+    wait_for_state(world.worker, "Forbidden", late)
+    world.working.wait_for_log(namespace=late, state="Revoked", reason="NamespaceDeleted")
+    eventually(
+        lambda: sql(world.worker, f"SELECT kind FROM objects WHERE namespace = '{late}' AND intent != ''"), equals=[]
+    )
+    eventually(lambda: world.worker.tenant(late), equals=None, interval=1)
+
+    world.module_namespaces.create(late)
+    world.open_up(late)
+    wait_for_state(world.worker, "Watching", late)
+    assert not has_access(admin, world, late)
+    world.move_in(late, "second")
+    eventually(lambda: has_access(admin, world, late), PATIENCE)
+    eventually(lambda: [key for key in recorded(world.worker) if late in key], equals=[f"{late}/second"])
+    assert world.watching.logs("child process ended") == []
+
+
+def test_the_audit_log_shows_no_request_outside_the_list(admin, world):
+    for part in (world.watcher, world.worker):
+        assert {found.namespace for found in part.requests() if found.resource} <= set(world.listed)
+        assert {world.gitops, world.shop} <= {found.namespace for found in part.requests()}
+    assert {found.verb for found in world.watcher.requests()} == {"get", "list", "watch"}
+    refused = (found for part in (world.watcher, world.worker) for found in part.requests() if found.code == 403)
+    assert {found.namespace for found in refused} == {world.barred, world.late}
+    assert not has_access(admin, world, world.outside)
+
+
+def test_a_glob_without_the_right_to_list_namespaces_says_so(world):
+    done = world.watcher.cli("watch", "--watch-namespace", "team-*", check=False)
+    assert done.returncode == 1 and "need the right to list namespaces" in done.stderr

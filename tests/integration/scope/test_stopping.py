@@ -1,0 +1,47 @@
+"""A watcher's last heartbeat tells a stop from a death, which would show as stale and raise an alert."""
+
+import asyncio
+import contextlib
+from types import SimpleNamespace
+
+from tenantry.health import Health
+from tenantry.kube.client import Kube
+from tenantry.log.stream import Log
+from tenantry.settings import ClusterSettings
+from tenantry.timing import cancel
+from tests.integration.faults.samples import new_log
+from tests.integration.scope.looking import heartbeats
+from tests.support import eventually
+from watcher.kind_watch import KindWatch, WatchSettings
+from watcher.process import WatcherProcess
+
+
+async def test_the_last_heartbeats_are_sent_even_if_a_watch_is_slow_to_end(
+    control_plane, nats, namespaces, monkeypatch
+):
+    names, run = frozenset({namespaces("a"), namespaces("b")}), KindWatch.run
+
+    async def deaf_once(watch):
+        """As when nats-py swallows a cancellation."""
+        with contextlib.suppress(asyncio.CancelledError):
+            await run(watch)
+        await asyncio.sleep(5)  # Until the next one.
+
+    async def assignments():
+        yield names
+        await asyncio.Event().wait()
+
+    def standing():
+        found = heartbeats(SimpleNamespace(name=log.name, nats_url=nats.url))
+        return {one.namespace: (one.state, one.stopped) for one in found}
+
+    monkeypatch.setattr(KindWatch, "run", deaf_once)
+    async with Kube.connect(ClusterSettings(str(control_plane.kubeconfig))) as kube, Log.open(new_log(nats.url)) as log:
+        await log.ensure()
+        process = WatcherProcess(kube, log, WatchSettings(log.name, ("Namespace",), 600, 30), Health())
+        running = asyncio.create_task(process.run(assignments()))
+        try:
+            await asyncio.to_thread(eventually, standing, equals=dict.fromkeys(names, ("Watching", False)))
+        finally:
+            await cancel([running])
+        await asyncio.to_thread(eventually, standing, equals=dict.fromkeys(names, ("Stale", True)))

@@ -1,0 +1,67 @@
+"""What the API server does with the two CRDs, with no Tenantry running."""
+
+import re
+
+import pytest
+import yaml
+
+from tests.integration.tenancy.story import condition
+from tests.support import ApiError, consent, manager
+from tests.support import manifests as m
+from tests.support.process import ROOT
+
+GRANTS = {"op": "view"}
+
+
+@pytest.fixture(scope="module")
+def home(module_namespaces):
+    return module_namespaces("unseen")
+
+
+def test_the_command_prints_the_crds_that_these_tests_run_on(admin, installation):
+    printed = list(filter(None, yaml.safe_load_all(installation.cli("crds").stdout)))
+
+    assert sorted(crd["spec"]["names"]["kind"] for crd in printed) == ["Consent", "Manager"]
+    for crd in printed:
+        served = admin.get(crd["apiVersion"], crd["kind"], crd["metadata"]["name"])
+        assert served["spec"]["versions"] == crd["spec"]["versions"]
+
+
+def test_the_manifests_in_the_reference_are_accepted_with_every_field(admin, home):
+    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/crds.md").read_text(), re.DOTALL)
+
+    assert len(blocks) == 2
+    for manifest in map(yaml.safe_load, blocks):
+        manifest["metadata"]["namespace"] = home
+        assert admin.create(manifest)["spec"] == manifest["spec"]
+
+
+def test_an_object_that_nobody_has_seen_says_so(admin, home):
+    for manifest in (consent(home, "search"), manager(home, "*", grants=GRANTS)):
+        ready = condition(admin.create(manifest), "Ready")
+        assert (ready["status"], ready["reason"]) == ("Unknown", "NotSeen")
+        assert "--watch-namespace" in ready["message"]
+
+
+@pytest.mark.parametrize(
+    ("manifest", "says"),
+    [
+        (manager("x", "*"), "needs grants, a label, or both"),
+        (manager("x", "a" * 254, grants=GRANTS), "253"),
+        (manager("x", ["a"] * 1001, grants=GRANTS), "1000"),
+        (manager("x", ["a"] * 600, ["b"] * 401, grants=GRANTS), "1000 patterns together"),
+        (manager("x", "*", grants={"kube-system/default": "view"}), "serviceAccount"),
+        (manager("x", "*", grants={"op": "a/b"}), "clusterRole"),
+        (manager("x", "*", label="not a key"), "spec.label"),
+        (manager("x", "*", grants=GRANTS, publish={"restart": ["op"]}), "configMap"),
+        (manager("x", selector={"matchExpressions": [{"key": "a", "operator": "NotIn"}]}, grants=GRANTS), "values"),
+        (consent("x", "Search"), "spec.manager.namespace"),
+        (consent("x", "search", expires="tomorrow"), "spec.expires"),
+        (m.manifest(m.CONSENT, "consent", spec={"manager": {"namespace": "search"}}), "spec.manager.name"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else value["kind"],
+)
+def test_a_bad_object_is_refused_with_its_cause(admin, home, manifest, says):
+    with pytest.raises(ApiError, match=says) as refusal:
+        admin.create(manifest | {"metadata": {"name": "bad", "namespace": home}})
+    assert refusal.value.status == 422
