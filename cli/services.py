@@ -13,8 +13,9 @@ from cli.options import ClusterOptions, NatsOptions, RecordOptions, ScopeOptions
 from cli.policy_options import ArgoCDMode, PolicyOptions, WorkerOptions
 from cli.private import DataFolder, PrivateNats
 from tenantry import logs
+from tenantry.endpoints import Endpoints, parse_address
 from tenantry.errors import Unavailable
-from tenantry.health import Endpoints, Health, parse_address
+from tenantry.health import Health
 from tenantry.kinds import ARGOCD, NAMESPACE_MANAGEMENT, TENANCY_KINDS
 from tenantry.kube import discovery
 from tenantry.kube.client import Kube

@@ -16,7 +16,8 @@ from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, NoReturn
 
 from tenantry import metrics
-from tenantry.health import STALL_SECONDS, Endpoints, HealthReport
+from tenantry.endpoints import Endpoints
+from tenantry.health import STALL_SECONDS, HealthReport
 from tenantry.logs import logger
 from tenantry.service import die_with
 from tenantry.timing import backoff
