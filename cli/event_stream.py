@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from cli.logs import reading_log
+from cli.connect.log import reading_log
 from cli.options import Format, NatsOptions, RecordOptions
 from cli.output import Row, dump, instant, printable, to_second
 from tenantry import events, subjects

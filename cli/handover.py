@@ -10,7 +10,7 @@ from admin.handover.adopt import Adopter
 from admin.handover.ledger import Ledger
 from admin.handover.release import Releaser
 from admin.handover.steps import Surveyor, Work
-from cli.logs import find_nats
+from cli.connect.log import find_nats
 from cli.options import NatsOptions
 from cli.output import printable
 from reconciler.domain.policy import Policy

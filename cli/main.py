@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from cli.commands import diagnosis, listing, local, maintenance, serving, trial
+from cli.commands import diagnosis, handover, listing, local, maintenance, preview, serving
 from cli.declare import VERSION, register
 from cli.output import discard_output
 from tenantry.errors import TenantryError, UsageError
@@ -36,7 +36,7 @@ def _group(version: Annotated[bool, VERSION] = False) -> None:
 register(app, serving.run, serving.watch, serving.work)
 register(app, diagnosis.explain, diagnosis.doctor)
 register(app, listing.tenants, listing.objects, listing.watchers, listing.history, listing.events)
-register(app, trial.plan, trial.adopt, trial.release)
+register(app, preview.plan, handover.adopt, handover.release)
 register(app, maintenance.replay, maintenance.compact, maintenance.crds)
 register(app, local.demo, local.sandbox)
 register(db, maintenance.upgrade)

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from cli import values
-from cli.logs import find_nats
+from cli.connect.data_folder import DataFolder
+from cli.connect.log import find_nats
+from cli.connect.private_nats import PrivateNats
 from cli.options import ClusterOptions, NatsOptions, RecordOptions, ScopeOptions, ServiceOptions
 from cli.policy_options import ArgoCDMode, PolicyOptions, WorkerOptions
-from cli.private import DataFolder, PrivateNats
 from tenantry import logs
 from tenantry.endpoints import Endpoints, parse_address
 from tenantry.errors import Unavailable
@@ -61,9 +62,7 @@ class _Watching:
 
     def start(self, supervisor: Supervisor, cluster: ClusterSettings, log: LogSettings) -> None:
         extra = [kind for kind in self.settings.kinds if kind not in TENANCY_KINDS]
-        logger.info(
-            "watching", scope=str(self.scope), source=self.source, kinds=extra, server=redacted(cluster.server or "")
-        )
+        logger.info("watching", **_cluster_fields(cluster), scope=str(self.scope), source=self.source, kinds=extra)
         for kind, alike in self.settings.near_misses.items():
             logger.warning("unknown kind; waiting for its CRD", kind=kind, did_you_mean=alike)
         Fleet(supervisor, cluster, log, self.settings, self.per_process).start(self.scope)
@@ -97,7 +96,7 @@ def run_worker(
     service: ServiceOptions,
     partitions: str,
 ) -> None:
-    from cli.records import database_for
+    from cli.connect.database import database_for
     from store import schema
 
     settings = _worker_settings(records, policy, worker, service, partitions, migrates=False)
@@ -110,6 +109,7 @@ def run_worker(
         schema.check(database)
     asyncio.run(_check_log(log, create=True))
     endpoints.source = health.report
+    logger.info("working", **_cluster_fields(pinned), partitions=partitions)
     serve(_work(records, pinned, log, settings, health), health, (signal.SIGTERM, signal.SIGINT))
     logger.info("stopped")
 
@@ -123,7 +123,7 @@ def run_together(
     nats: NatsOptions,
     service: ServiceOptions,
 ) -> None:
-    from cli.records import database_for
+    from cli.connect.database import database_for
     from store import schema
 
     settings = _worker_settings(records, policy, worker, service, "0-15", migrates=True)
@@ -152,6 +152,11 @@ def run_together(
         supervisor.start(Child("worker", lambda link: _work(records, pinned, log, settings, link.health)))
         supervisor.run()
     logger.info("stopped")
+
+
+def _cluster_fields(cluster: ClusterSettings) -> dict[str, str | None]:
+    """For a service's first log line. In a Pod with no kubeconfig there is no context."""
+    return {"context": cluster.context, "server": redacted(cluster.server or "")}
 
 
 def _prepare(service: ServiceOptions, installation: str, dry_run: bool = False) -> Endpoints:
@@ -213,7 +218,7 @@ async def _work(
     settings: "WorkerSettings",
     health: Health,
 ) -> None:
-    from cli.records import database_for
+    from cli.connect.database import database_for
     from reconciler.runtime.worker import Worker
 
     with database_for(records) as database:

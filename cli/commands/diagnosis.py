@@ -27,11 +27,11 @@ def explain(
     import asyncio
 
     from admin.diagnosis.explain import explain as find
-    from cli.answers import aimed, print_explanation
-    from cli.reach import reaching
+    from cli.connect.sources import open_sources
+    from cli.diagnosis_output import aimed, print_explanation
 
     async def read() -> Any:
-        async with reaching(records, cluster, nats) as sources:
+        async with open_sources(records, cluster, nats) as sources:
             return (await find(sources, namespace)).model_dump(mode="json")
 
     answer = aimed(asyncio.run(read()), cluster, records.installation)
@@ -71,11 +71,11 @@ def doctor(
     import asyncio
 
     from admin.diagnosis.doctor import Asked, examine
-    from cli.answers import aimed, print_findings
-    from cli.reach import reaching
+    from cli.connect.sources import open_sources
+    from cli.diagnosis_output import aimed, print_findings
 
     async def read() -> list[Any]:
-        async with reaching(records, cluster, nats) as sources:
+        async with open_sources(records, cluster, nats) as sources:
             return [one.model_dump(mode="json") for one in await examine(sources, Asked(watcher, worker, namespaces))]
 
     checks = aimed(asyncio.run(read()), cluster, records.installation)

@@ -25,11 +25,11 @@ def tenants(
         tenantry tenants --at 2027-03-01T09:30:00Z -o json
     """
     time, namespace = values.moment("--at", at) if at else None, values.optional_namespace(namespace)
-    from cli.records import reading
+    from cli.connect.database import reading_database
     from cli.rows import manager_cell, tenant_row
     from store import queries
 
-    with reading(records) as database, database.transaction(write=False) as sql:
+    with reading_database(records) as database, database.transaction(write=False) as sql:
         found = queries.tenants_at(sql, time, namespace) if time else queries.tenants(sql, namespace)
     holds, end = ("held", " then.") if time else ("holds", ".")
     nobody = f"No watched namespace {holds} a consent{end}"
@@ -57,11 +57,11 @@ def history(namespace: Namespace, records: RecordOptions, output: Output = Forma
         tenantry history storefront
     """
     values.namespace(namespace)
-    from cli.records import reading
+    from cli.connect.database import reading_database
     from cli.rows import history_cell, history_rows, manager_cell
     from store import queries
 
-    with reading(records) as database, database.transaction(write=False) as sql:
+    with reading_database(records) as database, database.transaction(write=False) as sql:
         entries, start = queries.history_of(sql, namespace), queries.history_start(sql, namespace)
     if start:
         print(
@@ -89,10 +89,10 @@ def objects(records: RecordOptions, namespace: InNamespace = None, output: Outpu
         tenantry objects -n ns1
     """
     namespace = values.optional_namespace(namespace)
-    from cli.records import reading
+    from cli.connect.database import reading_database
     from store import queries
 
-    with reading(records) as database, database.transaction(write=False) as sql:
+    with reading_database(records) as database, database.transaction(write=False) as sql:
         found = queries.watched_objects(sql, namespace)
     show(
         [
@@ -113,7 +113,7 @@ def watchers(records: RecordOptions, nats: NatsOptions, output: Output = Format.
     """
     import asyncio
 
-    from cli.logs import reading_log
+    from cli.connect.log import reading_log
     from tenantry import events as clock
     from tenantry.log import liveness
 

@@ -15,7 +15,7 @@ def upgrade(records: RecordOptions) -> None:
     Example:
         tenantry db upgrade --database-url postgresql://db.example.com/tenantry
     """
-    from cli.records import database_for
+    from cli.connect.database import database_for
     from store import schema
 
     with database_for(records, create=True) as database:
@@ -39,8 +39,8 @@ def replay(
     """
     import asyncio
 
-    from cli.logs import nats_even_if_stopped
-    from cli.records import database_for
+    from cli.connect.database import database_for
+    from cli.connect.log import nats_even_if_stopped
     from store import schema
     from store.replay import replay as rebuild
     from tenantry.log.stream import Log
@@ -76,7 +76,7 @@ def compact(
     import asyncio
     from datetime import timedelta
 
-    from cli.logs import nats_even_if_stopped
+    from cli.connect.log import nats_even_if_stopped
     from tenantry import events
     from tenantry.log import compaction
     from tenantry.log.stream import Log

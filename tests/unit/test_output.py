@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from cli.answers import aimed, print_explanation
+from cli.diagnosis_output import aimed, print_explanation
 from cli.options import ClusterOptions, Format
 from cli.output import show
 

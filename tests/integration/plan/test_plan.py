@@ -3,8 +3,8 @@ import json
 
 import yaml
 
+from cli.effective_policy import FIELD_OF_OPTION
 from cli.policy_options import PolicyOptions
-from cli.trial_policy import FIELD_OF_OPTION
 from reconciler.domain.policy import SETTING, Policy
 from store import schema
 from store.database import Database

@@ -4,15 +4,15 @@ import contextlib
 from collections.abc import AsyncIterator, Iterator
 
 from admin.diagnosis.sources import CLUSTER, DATABASE, NATS, Sources
-from cli.logs import reading_log
+from cli.connect.database import reading_database
+from cli.connect.log import reading_log
 from cli.options import ClusterOptions, NatsOptions, RecordOptions
-from cli.records import reading
 from tenantry.errors import TenantryError, UsageError
 from tenantry.kube.client import Kube
 
 
 @contextlib.asynccontextmanager
-async def reaching(records: RecordOptions, cluster: ClusterOptions, nats: NatsOptions) -> AsyncIterator[Sources]:
+async def open_sources(records: RecordOptions, cluster: ClusterOptions, nats: NatsOptions) -> AsyncIterator[Sources]:
     sources = Sources(records.installation)
 
     @contextlib.contextmanager
@@ -26,7 +26,7 @@ async def reaching(records: RecordOptions, cluster: ClusterOptions, nats: NatsOp
 
     async with contextlib.AsyncExitStack() as stack:
         with noting(DATABASE):
-            sources.database = stack.enter_context(reading(records))
+            sources.database = stack.enter_context(reading_database(records))
         with noting(CLUSTER):
             sources.kube = await stack.enter_async_context(Kube.connect(cluster.settings()))
         with noting(NATS):

@@ -1,7 +1,6 @@
-"""An installation's private data folder: its lock, its SQLite file, and the nats-server of `run`."""
+"""The nats-server that `run` starts for itself when it is given no --nats-url."""
 
 import contextlib
-import fcntl
 import os
 import secrets
 import socket
@@ -12,73 +11,20 @@ from collections.abc import Callable, Iterator
 from typing import NoReturn
 from urllib.parse import urlsplit
 
-from platformdirs import user_data_path
-
+from cli.connect.data_folder import DataFolder
 from sandbox.binaries import find
 from tenantry.errors import TenantryError
 
 _HOST = "127.0.0.1"
 
 
-class DataFolder:
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.path = user_data_path("tenantry") / name
-        self.database_url = f"sqlite:///{self.path / 'tenantry.db'}"
-
-    def create(self) -> None:
-        try:
-            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        except OSError as error:
-            raise TenantryError(
-                f"cannot create the data folder {self.path}: {error.strerror}; "
-                "set XDG_DATA_HOME, or give --nats-url and --database-url"
-            ) from error
-
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        self.create()
-        with (self.path / "lock").open("a") as file:
-            # The children of a `run` that was just killed hold the lock a moment longer.
-            deadline = time.monotonic() + 1.5
-            while not _try_lock(file.fileno(), fcntl.LOCK_EX):
-                if time.monotonic() > deadline:
-                    raise TenantryError(
-                        f"another `tenantry run` is using {self.path}: stop it, or choose another --installation"
-                    )
-                time.sleep(0.05)
-            yield
-
-    def is_in_use(self) -> bool:
-        try:
-            with (self.path / "lock").open() as file:
-                return not _try_lock(file.fileno(), fcntl.LOCK_SH)
-        except OSError:
-            return False
-
-    def nats_url(self) -> str | None:
-        """That of its private NATS, whether or not it is running."""
-        try:
-            return (self.path / "nats.url").read_text()
-        except OSError:
-            return None
-
-
-def _try_lock(descriptor: int, mode: int) -> bool:
-    try:
-        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
 class PrivateNats:
-    """On loopback, behind a password that only the folder's owner can read. Hold the folder's lock."""
+    """Listens on loopback, with a password that only the folder's owner can read. Hold the folder's lock first."""
 
     def __init__(self, folder: DataFolder) -> None:
         self._folder = folder.path
         binary = find("nats-server", (lambda line: print(line, file=sys.stderr)) if sys.stderr.isatty() else None)
-        # The same address as last time, where it can be had, so that other processes find their way back.
+        # Reuse the last port, if it is free, and the last password, so that running clients can reconnect.
         last = urlsplit(folder.nats_url() or "")
         self._port, password = _free_port(last.port or 0), last.password or secrets.token_hex(16)
         self.url = f"nats://tenantry:{password}@{_HOST}:{self._port}"

@@ -4,8 +4,8 @@ import contextlib
 import sys
 from collections.abc import Iterator
 
+from cli.connect.data_folder import DataFolder
 from cli.options import RecordOptions
-from cli.private import DataFolder
 from store import schema
 from store.database import Database, NoSchema
 from tenantry.errors import TenantryError
@@ -19,7 +19,7 @@ def database_for(options: RecordOptions, *, create: bool = False) -> Database:
 
 
 @contextlib.contextmanager
-def reading(options: RecordOptions) -> Iterator[Database]:
+def reading_database(options: RecordOptions) -> Iterator[Database]:
     """The real run's records; or the dry run's, if asked for or if there are no others. `dry_run` tells which."""
     with contextlib.ExitStack() as stack:
         database = stack.enter_context(database_for(options))

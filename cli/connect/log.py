@@ -3,8 +3,9 @@
 import contextlib
 from collections.abc import AsyncIterator, Iterator
 
+from cli.connect.data_folder import DataFolder
+from cli.connect.private_nats import PrivateNats
 from cli.options import NatsOptions
-from cli.private import DataFolder, PrivateNats
 from tenantry.errors import TenantryError
 from tenantry.log.stream import Log, NoLog
 from tenantry.settings import LogSettings, NatsSettings, records_name

@@ -5,9 +5,9 @@ import sys
 
 from typer.main import get_current_context  # type: ignore[attr-defined]
 
+from cli.connect.data_folder import DataFolder
 from cli.options import RecordOptions
 from cli.policy_options import PolicyOptions
-from cli.private import DataFolder
 from reconciler.domain.policy import SETTING, Policy
 
 FIELD_OF_OPTION = {
@@ -41,7 +41,7 @@ def _stored(installation: str, database_url: str | None) -> tuple[Policy, str] |
         records = RecordOptions(installation, database_url, dry_run)
         if not (database_url or DataFolder(records.name).path.exists()):
             continue  # As in CI, which then need not wait for SQLAlchemy to load.
-        from cli.records import database_for
+        from cli.connect.database import database_for
         from store import schema
         from store.database import NoSchema
 

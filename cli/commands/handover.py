@@ -1,0 +1,70 @@
+"""Commands that take access over and give it up. They change the cluster, with the caller's own kubeconfig."""
+
+import sys
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated
+
+from typer import Argument, Option
+
+from cli import values
+from cli.options import ClusterOptions, DatabaseUrl, InstallationOptions, NatsOptions
+from cli.policy_options import PolicyOptions
+from tenantry.errors import UsageError
+
+OneNamespace = Annotated[str | None, Argument(metavar="NS", help="The namespace.")]
+
+
+@dataclass(frozen=True)
+class HandoverOptions:
+    everywhere: Annotated[bool, Option("--all", help="Every namespace, in place of NS.")] = False
+    dry_run: Annotated[bool, Option("--dry-run", help="Show what would be done, and change nothing.")] = False
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False
+
+    def target(self, namespace: str | None) -> str | None:
+        if (namespace is not None) == self.everywhere:
+            raise UsageError("give a namespace or --all" + (", not both" if self.everywhere else ""))
+        return None if namespace is None else values.namespace(namespace)
+
+
+def adopt(
+    handover: HandoverOptions,
+    installation: InstallationOptions,
+    cluster: ClusterOptions,
+    policy: PolicyOptions,
+    namespace: OneNamespace = None,
+    database_url: DatabaseUrl = None,
+) -> None:
+    """Take over the RBAC, label and list entry that argocd-operator left, where both sides agree. Access never lapses.
+
+    Example:
+        tenantry adopt storefront --argocd full --dry-run
+        tenantry adopt --all --yes
+    """
+    target = handover.target(namespace)
+    from cli.effective_policy import choose_policy
+    from cli.handover import adopter, hand_over
+
+    surveyor = partial(adopter, choose_policy(policy, installation.installation, database_url))
+    hand_over("adopt", cluster.settings(), surveyor, target, dry_run=handover.dry_run, yes=handover.yes)
+
+
+def release(
+    handover: HandoverOptions,
+    installation: InstallationOptions,
+    cluster: ClusterOptions,
+    nats: NatsOptions,
+    namespace: OneNamespace = None,
+) -> None:
+    """Remove the RBAC, labels, list entries and status that Tenantry made. It needs only your kubeconfig.
+
+    Example:
+        tenantry release storefront
+        tenantry release --all --dry-run
+    """
+    target, name = handover.target(namespace), installation.installation
+    from cli.handover import hand_over, releaser
+
+    surveyor = partial(releaser, nats, name)
+    if not hand_over("release", cluster.settings(), surveyor, target, dry_run=handover.dry_run, yes=handover.yes):
+        print(f"Nothing there is marked as the installation {name}'s: is --installation right?", file=sys.stderr)
