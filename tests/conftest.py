@@ -21,18 +21,22 @@ Never stop a shared server. The logs of every process are shown under a test tha
 """
 
 import os
+import subprocess
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from sandbox import binaries
 from sandbox.control_plane import ControlPlane
 from sandbox.nats import Nats
 from sandbox.postgres import Postgres
-from sandbox.stack import crd_files, scratch_folder
+from sandbox.stack import clean_environment, crd_files, scratch_folder
 from tests.support.factory import Installations, prepare_accounts
 from tests.support.manifests import TEST_CRDS
 from tests.support.namespaces import Namespaces
+from tests.support.process import ROOT
+from tests.support.stage import Stage
 
 _factories = []
 
@@ -42,9 +46,7 @@ def pytest_collection_modifyitems(items):
     """A file stays in one process, and so does a folder whose tests share more than the servers."""
     for item in items:
         folder = item.path.parent.name
-        item.add_marker(
-            pytest.mark.xdist_group(folder if folder in ("faults", "deploy") else f"{folder}-{item.path.stem}")
-        )
+        item.add_marker(pytest.mark.xdist_group(folder if folder == "deploy" else f"{folder}-{item.path.stem}"))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -129,6 +131,36 @@ def admin(control_plane):
 def audit(control_plane):
     """The API server's audit log: see `sandbox.audit.AuditLog`, and `Installation.requests`."""
     return control_plane.audit
+
+
+@pytest.fixture
+def stage(request, namespaces, installations):
+    """An installation in its cluster: see `tests.support.stage.Stage`."""
+    with closing(Stage(request.getfixturevalue, namespaces, installations)) as made:
+        yield made
+
+
+@pytest.fixture(scope="module")
+def module_stage(request, module_namespaces, module_installations):
+    with closing(Stage(request.getfixturevalue, module_namespaces, module_installations)) as made:
+        yield made
+
+
+@pytest.fixture(scope="session")
+def kubectl(admin, tmp_path_factory):
+    """Call it with the arguments for kubectl, which runs as a cluster admin. It returns the output."""
+    folder = tmp_path_factory.mktemp("kubectl")
+    command = [binaries.find("kubectl"), "--kubeconfig", admin.kubeconfig(folder / "kubeconfig")]
+
+    def run(*arguments, input=None):
+        environment = clean_environment() | {"HOME": str(folder)}
+        done = subprocess.run(
+            [*command, *arguments], input=input, env=environment, cwd=ROOT, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run
 
 
 @pytest.fixture(scope="module", params=["sqlite", "postgresql"])

@@ -4,6 +4,7 @@ import secrets
 from contextlib import ExitStack
 
 from tests.support import manifests as m
+from tests.support.cluster import READERS
 from tests.support.installation import Installation
 
 # Every ServiceAccount here is a cluster admin. One for each installation tells them apart in the audit log.
@@ -12,6 +13,9 @@ SHARED = object()
 
 
 def prepare_accounts(admin):
+    for name, resource in READERS.items():
+        rules = [{"apiGroups": [""], "resources": [resource], "verbs": ["get"]}]
+        admin.apply(m.manifest(m.CLUSTER_ROLE, name, rules=rules))
     admin.apply(m.manifest(m.NAMESPACE, ACCOUNTS))
     admin.apply(
         m.manifest(

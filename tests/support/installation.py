@@ -2,15 +2,26 @@
 
 import asyncio
 import json
+import os
 import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import nats
+from typer.testing import CliRunner
 
+from cli.main import app
 from sandbox.stack import clean_environment
+from tests.support.log import EventLog
 from tests.support.process import COMMAND, ROOT, Process
+from tests.support.sql import Sql
 from tests.support.waiting import eventually
+
+# Settings that every installation in the tests gets. A test overrides one with `env=`, or unsets it with None.
+DEFAULT_ENVIRONMENT = {}
+# As `env=`, for a command that must do with the cluster alone.
+ONLY_KUBECONFIG = {"TENANTRY_NATS_URL": None, "TENANTRY_DATABASE_URL": None}
 
 
 class Installation:
@@ -28,6 +39,7 @@ class Installation:
         self.database_url = database_url
         self.user = user
         self.processes = []
+        self.sql = Sql(self)
         self._audit = audit
         self._audit_start = audit.mark() if audit else None
         self.env = clean_environment() | {
@@ -40,8 +52,13 @@ class Installation:
             "TENANTRY_INSTALLATION": name,
             "TENANTRY_NATS_URL": nats_url,
             "TENANTRY_DATABASE_URL": database_url,
+            **DEFAULT_ENVIRONMENT,
             **(env or {}),
         }
+
+    @property
+    def log(self):
+        return EventLog(self.nats_url, self.name)
 
     def start(self, *arguments, env=None):
         """Start a command and return its `Process` at once: `start("run", "--watch-namespace", "a,b")`.
@@ -73,6 +90,11 @@ class Installation:
         """What a command prints with `-o json`."""
         __tracebackhide__ = True
         return json.loads(self.cli(*arguments, "-o", "json", **options).stdout)
+
+    def in_process(self, *arguments, env=None):
+        """Run a command inside the test, where `monkeypatch` reaches it. Returns Typer's result; errors are raised."""
+        with mock.patch.dict(os.environ, self._environment(env), clear=True):
+            return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
     def migrate(self):
         self.cli("db", "upgrade")
@@ -107,9 +129,13 @@ class Installation:
         assert self.user, "the audit log cannot tell whose a custom kubeconfig is: pass account= instead"
         return self._audit.requests(self._audit_start if since is None else since, self.user)
 
+    def writes(self, since=None):
+        return [request for request in self.requests(since) if request.is_write]
+
     def close(self):
         for process in self.processes:
             process.close()
+        self.sql.close()
 
     def delete_streams(self, url=None):
         """Delete this installation's stream and bucket, and return their names."""

@@ -3,7 +3,11 @@
 The upper-case names are `(apiVersion, kind)`, for `admin.get(*ROLE, name, namespace)`.
 """
 
+import base64
+import re
 from pathlib import Path
+
+from tests.support.process import ROOT
 
 TEST_CRDS = sorted(Path(__file__).with_name("crds").glob("*.yaml"))
 
@@ -23,6 +27,14 @@ GADGET = ("tests.example/v1", "Gadget")
 GIZMO = ("spare.example/v1", "Gizmo")
 MANAGER = ("tenantry.dev/v1alpha1", "Manager")
 CONSENT = ("tenantry.dev/v1alpha1", "Consent")
+
+# As --watch-kind takes them.
+SEARCH = "/".join(SEARCH_CLUSTER)
+GADGETS = "/".join(GADGET)
+
+RBAC = "rbac.authorization.k8s.io"
+MANAGED_BY = "argocd.argoproj.io/managed-by"
+IN_CLUSTER = "https://kubernetes.default.svc"
 
 
 def manifest(kind, name, namespace=None, *, labels=None, **fields):
@@ -83,6 +95,36 @@ def name_service(namespace, name="name-service"):
 
 def application(namespace, name):
     return manifest(APPLICATION, name, namespace, spec={"project": "default", "destination": {"namespace": namespace}})
+
+
+def gadget(namespace, name="gadget", **spec):
+    return manifest(GADGET, name, namespace, spec=spec)
+
+
+def cluster_secret(namespace, name="in-cluster", **data):
+    data = {"name": "in-cluster", "server": IN_CLUSTER} | data
+    encoded = {key: base64.b64encode(value.encode()).decode() for key, value in data.items()}
+    return manifest(SECRET, name, namespace, labels={"argocd.argoproj.io/secret-type": "cluster"}, data=encoded)
+
+
+def binding(name, namespace, role, *accounts, role_kind="Role", labels=None):
+    return manifest(
+        ROLE_BINDING if namespace else CLUSTER_ROLE_BINDING,
+        name,
+        namespace,
+        labels=labels,
+        roleRef={"apiGroup": "rbac.authorization.k8s.io", "kind": role_kind, "name": role},
+        subjects=[
+            {"kind": "ServiceAccount", "namespace": account.split("/")[0], "name": account.split("/")[1]}
+            for account in accounts
+        ],
+    )
+
+
+def example(path, names):
+    """The text of a file in examples/, with each namespace in `names` replaced by the test's own."""
+    text = (ROOT / "examples" / path).read_text()
+    return re.sub(rf"(?<![-\w])({'|'.join(names)})(?![-\w])", lambda found: names[found[0]], text)
 
 
 def _many(patterns):

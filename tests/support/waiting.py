@@ -11,6 +11,9 @@ _brief.maxstring = _brief.maxother = 300
 _brief.maxdict = _brief.maxlist = 20
 _ANYTHING = object()
 
+# More than the worker's longest back-off.
+PATIENCE = 90
+
 
 def eventually(check, timeout=30, *, equals=_ANYTHING, interval=0.1):
     """Call `check` until it returns something true, or the value `equals`, and return that.
@@ -36,6 +39,12 @@ def eventually(check, timeout=30, *, equals=_ANYTHING, interval=0.1):
             last = f"raised {error!r}" if error else f"returned {_brief.repr(value)}"
             raise AssertionError(f"not {wanted} after {timeout} s: {_source(check)}\nIt last {last}") from error
         time.sleep(interval)
+
+
+def wait(check, **options):
+    """`eventually`, for something that a worker may have to retry first."""
+    __tracebackhide__ = True
+    return eventually(check, PATIENCE, **options)
 
 
 def _source(check):

@@ -10,7 +10,8 @@ from tenantry.marks import ARGOCD_MANAGED_BY, owner_of
 from tenantry.settings import ClusterSettings
 from tests.support import eventually
 from tests.support import manifests as m
-from tests.support.handover import as_the_operator_left_it, binding, has_access, listed, metadata, rbac_in, writes
+from tests.support.cluster import as_the_operator_left_it, has_access, listed, metadata, rbac_in
+from tests.support.manifests import binding
 
 SERVER = "argocd-argocd-server"
 FULL = Policy(installation="adopting", argocd="full")
@@ -55,7 +56,7 @@ def test_adoption_beside_a_running_worker_leaves_no_gap_and_a_withdrawal_then_re
     assert uids(admin, shop) == before
     assert metadata(admin, shop)["labels"][ARGOCD_MANAGED_BY] == gitops
     assert listed(admin, gitops) == {gitops, shop}
-    assert len([request for request in writes(installation) if request.resource == "secrets"]) == 1
+    assert len([request for request in installation.writes() if request.resource == "secrets"]) == 1
     assert installation.cli("adopt", shop).stdout == "There is nothing to adopt.\n"
 
     admin.delete(*m.NAMESPACE_MANAGEMENT, "consent", shop)
@@ -81,7 +82,7 @@ async def test_a_worker_that_passes_in_the_middle_of_an_adoption_takes_nothing_a
     await asyncio.to_thread(eventually, lambda: retry_after(None), 90)
     mark = audit.mark()
     await asyncio.to_thread(eventually, lambda: retry_after(mark), 90)
-    assert [request for request in writes(installation, mark) if request.resource == "namespaces"] == []
+    assert [request for request in installation.writes(mark) if request.resource == "namespaces"] == []
 
     assert (await steps.perform(adopter, work)).problem is None
     await asyncio.to_thread(eventually, lambda: reason(admin, shop), 90, equals="Success")
@@ -137,7 +138,7 @@ def test_nothing_is_written_in_a_dry_run_or_without_a_yes_and_all_passes_over_a_
     unanswered = installation.cli("adopt", shop, check=False)
     assert (unanswered.returncode, "give --yes" in unanswered.stderr) == (1, True)
     assert installation.cli("adopt", check=False).returncode == 2
-    assert not writes(installation)
+    assert not installation.writes()
 
     done = installation.cli("adopt", "--all", "--yes", "--manager-namespaces", gitops, check=False)
     assert done.returncode == 1
@@ -145,7 +146,7 @@ def test_nothing_is_written_in_a_dry_run_or_without_a_yes_and_all_passes_over_a_
     assert f"{silent}:\n  problem: it has not consented" in done.stdout
     assert new not in done.stdout
     assert {owner_of(body) for body in rbac_in(admin, shop).values()} == {installation.name}
-    eventually(lambda: {request.namespace for request in writes(installation)}, equals={gitops, shop})
+    eventually(lambda: {request.namespace for request in installation.writes()}, equals={gitops, shop})
 
 
 def _another_subject(admin, gitops, shop):

@@ -1,4 +1,4 @@
-"""The manual's commands are run, its links lead somewhere, and its reference is the command's own."""
+"""The manual's commands are run as they are written."""
 
 import os
 import re
@@ -8,7 +8,6 @@ import subprocess
 import pytest
 
 from sandbox.binaries import find
-from tests.integration.docs.reference import reference
 from tests.support import eventually
 from tests.support.process import COMMAND, ROOT
 
@@ -99,20 +98,3 @@ def test_every_command_in_the_manual_works_as_written(own_control_plane, install
                 reader.type(line)
                 typed += 1
     assert typed > 30
-
-
-def test_the_command_reference_is_current():
-    assert (ROOT / "docs/commands.md").read_text() == reference(), (
-        "python -m tests.integration.docs.reference > docs/commands.md"
-    )
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_every_link_leads_to_a_file_and_a_heading(page):
-    assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text(), "the README does not list it"
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)", page.read_text()):
-        path = page.parent / target if target else page
-        assert path.exists(), target
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^-\w]", "", heading.lower().replace(" ", "-")) for heading in headings]

@@ -1,9 +1,13 @@
+from contextlib import closing
+
 import pytest
 
-from tests.integration.explain.world import World
-from tests.support import manifests as m
+from tests.integration.explain.stage import ExplainStage
+from tests.support.manifests import SEARCH
 
 
 @pytest.fixture(scope="module")
-def world(admin, module_namespaces, module_installations):
-    return World(admin, module_namespaces, module_installations(), "--watch-kind", "/".join(m.SEARCH_CLUSTER))
+def stage(request, module_namespaces, module_installations):
+    with closing(ExplainStage(request.getfixturevalue, module_namespaces, module_installations)) as made:
+        made.begin("--watch-kind", SEARCH)
+        yield made

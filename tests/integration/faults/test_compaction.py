@@ -8,13 +8,16 @@ import pytest
 from store import queries, tables
 from store.database import Database
 from store.replay import replay
+from store.schema import upgrade
 from tenantry import events, subjects
 from tenantry.errors import TenantryError
 from tenantry.log.compaction import PROJECTION, compact
 from tenantry.log.stream import Log, LogFull
 from tenantry.settings import LogSettings
-from tests.integration.faults.samples import gone, new_log, outcome, put, seen
-from tests.integration.faults.stage import migrate, on_both, read_all, wait
+from tests.support.log import read_all
+from tests.support.samples import gone, new_log, outcome, put, seen
+from tests.support.sql import on_both
+from tests.support.waiting import wait
 
 
 def silently(*_):
@@ -31,7 +34,7 @@ async def log(nats):
 @pytest.fixture
 def db(log, tmp_path):
     with Database(f"sqlite:///{tmp_path}/replayed.db", log.name) as opened:
-        migrate(opened)
+        upgrade(opened)
         yield opened
 
 
@@ -160,8 +163,8 @@ def test_compaction_beside_traffic_leaves_a_worker_and_a_replay_with_the_same_pr
         return removed
 
     assert stage.log(both) > 0
-    rebuilt = stage.database(stage.new_database("sqlite", "rebuilt"))
-    migrate(rebuilt)
+    rebuilt = stage.sql.database(stage.new_database("sqlite", "rebuilt"))
+    upgrade(rebuilt)
     stage.log(lambda log: replay(log, rebuilt, replace=False, progress=silently))
     expected = sorted(key for key, exists in present.items() if exists)
     for url in (None, f"sqlite:///{rebuilt.file}"):

@@ -2,16 +2,15 @@
 
 import asyncio
 from datetime import timedelta
-from types import SimpleNamespace
 
 from reconciler.runtime.coverage import Coverage
 from tenantry import events
 from tenantry.log.liveness import Heartbeat, WatcherState
 from tenantry.log.stream import Log
 from tenantry.timing import cancel
-from tests.integration.faults.samples import new_log
-from tests.integration.scope.looking import heartbeats
 from tests.support import eventually
+from tests.support.log import EventLog
+from tests.support.samples import new_log
 
 
 def heartbeat(namespace, watcher, age):
@@ -26,8 +25,7 @@ async def test_of_dead_watchers_only_the_recent_last_word_of_each_namespace_is_r
         stored = [*dead, heartbeat("forgotten", "w", 7200), heartbeat("restarted", "live", 0)]
         for one in stored:
             await log.heartbeats.send(one)
-        installation = SimpleNamespace(name=log.name, nats_url=nats.url)
-        await asyncio.to_thread(eventually, lambda: len(heartbeats(installation)), equals=len(stored))
+        await asyncio.to_thread(eventually, lambda: len(EventLog(nats.url, log.name).heartbeats()), equals=len(stored))
         coverage = Coverage(log)
         running = asyncio.create_task(coverage.run())
         try:

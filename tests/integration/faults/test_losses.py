@@ -9,8 +9,10 @@ from store import queries, tables
 from tenantry import events
 from tenantry.errors import TenantryError
 from tenantry.log.stream import Log
-from tests.integration.faults.samples import seen
-from tests.integration.faults.stage import PATIENCE, long, on_both, read_all, wait
+from tests.support.log import read_all
+from tests.support.samples import seen
+from tests.support.sql import on_both
+from tests.support.waiting import PATIENCE, wait
 
 
 @on_both
@@ -21,20 +23,24 @@ def test_a_restored_or_lost_database_catches_up_and_changes_no_access(stage, eng
     stage.settle(early, back)
     stage.withdraw(back)
     stage.settle(early)
-    restore = stage.backup()
+    restore = stage.sql.backup()
     stage.withdraw(early)
     stage.consent(late, back)
     stage.settle(late, back)
     stage.echoed()
-    history, sequence, mark = set(stage.rows(tables.history)), stage.log(Log.state).last_sequence, stage.audit.mark()
+    history, sequence, mark = (
+        set(stage.sql.rows(tables.history)),
+        stage.log(Log.state).last_sequence,
+        stage.audit.mark(),
+    )
 
-    for fault in (restore, stage.lose_database):
+    for fault in (restore, stage.sql.lose):
         joined = len(run.logs("worker started"))
         fault()
         wait(lambda joined=joined: len(run.logs("worker started")) > joined)
         stage.caught_up()
         stage.settle(late, back)
-        assert set(stage.rows(tables.history)) == history
+        assert set(stage.sql.rows(tables.history)) == history
     assert stage.writes(mark) == []
     assert stage.log(Log.state).last_sequence == sequence
     stage.withdraw(late)
@@ -72,7 +78,7 @@ def test_a_lost_log_is_rebuilt_and_the_history_in_sql_stays(stage, engine):
     server.wipe()
     server.start()
     stage.settle(stays)
-    wait(lambda: {row.epoch for row in stage.rows(tables.tenancies)} == {stage.log(Log.state).epoch})
+    wait(lambda: {row.epoch for row in stage.sql.rows(tables.tenancies)} == {stage.log(Log.state).epoch})
 
     assert stage.history(leaves) == ["Managed", "Revoked"]
     assert stage.sql(queries.history_of, stays) == before
@@ -96,7 +102,7 @@ def test_with_both_lost_a_grant_whose_consent_went_meanwhile_is_revoked(stage):
     stage.caught_up()
     assert run.stop() == 0
     assert len(stage.tenantry.delete_streams()) == 2
-    stage.lose_database()
+    stage.sql.lose()
     stage.withdraw(leaves)
     mark = stage.audit.mark()
 
@@ -106,7 +112,7 @@ def test_with_both_lost_a_grant_whose_consent_went_meanwhile_is_revoked(stage):
     assert stage.writes(mark, stays) == []
 
 
-@long
+@pytest.mark.long
 def test_nats_may_stay_away_past_the_clients_patience_and_revocation_goes_on(stage):
     server = stage.server()
     leaves, joins = stage.install("leaves", "joins", nats_url=server.url)
@@ -121,8 +127,8 @@ def test_nats_may_stay_away_past_the_clients_patience_and_revocation_goes_on(sta
         hangs_up.settimeout(PATIENCE)
         for _ in range(2 * 65):
             hangs_up.accept()[0].close()
-        wait(lambda: not stage.has_access(leaves) and not stage.listed())
-        assert not stage.has_access(joins)
+        wait(lambda: not stage.serves(leaves) and not stage.listed())
+        assert not stage.serves(joins)
     server.start()
     stage.settle(joins)
     assert stage.history(leaves) == ["Managed", "Revoked"]
@@ -150,7 +156,7 @@ def test_deleted_consumers_and_a_deleted_stream_come_back(stage):
     stage.settle(two)
 
 
-@long
+@pytest.mark.long
 def test_a_full_log_drops_nothing_holds_up_no_revocation_and_is_freed_by_compact(stage):
     leaves, joins = stage.install("leaves", "joins")
     run = stage.tenantry.start("run", "--stream-max-bytes", "100Ki", "--resync-interval", "3s")
@@ -166,7 +172,7 @@ def test_a_full_log_drops_nothing_holds_up_no_revocation_and_is_freed_by_compact
     stage.log(fill)
     stage.withdraw(leaves)
     stage.consent(joins)
-    wait(lambda: not stage.has_access(leaves) and not stage.listed())
+    wait(lambda: not stage.serves(leaves) and not stage.listed())
     run.wait_for_log("run `tenantry compact`", timeout=PATIENCE)
     sequences = [record.sequence for record in stage.log(read_all)]
     assert sequences == list(range(1, len(sequences) + 1))

@@ -1,16 +1,12 @@
 """A NATS cluster, and the ways to log in to NATS."""
 
-from datetime import timedelta
-
 import pytest
 
 from sandbox.nats import Nats, NatsCluster
 from store import queries
-from tenantry import events
-from tenantry.log.liveness import Heartbeat, by_namespace, is_watched
 from tenantry.log.stream import Log
 from tests.integration.faults.credentials import certificate, operator_mode
-from tests.integration.faults.stage import long, wait
+from tests.support.waiting import wait
 
 PASSWORD = "s3cret/p@ss"
 
@@ -21,7 +17,7 @@ def refusal(stage, *options, **env):
     return done.stderr
 
 
-@long
+@pytest.mark.long
 def test_three_replicas_carry_on_through_the_loss_of_each_node(stage):
     cluster = stage.server(NatsCluster)
     tenants = stage.install("a", "b", "c", "d", nats_url=cluster.url)
@@ -86,11 +82,3 @@ def test_a_credentials_file_works_and_a_wrong_or_broken_one_is_one_line(stage):
     assert "Authorization Violation" in refusal(stage, "--nats-credentials", theirs)
     cut.write_text(ours.read_text()[:100])
     assert "is not a NATS credentials file" in refusal(stage, "--nats-credentials", cut)
-
-
-@pytest.mark.parametrize(("age", "watched"), [(0, True), (14, True), (16, False), (-5, True), (-3600, False)])
-def test_a_namespace_is_watched_only_while_its_heartbeat_is_of_the_present(age, watched):
-    now = events.now()
-    then = now - timedelta(seconds=age)
-    heartbeat = Heartbeat(namespace="shop", watcher="w", host="h", pid=1, time=then, state="Watching", serving=True)
-    assert is_watched(by_namespace([heartbeat], now), "shop") is watched

@@ -11,10 +11,11 @@ from store.database import Database
 from store.membership import Cursor, LeaseLost
 from store.projection import Batch
 from store.queue import Key, Mark, Priority, Result
+from store.schema import upgrade
 from tenantry.log.stream import Log
 from tenantry.subjects import partition_of
-from tests.integration.faults.samples import consent_seen, manager_seen, new_log, outcome, record
-from tests.integration.faults.stage import migrate, read_all
+from tests.support.log import read_all
+from tests.support.samples import consent_seen, manager_seen, new_log, outcome, record
 
 ALL = queue.partition_mask(range(16))
 START = Cursor("", 0)
@@ -24,7 +25,7 @@ START = Cursor("", 0)
 def db(database, postgres, tmp_path):
     url = postgres.url if database == "postgresql" else f"sqlite:///{tmp_path}/queue.db"
     with Database(url, f"t{secrets.token_hex(4)}") as opened:
-        migrate(opened)
+        upgrade(opened)
         yield opened
 
 
@@ -117,21 +118,6 @@ def test_a_pinned_worker_leases_only_in_its_partitions(sql):
         mark(sql, namespace, Priority.GRANT, 0)
     leased = lease(sql, 0, limit=100, mask=queue.partition_mask([3, 15]))
     assert set(names(leased)) == {name for name in everywhere if partition_of(name) in (3, 15)} != set()
-
-
-@pytest.mark.parametrize(
-    ("masks", "loads"),
-    [
-        ({"a": ALL, "b": ALL, "c": ALL}, [6, 5, 5]),
-        ({"a": 0xFF, "b": ALL}, [8, 8]),
-        ({"a": 0b11}, [2]),
-        ({f"w{n:02}": ALL for n in range(17)}, [1] * 16 + [0]),
-    ],
-)
-def test_partitions_are_shared_evenly_among_those_who_may_take_them(masks, loads):
-    owners = membership.share(masks)
-    assert [list(owners.values()).count(worker) for worker in masks] == loads
-    assert all(masks[worker] >> partition & 1 for partition, worker in owners.items())
 
 
 def project(event, sql):

@@ -15,10 +15,11 @@ from tenantry import events, marks, subjects
 from tenantry.facts import Claim, Grant, ManagerRef, NamespaceFacts
 from tenantry.kube.client import Kube
 from tenantry.settings import ClusterSettings
-from tests.integration.faults.samples import consent_seen, gone, manager_seen, outcome, seen
-from tests.integration.faults.stage import PATIENCE, long, on_both, wait
 from tests.support import ApiError, argocd
 from tests.support import manifests as m
+from tests.support.samples import consent_seen, gone, manager_seen, outcome, seen
+from tests.support.sql import on_both
+from tests.support.waiting import PATIENCE, wait
 
 
 def forbid_new_bindings(admin, namespace):
@@ -76,13 +77,13 @@ def test_a_tenant_that_fails_for_ever_stays_visible_and_a_failed_repair_undoes_n
     stage.consent(sound)
     wait(lambda: states(stage), equals={broken: "Failed", damaged: "Failed", sound: "Managed"})
     wait(lambda: {key.namespace for key, tries, _ in stage.sql(queue.failing) if tries >= 3} >= {broken, damaged})
-    assert stage.has_access(damaged)
+    assert stage.serves(damaged)
     assert "exceeded quota" in stage.tenantry.tenant(broken)["message"]
     # However often it was tried, history has one entry for it.
     assert stage.history(broken) == ["Failed"]
 
 
-@long
+@pytest.mark.long
 def test_a_namespace_that_answers_403_is_unlisted_as_a_tenant_and_has_withdrawn_as_a_manager(stage):
     hidden, other = stage.install("hidden", "other", confined=True)
     stage.tenantry.start("run", "--watch-timeout", "2s", "--forbidden-grace", "5s")
@@ -98,7 +99,7 @@ def test_a_namespace_that_answers_403_is_unlisted_as_a_tenant_and_has_withdrawn_
     stage.shut_out(stage.gitops)
     revoked = wait(lambda: _revoked(stage, other))
     assert stage.admin.list(*m.ROLE_BINDING, other, marks.selector(stage.tenantry.name)) == []
-    wait(lambda: not stage.has_access(other))
+    wait(lambda: not stage.serves(other))
     assert revoked.reason == "ManagerUnreadable"
     assert (revoked.changed_at - shut_at).total_seconds() >= 5
 
@@ -143,11 +144,11 @@ def test_a_wiped_claim_in_an_unwatched_namespace_is_no_withdrawal(stage):
     stage.tenantry.start("watch", "--watch-namespace", stage.gitops)
     stage.tenantry.start("work")
     asked = [queue.Mark(queue.Key(queue.TENANT, tenant), queue.Priority.REVOKE, verify=True)]
-    asyncio.run(stage.database().run(lambda sql: queue.mark(sql, asked, time.time())))
+    asyncio.run(stage.sql.database().run(lambda sql: queue.mark(sql, asked, time.time())))
     wait(lambda: any(r.namespace == tenant and r.resource == "rolebindings" for r in stage.tenantry.requests(mark)))
     stage.caught_up()
     assert [write for write in stage.writes(mark) if write.verb == "delete"] == []
-    assert stage.has_access(tenant)
+    assert stage.serves(tenant)
 
 
 def test_forged_events_change_nobodys_access(stage):
@@ -165,7 +166,7 @@ def test_forged_events_change_nobodys_access(stage):
         [gone(stage.gitops, "argocd", "ArgoCD"), gone(tenant, tenant, "Namespace")],
     ):
         for event in forged:
-            stage.forge(event)
+            stage.log.forge(event)
         stage.caught_up()
         stage.settle(tenant)
     assert [write for write in stage.writes(mark) if not write.resource.endswith("/status")] == []
@@ -183,12 +184,12 @@ def test_unreadable_events_are_set_aside_in_plain_sight_and_hold_up_nothing(stag
         b'{"type": "ObjectSeen"}': "missing",
         seen(stage.gitops, "a").model_dump_json().encode(): "does not belong on its subject",
     }
-    problems = {stage.publish(subject, body): problem for body, problem in bodies.items()}
+    problems = {stage.log.publish(subject, body): problem for body, problem in bodies.items()}
     # Well formed, but more than PostgreSQL can store or index.
     nul = consent_seen(tenant, stage.gitops, uid="NUL").model_dump_json().replace("NUL", r"\u0000")
-    problems[stage.publish(events.subject_of(stage.tenantry.name, consent_seen(tenant, "x")), nul.encode())] = ""
+    problems[stage.log.publish(events.subject_of(stage.tenantry.name, consent_seen(tenant, "x")), nul.encode())] = ""
     wide = "".join(chr(0x20000 + secrets.randbelow(40000)) for _ in range(600))
-    problems[stage.forge(seen(tenant, wide).model_copy(update={"kind": wide[::-1]}))] = ""
+    problems[stage.log.forge(seen(tenant, wide).model_copy(update={"kind": wide[::-1]}))] = ""
 
     stage.consent(tenant)
     stage.settle(tenant)
@@ -196,7 +197,7 @@ def test_unreadable_events_are_set_aside_in_plain_sight_and_hold_up_nothing(stag
     assert aside.keys() == problems.keys()
     assert all(problems[sequence] in problem for sequence, problem in aside.items())
     assert [line["sequence"] for line in run.logs("event set aside")] == list(problems)
-    stray = stage.publish(f"tenantry.{stage.tenantry.name}.{subjects.NO_NAMESPACE}", b"")
+    stray = stage.log.publish(f"tenantry.{stage.tenantry.name}.{subjects.NO_NAMESPACE}", b"")
     shown = [row["sequence"] for row in stage.tenantry.json("events") if row["type"] == "Unreadable"]
     assert shown == [*problems, stray]
-    assert "hunter2" not in run.stderr + str(stage.rows(tables.set_aside))
+    assert "hunter2" not in run.stderr + str(stage.sql.rows(tables.set_aside))

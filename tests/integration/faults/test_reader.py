@@ -6,7 +6,7 @@ import pytest
 
 from tenantry.errors import Unavailable
 from tenantry.log.stream import Log
-from tests.integration.faults.samples import new_log, put, seen
+from tests.support.samples import new_log, put, seen
 
 
 async def sequences(reader):

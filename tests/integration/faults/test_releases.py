@@ -39,7 +39,7 @@ def test_what_a_release_wrote_gives_the_same_answers(stage, release, source):
         stage.log(lambda log: restore_log(folder / "log.jsonl", log))
         tenantry.cli("replay")
     elif source == "sqlite":
-        with closing(sqlite3.connect(stage.database(url).file)) as connection:
+        with closing(sqlite3.connect(stage.sql.database(url).file)) as connection:
             connection.executescript((folder / "sqlite.sql").read_text())
     else:
         with psycopg.connect(url) as connection:

@@ -5,10 +5,12 @@ import json
 from store import membership, queries, replay, schema, tables
 from tenantry import events
 from tenantry.log.stream import Log
-from tests.integration.faults.samples import gone, outcome, put, seen
-from tests.integration.faults.stage import SEARCH, on_both, wait
 from tests.support import eventually, namespace_management
 from tests.support import manifests as m
+from tests.support.manifests import SEARCH
+from tests.support.samples import gone, outcome, put, seen
+from tests.support.sql import on_both
+from tests.support.waiting import wait
 
 NO_CLUSTER = {"KUBECONFIG": None}
 
@@ -41,7 +43,7 @@ def test_a_replayed_database_answers_as_the_live_one_does(stage, engine):
         assert live
         assert tenantry.json(*question, "--database-url", rebuilt, env=NO_CLUSTER) == live
     for table in (tables.objects, tables.tenancies, tables.history):
-        assert set(stage.rows(table, rebuilt)) == set(stage.rows(table))
+        assert set(stage.sql.rows(table, rebuilt)) == set(stage.sql.rows(table))
     past = tenantry.json("tenants", "--at", then, "--database-url", rebuilt)
     assert {row["namespace"]: row["state"] for row in past} == {stays: "Managed", leaves: "Managed"}
     assert [request for request in tenantry.requests(mark) if request.verb != "watch"] == []
@@ -62,21 +64,21 @@ def test_replay_continues_after_a_kill_and_replaces_rows_only_when_told(stage, e
         first.kill()
         asked = tenantry.cli("objects", check=False)
         # Not straight after the kill: PostgreSQL may still be carrying out a commit that had been sent.
-        if (done := len(stage.rows(tables.objects))) < count:
+        if (done := len(stage.sql.rows(tables.objects))) < count:
             break
     assert 0 < done < count
     assert "is unfinished: run `tenantry replay` again" in asked.stderr
     assert f"Replayed {count - done} events" in tenantry.cli("replay").stdout
-    assert len(stage.rows(tables.objects)) == count
+    assert len(stage.sql.rows(tables.objects)) == count
     assert not stage.sql(schema.replay_is_unfinished)
 
     stage.log(lambda log: put(log, gone("ns0", "o0")))
     refused = tenantry.cli("replay", check=False)
     assert refused.returncode == 1
     assert "give --replace" in refused.stderr
-    assert len(stage.rows(tables.objects)) == count
+    assert len(stage.sql.rows(tables.objects)) == count
     tenantry.cli("replay", "--replace")
-    assert len(stage.rows(tables.objects)) == count - 1
+    assert len(stage.sql.rows(tables.objects)) == count - 1
 
 
 def test_replay_of_no_log_makes_no_database(stage):
@@ -93,7 +95,7 @@ def test_who_had_access_is_answered_to_the_microsecond(stage, engine):
     story = [outcome("shop"), outcome("blog"), outcome("shop", granted=False), outcome("shop", "other")]
     stage.log(Log.ensure)
     stage.log(lambda log: put(log, *story))
-    stage.log(lambda log: replay.replay(log, stage.database(), replace=False, progress=lambda *_: None))
+    stage.log(lambda log: replay.replay(log, stage.sql.database(), replace=False, progress=lambda *_: None))
 
     def at(time, namespace=None):
         return [f"{o.namespace}:{o.tenancy.manager.namespace}" for o in stage.sql(queries.tenants_at, time, namespace)]

@@ -11,16 +11,17 @@ from store import membership, queries, queue, tables
 from store.database import Database
 from tenantry.log.reader import BATCH
 from tenantry.subjects import PARTITIONS, partition_of
-from tests.integration.faults.samples import name_in, put, seen
-from tests.integration.faults.stage import PATIENCE, long, on_both, wait
 from tests.support import argocd, eventually, namespace_management
+from tests.support.samples import name_in, put, seen
+from tests.support.sql import on_both
+from tests.support.waiting import PATIENCE, wait
 
 EVERY = set(range(PARTITIONS))
 
 
 def evenly(stage, *workers):
     def shared():
-        shares = stage.shares()
+        shares = stage.sql.shares()
         return shares.keys() == {w.pid for w in workers} and min(map(len, shares.values())) == 16 // len(workers)
 
     wait(shared)
@@ -28,11 +29,11 @@ def evenly(stage, *workers):
 
 def freeze(stage, worker):
     """On SQLite, between transactions: a writer that is frozen inside one holds the whole file."""
-    with stage.database().transaction():
+    with stage.sql.database().transaction():
         worker.signal(signal.SIGSTOP)
 
 
-@long
+@pytest.mark.long
 @on_both
 def test_workers_share_the_namespaces_and_take_over_from_a_dead_one_within_15_seconds(stage, engine):
     tenants = stage.install(*"abcdefgh", database=engine)
@@ -46,11 +47,11 @@ def test_workers_share_the_namespaces_and_take_over_from_a_dead_one_within_15_se
     held = tables.work.update().filter_by(kind=queue.TENANT, namespace=tenants[0], owner=None).values(owner=name)
     dies.kill()
     died = time.monotonic()
-    wait(lambda: asyncio.run(stage.database().run(lambda sql: sql.execute(held).rowcount or _holds(sql, name))))
+    wait(lambda: asyncio.run(stage.sql.database().run(lambda sql: sql.execute(held).rowcount or _holds(sql, name))))
     stage.withdraw(*tenants[:4])
 
     def is_forgotten():
-        return dies.pid not in stage.shares() and all(row.owner != name for row in stage.rows(tables.work))
+        return dies.pid not in stage.sql.shares() and all(row.owner != name for row in stage.sql.rows(tables.work))
 
     eventually(is_forgotten, died + 15 - time.monotonic())
     stage.settle(*tenants[4:])
@@ -62,21 +63,21 @@ def _holds(sql, name):
     return sql.execute(tables.work.select().filter_by(owner=name)).first()
 
 
-@long
+@pytest.mark.long
 @on_both
 def test_a_worker_frozen_past_its_lease_in_the_middle_of_granting_does_no_lasting_harm(stage, engine):
     tenants = stage.install(*"abcdefgh", database=engine)
     stage.tenantry.start("watch")
     frozen = stage.tenantry.start("work", "--api-concurrency", "1")
     stage.consent(*tenants)
-    eventually(lambda: frozen.logs("tenancy changed") or stage.has_access(tenants[0]), PATIENCE, interval=0.01)
+    eventually(lambda: frozen.logs("tenancy changed") or stage.serves(tenants[0]), PATIENCE, interval=0.01)
     freeze(stage, frozen)
     other = stage.tenantry.start("work")
     stage.withdraw(*tenants[1:])
     evenly(stage, other)
     stage.settle(tenants[0])
     stage.caught_up()
-    history = set(stage.rows(tables.history))
+    history = set(stage.sql.rows(tables.history))
 
     frozen.signal(signal.SIGCONT)
     evenly(stage, frozen, other)
@@ -84,7 +85,7 @@ def test_a_worker_frozen_past_its_lease_in_the_middle_of_granting_does_no_lastin
     stage.settle(tenants[0])
     assert len(frozen.logs("worker started")) >= 2
     assert [row.namespace for row in stage.sql(queries.tenants)] == tenants[:1]
-    assert history <= set(stage.rows(tables.history))
+    assert history <= set(stage.sql.rows(tables.history))
     assert stage.history(tenants[0]) == ["Managed"]
 
 
@@ -102,7 +103,7 @@ def test_a_worker_frozen_within_a_batch_of_statements_does_not_hold_postgresql(s
         raw.send_flush_request()
         raw.flush()
         try:
-            assert asyncio.run(stage.database().run(partial(membership.release_the_dead, now=time.time()))) is False
+            assert asyncio.run(stage.sql.database().run(partial(membership.release_the_dead, now=time.time()))) is False
         finally:
             frozen.invalidate()
 
@@ -117,15 +118,15 @@ def test_pinned_workers_keep_to_their_partitions_and_meet_on_a_consent_made_besi
     pairs = [(namespace("gitops", low), namespace("team", high)) for _ in range(6)]
     stage.tenantry.start("watch", "--watch-namespace", ",".join(name for pair in pairs for name in pair))
     first = stage.tenantry.start("work", "--partitions", "0-7")
-    wait(stage.shares, equals={first.pid: low, None: high})
+    wait(stage.sql.shares, equals={first.pid: low, None: high})
     (gitops, tenant), *rest = pairs
     stage.admin.apply(argocd(gitops, allow=tenant))
     stage.admin.apply(namespace_management(tenant, gitops))
-    wait(lambda: any(row.kind == "ArgoCD" for row in stage.rows(tables.objects)))
-    assert {partition_of(row.namespace) for row in stage.rows(tables.objects)} <= low
+    wait(lambda: any(row.kind == "ArgoCD" for row in stage.sql.rows(tables.objects)))
+    assert {partition_of(row.namespace) for row in stage.sql.rows(tables.objects)} <= low
 
     second = stage.tenantry.start("work", "--partitions", "8-15")
-    wait(stage.shares, equals={first.pid: low, second.pid: high})
+    wait(stage.sql.shares, equals={first.pid: low, second.pid: high})
     wait(lambda: [row.state for row in stage.sql(queries.tenants)], equals=["Managed"])
     for gitops, tenant in rest:
         stage.admin.apply(namespace_management(tenant, gitops))
@@ -139,7 +140,7 @@ def test_a_backlog_in_one_namespace_does_not_starve_another(stage):
     noisy = name_in(EVERY - set(map(partition_of, stage.scope)), partial(stage.namespaces.name, "noisy"))
     stage.log(lambda log: log.ensure())
     stage.log(lambda log: put(log, *(seen(noisy, f"o{n % 10}") for n in range(8000)), at_once=64))
-    stage.forge(seen(quiet, "late"))
+    stage.log.forge(seen(quiet, "late"))
 
     work = stage.tenantry.start("work")
 

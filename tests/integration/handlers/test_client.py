@@ -8,9 +8,9 @@ from tenantry.errors import TenantryError
 from tenantry.kube.client import Kube
 from tenantry.kube.transport import Transport
 from tenantry.settings import ClusterSettings
-from tests.integration.scope.looking import gadget
 from tests.support import address
 from tests.support import manifests as m
+from tests.support.manifests import gadget
 
 
 @pytest.fixture

@@ -6,9 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.integration.scope.looking import GADGETS, PATIENCE, gadget, recorded, sql, wait_for_state
 from tests.support import argocd, eventually, namespace_management
 from tests.support import manifests as m
+from tests.support.manifests import GADGETS, gadget
+from tests.support.waiting import PATIENCE
+from tests.support.watching import recorded, wait_for_state
 
 HANDLERS = ("--handlers", "tests.integration.handlers.scripted")
 
@@ -121,11 +123,11 @@ def test_a_failing_handler_backs_off_until_a_change_mends_it(admin, troubled):
     eventually(lambda: len(troubled.calls("raises")) >= 4)
     times = [call["at"] for call in troubled.calls("raises")]
     assert all(times[retry + 1] - times[retry] >= 0.375 * 2**retry for retry in range(3))
-    (error,) = eventually(lambda: sql(troubled.installation, "SELECT error FROM work WHERE name = 'raises'"))
+    (error,) = eventually(lambda: troubled.installation.sql.select("SELECT error FROM work WHERE name = 'raises'"))
     assert error == ("the handler raised RuntimeError: see the worker's log",)
     assert troubled.logs("text that the handler had read", name="raises")
     admin.apply(gadget(troubled.shop, "raises", size=1))
-    eventually(lambda: sql(troubled.installation, "SELECT error FROM work WHERE name = 'raises'"), equals=[])
+    eventually(lambda: troubled.installation.sql.select("SELECT error FROM work WHERE name = 'raises'"), equals=[])
 
 
 def test_sys_exit_and_a_wrong_return_value_are_failures_like_any_other(troubled):

@@ -1,9 +1,9 @@
 """examples/search_operator.py, with only the rights that docs/handlers.md lists."""
 
-from tests.integration.scope.looking import PATIENCE
-from tests.integration.scope.rights import give, watcher_rules
 from tests.support import address, eventually
 from tests.support.process import ROOT
+from tests.support.rights import give, watcher_rules
+from tests.support.waiting import PATIENCE
 
 RIGHTS = [
     {"apiGroups": ["opensearch.opster.io"], "resources": ["opensearchclusters/status"], "verbs": ["patch"]},

@@ -6,8 +6,8 @@ from reconciler.handlers.runner import Runner
 from store.queue import Key
 from tenantry import handler
 from tenantry.settings import ClusterSettings
-from tests.integration.scope.gateway import Gateway
-from tests.integration.scope.looking import GADGETS, gadget
+from tests.support.gateway import Gateway
+from tests.support.manifests import GADGETS, gadget
 
 
 @pytest.mark.parametrize("status", [403, 404, 503])

@@ -1,6 +1,6 @@
 from tests.support import eventually
 from tests.support import manifests as m
-from tests.support.handover import has_access, rbac_in, reader, writes
+from tests.support.cluster import has_access, rbac_in, reader
 
 HANDLER = """
 from tenantry.handlers import handler
@@ -37,7 +37,7 @@ def test_a_dry_run_decides_with_a_read_only_identity_and_never_tries_to_write(ad
     admin.delete(*m.NAMESPACE_MANAGEMENT, "consent", shop)
     run.wait_for_log("tenancy changed", namespace=shop, manager=gitops, state="Revoked")
     assert run.stop() == 0
-    assert dry.requests() and not writes(dry)
+    assert dry.requests() and not dry.writes()
     assert not run.logs(level="error")
 
     real = dry.cli("run", *scope, check=False)
@@ -76,4 +76,4 @@ def test_a_dry_worker_beside_a_real_one_shares_its_log_and_adds_nothing_to_it(ad
     assert outcomes() == before
     assert [row["state"] for row in real.json("history", bank, "--dry-run")] == ["Managed"]
     assert has_access(admin, gitops, shop) and not rbac_in(admin, bank)
-    assert dry.requests() and not writes(dry)
+    assert dry.requests() and not dry.writes()

@@ -10,7 +10,8 @@ from store import schema
 from store.database import Database
 from tests.support import eventually
 from tests.support import manifests as m
-from tests.support.handover import ONLY_KUBECONFIG, has_access, reader, writes
+from tests.support.cluster import has_access, reader
+from tests.support.installation import ONLY_KUBECONFIG
 from tests.support.process import ROOT
 
 NEEDED = ("namespaces", "argocds", "namespacemanagements", "managers", "consents")
@@ -48,7 +49,7 @@ def test_in_ci_a_plan_needs_only_a_kubeconfig_that_can_read(admin, namespaces, i
     assert (same.returncode, same.rows) == (0, [])
     gone = plan(ci, [m.manifest(m.NAMESPACE, gitops)], "--delete")
     assert ("Lose", shop, "ManagerMissing") in gone.changes
-    assert ci.requests() and not writes(ci)
+    assert ci.requests() and not ci.writes()
     assert not (ci.folder / "data").exists()
 
 

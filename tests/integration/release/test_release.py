@@ -1,7 +1,9 @@
 from tenantry.marks import ARGOCD_MANAGED_BY, INSTALLATION, LISTED_PREFIX
 from tests.support import eventually
 from tests.support import manifests as m
-from tests.support.handover import ONLY_KUBECONFIG, SECRET_NAME, binding, has_access, listed, metadata, rbac_in, writes
+from tests.support.cluster import SECRET_NAME, has_access, listed, metadata, rbac_in
+from tests.support.installation import ONLY_KUBECONFIG
+from tests.support.manifests import binding
 
 
 def signed(admin, kind, name, namespace):
@@ -34,7 +36,7 @@ def test_with_only_a_kubeconfig_release_removes_all_that_is_ours_and_nothing_els
     assert f"give --installation {installation.name}" in stranger.cli("release", shop, "--yes").stdout
     ours = ("--installation", installation.name)
     assert stranger.cli("release", shop, *ours, input="n\n", check=False).returncode == 1
-    assert not writes(stranger)
+    assert not stranger.writes()
 
     done = stranger.cli("release", shop, *ours, "--yes")
     assert "Going on without the log" in done.stderr

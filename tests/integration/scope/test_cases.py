@@ -2,19 +2,20 @@
 
 import json
 
-from tests.integration.scope.looking import PATIENCE, logged, sql, wait_for_objects, wait_for_rounds, wait_for_state
 from tests.support import address, argocd, eventually, namespace_management
 from tests.support import manifests as m
 from tests.support.process import ROOT
+from tests.support.waiting import PATIENCE
+from tests.support.watching import wait_for_objects, wait_for_rounds, wait_for_state
 
 SEARCH = "/".join(m.SEARCH_CLUSTER)
 SEARCH_CLUSTER = (ROOT / "examples/search_operator.yaml").read_text()
 
 
 def every_trace(installation, process):
-    tables = [name for (name,) in sql(installation, "SELECT name FROM sqlite_master WHERE type = 'table'")]
-    rows = [sql(installation, f"SELECT * FROM {table}") for table in tables]
-    return json.dumps([installation.requests(), logged(installation, None), rows, process.stderr])
+    tables = [name for (name,) in installation.sql.select("SELECT name FROM sqlite_master WHERE type = 'table'")]
+    rows = [installation.sql.select(f"SELECT * FROM {table}") for table in tables]
+    return json.dumps([installation.requests(), installation.log.events(None), rows, process.stderr])
 
 
 def test_scope_two_listed_namespaces_are_reconciled_and_a_third_appears_nowhere(admin, namespaces, installation):

@@ -5,20 +5,13 @@ from types import SimpleNamespace
 import pytest
 
 from sandbox.process import free_port
-from tests.integration.scope.gateway import Gateway
-from tests.integration.scope.looking import (
-    GADGETS,
-    PATIENCE,
-    gadget,
-    logged,
-    probe,
-    recorded,
-    wait_for_state,
-    watcher_of,
-)
-from tests.integration.scope.rights import give, watcher_rules
 from tests.support import Proxy, eventually
 from tests.support import manifests as m
+from tests.support.gateway import Gateway
+from tests.support.manifests import GADGETS, gadget
+from tests.support.rights import give, watcher_rules
+from tests.support.waiting import PATIENCE
+from tests.support.watching import probe, recorded, wait_for_state, watcher_of
 
 
 @pytest.fixture(scope="module")
@@ -89,13 +82,13 @@ def test_f2_after_429_the_watcher_keeps_quiet_for_as_long_as_it_was_asked_to(adm
 
 
 def test_a_gateway_that_answers_404_to_everything_does_not_make_objects_look_deleted(world):
-    before, world.gateway.answer = logged(world.installation), (404, {})
+    before, world.gateway.answer = world.installation.log.events(), (404, {})
     world.gateway.end_watches()
     eventually(lambda: "other than the API server" in watcher_of(world.installation, world.gated).kinds[GADGETS])
     assert watcher_of(world.installation, world.gated).state == "Stale"
     world.gateway.answer = None
     wait_for_state(world.installation, "Watching", world.gated)
-    assert logged(world.installation) == before
+    assert world.installation.log.events() == before
 
 
 def test_f1_a_silent_proxy_is_noticed_shown_in_health_and_caught_up_with(admin, world):

@@ -4,10 +4,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.integration.scope.looking import PATIENCE, listed_namespaces, recorded, sql, wait_for_state, watcher_of
-from tests.integration.scope.rights import WORKER_RULES, give, watcher_rules
 from tests.support import argocd, eventually, namespace_management
 from tests.support import manifests as m
+from tests.support.cluster import has_access, listed, server
+from tests.support.rights import WORKER_RULES, give, watcher_rules
+from tests.support.waiting import PATIENCE
+from tests.support.watching import recorded, wait_for_state, watcher_of
 
 SEARCH = "/".join(m.SEARCH_CLUSTER)
 
@@ -44,13 +46,9 @@ def world(admin, module_namespaces, module_installations):
     return SimpleNamespace(**locals())
 
 
-def has_access(admin, world, namespace):
-    return admin.can(f"{world.gitops}/argocd-argocd-server", "get", "pods", namespace)
-
-
 def test_s5_a_namespace_without_rights_shows_as_forbidden_and_the_others_are_served(admin, world):
-    eventually(lambda: has_access(admin, world, world.shop))
-    assert not has_access(admin, world, world.barred)
+    eventually(lambda: has_access(admin, world.gitops, world.shop, server))
+    assert not has_access(admin, world.gitops, world.barred, server)
     eventually(lambda: recorded(world.worker), equals={f"{world.shop}/search": 1})
     eventually(lambda: all(watcher_of(world.worker, world.barred).kinds.values()))
     rows = {row["namespace"]: row for row in world.worker.json("watchers")}
@@ -68,28 +66,29 @@ def test_s4_s5_namespaces_are_served_with_no_restart_whenever_they_exist_and_giv
         world.open_up(namespace)
     for namespace in (late, barred):
         world.working.wait_for_log(namespace=namespace, state="Managed", timeout=PATIENCE)
-        eventually(lambda at=namespace: has_access(admin, world, at))
-    eventually(lambda: late in listed_namespaces(admin, world.gitops))
+        eventually(lambda at=namespace: has_access(admin, world.gitops, at, server))
+    eventually(lambda: late in listed(admin, world.gitops))
 
     # Our Roles go with the namespace, so 403 may be all that is heard of its deletion.
     admin.delete(*m.NAMESPACE, late)
-    eventually(lambda: late not in listed_namespaces(admin, world.gitops))
+    eventually(lambda: late not in listed(admin, world.gitops))
     admin.apply(m.search_cluster(world.shop, replicas=2))
     eventually(lambda: recorded(world.worker)[f"{world.shop}/search"], equals=2)
     eventually(lambda: admin.get(*m.NAMESPACE, late), PATIENCE, equals=None)
     wait_for_state(world.worker, "Forbidden", late)
     world.working.wait_for_log(namespace=late, state="Revoked", reason="NamespaceDeleted")
     eventually(
-        lambda: sql(world.worker, f"SELECT kind FROM objects WHERE namespace = '{late}' AND intent != ''"), equals=[]
+        lambda: world.worker.sql.select(f"SELECT kind FROM objects WHERE namespace = '{late}' AND intent != ''"),
+        equals=[],
     )
     eventually(lambda: world.worker.tenant(late), equals=None, interval=1)
 
     world.module_namespaces.create(late)
     world.open_up(late)
     wait_for_state(world.worker, "Watching", late)
-    assert not has_access(admin, world, late)
+    assert not has_access(admin, world.gitops, late, server)
     world.move_in(late, "second")
-    eventually(lambda: has_access(admin, world, late), PATIENCE)
+    eventually(lambda: has_access(admin, world.gitops, late, server), PATIENCE)
     eventually(lambda: [key for key in recorded(world.worker) if late in key], equals=[f"{late}/second"])
     assert world.watching.logs("child process ended") == []
 
@@ -101,7 +100,7 @@ def test_the_audit_log_shows_no_request_outside_the_list(admin, world):
     assert {found.verb for found in world.watcher.requests()} == {"get", "list", "watch"}
     refused = (found for part in (world.watcher, world.worker) for found in part.requests() if found.code == 403)
     assert {found.namespace for found in refused} == {world.barred, world.late}
-    assert not has_access(admin, world, world.outside)
+    assert not has_access(admin, world.gitops, world.outside, server)
 
 
 def test_a_glob_without_the_right_to_list_namespaces_says_so(world):

@@ -4,18 +4,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.integration.scope.looking import (
-    GADGETS,
-    PATIENCE,
-    gadget,
-    listed_namespaces,
-    logged,
-    recorded,
-    wait_for_state,
-    watcher_of,
-)
 from tests.support import argocd, eventually, namespace_management
 from tests.support import manifests as m
+from tests.support.cluster import listed
+from tests.support.manifests import GADGETS, gadget
+from tests.support.waiting import PATIENCE
+from tests.support.watching import recorded, wait_for_state, watcher_of
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +23,7 @@ def live(admin, module_namespaces, module_installations):
     process = installation.start("run", "--watch-namespace", f"{team}-*,!{secret}", "--watch-kind", GADGETS)
     process.wait_for_log(namespace=doomed, state="Managed", timeout=PATIENCE)
     eventually(lambda: recorded(installation), equals={f"{doomed}/gadget": 1})
-    eventually(lambda: doomed in listed_namespaces(admin, gitops))
+    eventually(lambda: doomed in listed(admin, gitops))
     admin.delete(*m.NAMESPACE, doomed)
     return SimpleNamespace(
         installation=installation, process=process, team=team, gitops=gitops, doomed=doomed, secret=secret
@@ -77,7 +71,7 @@ def test_s6_a_watcher_follows_the_label_and_finds_the_edit_made_in_between(admin
 
 def test_an_excluded_namespace_is_never_asked_about_or_logged(live):
     assert live.secret not in {found.namespace for found in live.installation.requests()}
-    assert live.secret not in {event["namespace"] for event in logged(live.installation, None)}
+    assert live.secret not in {event["namespace"] for event in live.installation.log.events(None)}
 
 
 def test_a_tenant_namespace_deleted_under_a_glob_leaves_nothing_behind(admin, live):
@@ -85,5 +79,5 @@ def test_a_tenant_namespace_deleted_under_a_glob_leaves_nothing_behind(admin, li
     live.process.wait_for_log(namespace=live.doomed, state="Revoked", reason="NamespaceDeleted")
     eventually(lambda: f"{live.doomed}/gadget" not in recorded(live.installation))
     eventually(lambda: live.installation.tenant(live.doomed), equals=None)
-    eventually(lambda: live.doomed not in listed_namespaces(admin, live.gitops))
+    eventually(lambda: live.doomed not in listed(admin, live.gitops))
     assert watcher_of(live.installation, live.gitops).state == "Watching"

@@ -8,17 +8,11 @@ import pytest
 
 from sandbox.control_plane import ControlPlane
 from sandbox.stack import crd_files, scratch_folder
-from tests.integration.scope.looking import (
-    GADGETS,
-    PATIENCE,
-    gadget,
-    logged,
-    wait_for_objects,
-    wait_for_state,
-    watcher_of,
-)
 from tests.support import eventually
 from tests.support import manifests as m
+from tests.support.manifests import GADGETS, gadget
+from tests.support.waiting import PATIENCE
+from tests.support.watching import wait_for_objects, wait_for_state, watcher_of
 
 SHOP, LATE = "shop", "/".join(m.GIZMO)
 
@@ -47,7 +41,7 @@ def lookups(world):
 
 def test_s8_five_thousand_unrelated_objects_make_no_event_and_take_no_memory(world):
     watcher = psutil.Process(watcher_of(world.installation, SHOP).pid)
-    before, memory = logged(world.installation), watcher.memory_info().rss
+    before, memory = world.installation.log.events(), watcher.memory_info().rss
     filler = {"annotations": {"filler": "x" * 2000}}  # 10 MB in all, which would show.
 
     def create(number):
@@ -59,7 +53,7 @@ def test_s8_five_thousand_unrelated_objects_make_no_event_and_take_no_memory(wor
         list(pool.map(create, range(5000)))
     world.admin.apply(gadget(SHOP, size=2))
     wait_for_objects(world.installation, {"shop/gadget": 2})
-    assert [event["kind"] for event in logged(world.installation)[len(before) :]] == [GADGETS]
+    assert [event["kind"] for event in world.installation.log.events()[len(before) :]] == [GADGETS]
     assert watcher.memory_info().rss - memory < 3 * 2**20
 
 
@@ -84,7 +78,7 @@ def test_s7_a_deleted_crd_takes_its_objects_along_and_causes_no_busy_loop(world)
 def test_f2_a_restart_of_the_api_server_loses_nothing_and_invents_nothing(world):
     world.admin.apply(gadget(SHOP, "kept"))
     eventually(lambda: world.process.logs("reconciled", name="kept"))
-    before, watcher = logged(world.installation), psutil.Process(watcher_of(world.installation, SHOP).pid)
+    before, watcher = world.installation.log.events(), psutil.Process(watcher_of(world.installation, SHOP).pid)
     world.plane.apiserver.kill()
     wait_for_state(world.installation, "Stale", SHOP)
     world.plane.apiserver.start(wait=False)
@@ -97,4 +91,7 @@ def test_f2_a_restart_of_the_api_server_loses_nothing_and_invents_nothing(world)
     watcher.resume()
     wait_for_objects(world.installation, {"shop/kept": 1, "shop/new": 1})
     wait_for_state(world.installation, "Watching", SHOP)
-    assert sorted(event["type"] for event in logged(world.installation)[len(before) :]) == ["ObjectGone", "ObjectSeen"]
+    assert sorted(event["type"] for event in world.installation.log.events()[len(before) :]) == [
+        "ObjectGone",
+        "ObjectSeen",
+    ]

@@ -2,8 +2,10 @@
 
 import pytest
 
-from tests.integration.scope.looking import GADGETS, PATIENCE, gadget, logged, wait_for_objects, wait_for_state
 from tests.support import eventually
+from tests.support.manifests import GADGETS, gadget
+from tests.support.waiting import PATIENCE
+from tests.support.watching import wait_for_objects, wait_for_state
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +52,6 @@ def test_s2_with_no_scope_one_process_watches_every_namespace(admin, namespaces,
     new = namespaces("new")
     admin.apply(gadget(new))
     wait_for_objects(installation, {f"{new}/gadget": 1})
-    assert {"default", "kube-system", new} <= {event["namespace"] for event in logged(installation)}
+    assert {"default", "kube-system", new} <= {event["namespace"] for event in installation.log.events()}
     assert {found.namespace for found in installation.requests() if found.verb == "watch"} == {""}
     assert len(process.children()) == 2  # The watcher and the worker.

@@ -2,16 +2,15 @@
 
 import asyncio
 import contextlib
-from types import SimpleNamespace
 
 from tenantry.health import Health
 from tenantry.kube.client import Kube
 from tenantry.log.stream import Log
 from tenantry.settings import ClusterSettings
 from tenantry.timing import cancel
-from tests.integration.faults.samples import new_log
-from tests.integration.scope.looking import heartbeats
 from tests.support import eventually
+from tests.support.log import EventLog
+from tests.support.samples import new_log
 from watcher.kind_watch import KindWatch, WatchSettings
 from watcher.process import WatcherProcess
 
@@ -32,7 +31,7 @@ async def test_the_last_heartbeats_are_sent_even_if_a_watch_is_slow_to_end(
         await asyncio.Event().wait()
 
     def standing():
-        found = heartbeats(SimpleNamespace(name=log.name, nats_url=nats.url))
+        found = EventLog(nats.url, log.name).heartbeats()
         return {one.namespace: (one.state, one.stopped) for one in found}
 
     monkeypatch.setattr(KindWatch, "run", deaf_once)

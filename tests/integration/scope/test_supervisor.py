@@ -7,21 +7,12 @@ import psutil
 import pytest
 
 from sandbox.process import free_port
-from tests.integration.scope.looking import (
-    GADGETS,
-    PATIENCE,
-    gadget,
-    heartbeats,
-    logged,
-    probe,
-    recorded,
-    wait_for_objects,
-    wait_for_rounds,
-    wait_for_state,
-)
 from tests.support import eventually
 from tests.support import manifests as m
+from tests.support.manifests import GADGETS, gadget
 from tests.support.process import alive
+from tests.support.waiting import PATIENCE
+from tests.support.watching import probe, recorded, wait_for_objects, wait_for_rounds, wait_for_state
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +47,7 @@ def child_of(process, namespace):
 def wait_until_watching(installation, process, namespace, starts=1):
     pid = eventually(lambda: pids(process, namespace)[starts - 1], PATIENCE)
     wanted = (pid, namespace, "Watching")
-    eventually(lambda: wanted in [(beat.pid, beat.namespace, beat.state) for beat in heartbeats(installation)])
+    eventually(lambda: wanted in [(beat.pid, beat.namespace, beat.state) for beat in installation.log.heartbeats()])
 
 
 def test_namespaces_are_packed_into_processes(fleet):
@@ -72,7 +63,7 @@ def test_s4_a_listed_namespace_that_does_not_exist_is_waited_for(namespaces, fle
 
 
 def test_a_restart_adds_no_observations_but_what_changed_meanwhile(admin, fleet):
-    before, child = logged(fleet.installation), child_of(fleet.process, fleet.a)
+    before, child = fleet.installation.log.events(), child_of(fleet.process, fleet.a)
     child.suspend()
     admin.patch(*m.GADGET, "gadget", fleet.a, body={"status": {"phase": "x"}}, subresource="status")
     admin.apply(gadget(fleet.b, size=2))
@@ -80,9 +71,9 @@ def test_a_restart_adds_no_observations_but_what_changed_meanwhile(admin, fleet)
     child.kill()
     for namespace in (fleet.a, fleet.b, fleet.c):
         wait_until_watching(fleet.installation, fleet.process, namespace, starts=2)
-    added = {(event["namespace"], event["type"]) for event in logged(fleet.installation)[len(before) :]}
+    added = {(event["namespace"], event["type"]) for event in fleet.installation.log.events()[len(before) :]}
     assert added == {(fleet.b, "ObjectSeen"), (fleet.c, "ObjectGone")}
-    assert len(logged(fleet.installation)) == len(before) + 2
+    assert len(fleet.installation.log.events()) == len(before) + 2
 
 
 def test_a_watcher_that_keeps_dying_is_restarted_with_growing_pauses_and_alone(fleet):
@@ -98,10 +89,10 @@ def test_a_watcher_that_keeps_dying_is_restarted_with_growing_pauses_and_alone(f
 
 
 def test_two_watchers_of_one_namespace_log_each_change_once_and_in_order(admin, fleet):
-    installation, before = fleet.installation, len(logged(fleet.installation))
+    installation, before = fleet.installation, len(fleet.installation.log.events())
     second = installation.start("watch", "--watch-namespace", fleet.a, "--watch-kind", GADGETS, "--watch-timeout", "1s")
     wait_until_watching(installation, second, fleet.a)
-    assert len(logged(installation)) == before
+    assert len(installation.log.events()) == before
 
     for size in range(30):
         if size == 15:
@@ -114,11 +105,13 @@ def test_two_watchers_of_one_namespace_log_each_change_once_and_in_order(admin, 
     wait_for_rounds(installation, fleet.a)
 
     stories = collections.defaultdict(list)
-    for event in logged(installation)[before:]:
+    for event in installation.log.events()[before:]:
         if event["type"] == "ObjectSeen":
             stories[event["object"]["name"]].append(event["object"]["generation"])
     assert len(stories) == 3 and all(story == sorted(set(story)) for story in stories.values())
-    assert [event["name"] for event in logged(installation)[before:] if event["type"] == "ObjectGone"] == ["busy-0"]
+    assert [event["name"] for event in installation.log.events()[before:] if event["type"] == "ObjectGone"] == [
+        "busy-0"
+    ]
     assert {key: value for key, value in recorded(installation).items() if "busy" in key} == final
     assert second.stop() == 0
 

@@ -3,9 +3,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.integration.scope.looking import GADGETS, gadget, logged, recorded, sql, wait_for_state, watcher_of
 from tests.support import eventually
 from tests.support import manifests as m
+from tests.support.manifests import GADGETS, gadget
+from tests.support.watching import recorded, wait_for_state, watcher_of
 
 NEAR_MISSES = {
     "tests.example/v1/gadgets": GADGETS,
@@ -52,7 +53,7 @@ def test_objects_of_any_size_and_name_are_recorded_without_their_content(admin, 
         (*m.CONFIG_MAP, "big"),
         (*m.ROLE, odd),
     }
-    traces = [logged(installation), sql(installation, "SELECT * FROM objects"), running.process.stderr]
+    traces = [installation.log.events(), installation.sql.select("SELECT * FROM objects"), running.process.stderr]
     assert "hunter2" not in json.dumps(traces)
     assert running.process.logs(event="cannot watch", kind="v1/ConfigMap") == []
 

@@ -8,10 +8,11 @@ import yaml
 from reconciler.effects.scope_config import BURST_SECONDS, burst_of
 from tenantry import marks
 from tenantry.names import digest
-from tests.integration.tenancy.examples import example
-from tests.integration.tenancy.story import PATIENCE, PODS, SECRETS, condition
 from tests.support import address, consent, eventually, manager
 from tests.support import manifests as m
+from tests.support.cluster import PODS, SECRETS, condition
+from tests.support.manifests import example
+from tests.support.waiting import PATIENCE
 
 LABEL = "example.com/searched-by"
 RESTART_SECONDS = 8
@@ -27,139 +28,139 @@ def ready(admin, home, name="operator"):
     return condition(admin.get(*m.MANAGER, name, home), "Ready")
 
 
-def test_kubectl_alone_shows_a_tenant_the_state_the_fix_and_each_change(story, admin, kubectl, namespaces):
+def test_kubectl_alone_shows_a_tenant_the_state_the_fix_and_each_change(stage, admin, kubectl, namespaces):
     search, shop = namespaces("search"), namespaces("shop")
-    story.apply(manager(search, "nobody", grants={"op": PODS}))
+    stage.apply(manager(search, "nobody", grants={"op": PODS}))
     eventually(lambda: ready(admin, search)["status"], PATIENCE, equals="True")
-    story.apply(consent(shop, search))
-    story.settle(shop, "NotAllowed")
+    stage.apply(consent(shop, search))
+    stage.expect(shop, "NotAllowed")
     assert f'add "{shop}" to spec.namespaces.allow' in kubectl("get", "consent", "-n", shop, "-o", "wide")
 
-    story.apply(manager(search, shop, grants={"op": PODS}, label=LABEL))
+    stage.apply(manager(search, shop, grants={"op": PODS}, label=LABEL))
     kubectl("wait", "--for=condition=Ready", "consent/consent", "-n", shop, f"--timeout={PATIENCE}s")
-    assert len(story.ours(m.ROLE_BINDING, shop)) == 1
-    assert story.labels(shop)[LABEL] == search
+    assert len(stage.ours(m.ROLE_BINDING, shop)) == 1
+    assert stage.labels(shop)[LABEL] == search
     kubectl("wait", "--for=jsonpath={.status.tenants}=1", "manager/operator", "-n", search, f"--timeout={PATIENCE}s")
     assert kubectl("get", "manager", "-n", search, "--no-headers").split()[:4] == ["operator", "1", "True", "Success"]
 
     admin.delete(*m.CONSENT, "consent", shop)
-    story.settle(shop)
-    story.loses(f"{search}/op", shop)
+    stage.expect(shop)
+    stage.loses(f"{search}/op", shop)
     eventually(
         lambda: [(event["type"], event["reason"]) for event in admin.list("v1", "Event", shop)],
         equals=[("Warning", "Refused"), ("Normal", "Managed"), ("Normal", "Revoked")],
     )
 
 
-def test_a_consent_is_to_one_manager_and_not_to_its_neighbours(story, admin, namespaces):
+def test_a_consent_is_to_one_manager_and_not_to_its_neighbours(stage, admin, namespaces):
     search, shop = namespaces("search"), namespaces("shop")
-    story.apply(manager(search, "*", name="neighbour", grants={"other": SECRETS}), consent(shop, search))
-    assert "spec.manager" in story.settle(shop, "ManagerMissing").message
+    stage.apply(manager(search, "*", name="neighbour", grants={"other": SECRETS}), consent(shop, search))
+    assert "spec.manager" in stage.expect(shop, "ManagerMissing").message
 
-    story.apply(manager(search, "*", grants={"op": PODS}))
-    story.settle(shop, "Success")
+    stage.apply(manager(search, "*", grants={"op": PODS}))
+    stage.expect(shop, "Success")
     assert not admin.can(f"{search}/other", "get", "secrets", shop)
 
-    story.apply(consent(shop, search, "neighbour"))
-    story.loses(f"{search}/op", shop)
-    story.settle(shop, "Success")
+    stage.apply(consent(shop, search, "neighbour"))
+    stage.loses(f"{search}/op", shop)
+    stage.expect(shop, "Success")
     assert admin.can(f"{search}/other", "get", "secrets", shop)
 
 
-def test_access_ends_by_itself_when_the_consent_expires(story, namespaces):
+def test_access_ends_by_itself_when_the_consent_expires(stage, namespaces):
     search, shop = namespaces("search"), namespaces("shop")
-    story.apply(manager(search, shop, grants={"op": PODS}), consent(shop, search, expires="2999-01-01T00:00:00+02:00"))
-    story.settle(shop, "Success")
+    stage.apply(manager(search, shop, grants={"op": PODS}), consent(shop, search, expires="2999-01-01T00:00:00+02:00"))
+    stage.expect(shop, "Success")
     end = datetime.now(UTC) + timedelta(seconds=2)
 
-    story.apply(consent(shop, search, expires=end.isoformat()))
+    stage.apply(consent(shop, search, expires=end.isoformat()))
 
-    story.loses(f"{search}/op", shop)
+    stage.loses(f"{search}/op", shop)
     assert datetime.now(UTC) >= end
-    assert "spec.expires" in story.settle(shop, "Expired").message
+    assert "spec.expires" in stage.expect(shop, "Expired").message
 
 
-def test_a_manager_that_widens_past_the_ceiling_gets_nothing_more(story, admin, namespaces):
+def test_a_manager_that_widens_past_the_ceiling_gets_nothing_more(stage, admin, namespaces):
     search, wary, trusting = namespaces("search"), namespaces("wary"), namespaces("trusting")
-    story.apply(manager(search, "*", grants={"op": PODS}))
-    story.apply(consent(wary, search, ceiling={"clusterRoles": [PODS]}), consent(trusting, search))
-    story.settle(wary, "Success")
+    stage.apply(manager(search, "*", grants={"op": PODS}))
+    stage.apply(consent(wary, search, ceiling={"clusterRoles": [PODS]}), consent(trusting, search))
+    stage.expect(wary, "Success")
 
-    story.apply(manager(search, "*", grants={"op": PODS, "wide": SECRETS}, label=LABEL))
+    stage.apply(manager(search, "*", grants={"op": PODS, "wide": SECRETS}, label=LABEL))
 
-    message = story.settle(wary, "PartlyGranted").message
+    message = stage.expect(wary, "PartlyGranted").message
     assert "spec.ceiling.clusterRoles" in message
     assert "spec.ceiling.labels" in message
     assert not admin.can(f"{search}/wide", "get", "secrets", wary)
-    assert LABEL not in story.labels(wary)
+    assert LABEL not in stage.labels(wary)
     eventually(lambda: admin.can(f"{search}/wide", "get", "secrets", trusting), PATIENCE)
 
-    story.apply(consent(trusting, search, ceiling={}))
-    story.settle(trusting, "CeilingExceeded")
-    story.loses(f"{search}/op", trusting)
+    stage.apply(consent(trusting, search, ceiling={}))
+    stage.expect(trusting, "CeilingExceeded")
+    stage.loses(f"{search}/op", trusting)
 
 
-def test_only_what_the_administrator_lists_is_given(story, admin, namespaces):
+def test_only_what_the_administrator_lists_is_given(stage, admin, namespaces):
     search, shop = namespaces("search"), namespaces("shop")
     enforce = "pod-security.kubernetes.io/enforce"
-    story.apply(manager(search, "*", grants={"op": "cluster-admin"}, label=enforce), consent(shop, search))
+    stage.apply(manager(search, "*", grants={"op": "cluster-admin"}, label=enforce), consent(shop, search))
 
-    message = story.settle(shop, "NotGrantable").message
+    message = stage.expect(shop, "NotGrantable").message
     assert "--grantable-cluster-roles" in message
     assert "--grantable-labels" in message
     assert not admin.can(f"{search}/op", "get", "pods", shop)
-    assert enforce not in story.labels(shop)
+    assert enforce not in stage.labels(shop)
     eventually(lambda: ready(admin, search)["reason"], PATIENCE, equals="NotGrantable")
 
 
-def test_access_follows_the_selector_and_an_emptied_allow_list_allows_nothing(story, admin, namespaces):
+def test_access_follows_the_selector_and_an_emptied_allow_list_allows_nothing(stage, admin, namespaces):
     search, shop = namespaces("search"), namespaces("shop")
-    story.apply(manager(search, shop, selector={"matchLabels": {"tier": "search"}}, grants={"op": PODS}))
-    story.apply(consent(shop, search))
-    story.settle(shop, "SelectorMismatch")
+    stage.apply(manager(search, shop, selector={"matchLabels": {"tier": "search"}}, grants={"op": PODS}))
+    stage.apply(consent(shop, search))
+    stage.expect(shop, "SelectorMismatch")
 
     for tier, reason in (("search", "Success"), ("web", "SelectorMismatch"), ("search", "Success")):
         admin.patch(*m.NAMESPACE, shop, body={"metadata": {"labels": {"tier": tier}}})
-        story.settle(shop, reason)
+        stage.expect(shop, reason)
     admin.patch(*m.MANAGER, "operator", search, body=[{"op": "remove", "path": "/spec/namespaces/allow/0"}])
 
-    story.settle(shop, "NotAllowed")
-    story.loses(f"{search}/op", shop)
+    stage.expect(shop, "NotAllowed")
+    stage.loses(f"{search}/op", shop)
 
 
-def test_a_broken_deny_is_told_to_both_sides_and_stops_only_new_grants(story, admin, namespaces):
+def test_a_broken_deny_is_told_to_both_sides_and_stops_only_new_grants(stage, admin, namespaces):
     search, shop, later = namespaces("search"), namespaces("shop"), namespaces("later")
-    story.apply(manager(search, "*", grants={"op": PODS}), consent(shop, search))
-    story.settle(shop, "Success")
+    stage.apply(manager(search, "*", grants={"op": PODS}), consent(shop, search))
+    stage.expect(shop, "Success")
 
-    story.apply(manager(search, "*", f"{later},vault", grants={"op": PODS}), consent(later, search))
+    stage.apply(manager(search, "*", f"{later},vault", grants={"op": PODS}), consent(later, search))
 
-    assert story.settle(later, "InvalidManager").state == "Refused"
-    assert story.settle(shop, "InvalidManager").state == "Managed"
+    assert stage.expect(later, "InvalidManager").state == "Refused"
+    assert stage.expect(shop, "InvalidManager").state == "Managed"
     eventually(lambda: "spec.namespaces.deny" in ready(admin, search)["message"], PATIENCE)
     assert not admin.can(f"{search}/op", "get", "pods", later)
 
 
-def test_the_published_list_exists_with_no_tenants_and_outlives_its_manager(story, admin, namespaces):
+def test_the_published_list_exists_with_no_tenants_and_outlives_its_manager(stage, admin, namespaces):
     search, apples, zebras = namespaces("search"), namespaces("apples"), namespaces("zebras")
-    story.apply(manager(search, "*", grants={"op": PODS}, publish=PUBLISH))
-    eventually(lambda: story.scope(search), PATIENCE, equals=[search])
+    stage.apply(manager(search, "*", grants={"op": PODS}, publish=PUBLISH))
+    eventually(lambda: stage.published(search), PATIENCE, equals=[search])
 
-    story.apply(consent(zebras, search), consent(apples, search))
-    eventually(lambda: story.scope(search), PATIENCE, equals=[apples, search, zebras])
+    stage.apply(consent(zebras, search), consent(apples, search))
+    eventually(lambda: stage.published(search), PATIENCE, equals=[apples, search, zebras])
 
     admin.patch(*m.CONFIG_MAP, "scope", search, body={"data": {"WATCH_NAMESPACE": "", "theirs": "kept"}})
     admin.delete(*m.CONSENT, "consent", zebras)
-    eventually(lambda: story.scope(search), PATIENCE, equals=[apples, search])
+    eventually(lambda: stage.published(search), PATIENCE, equals=[apples, search])
 
     admin.delete(*m.MANAGER, "operator", search)
-    story.settle(apples, "ManagerMissing")
+    stage.expect(apples, "ManagerMissing")
     assert admin.get(*m.CONFIG_MAP, "scope", search)["data"] == {"WATCH_NAMESPACE": search, "theirs": "kept"}
 
 
-def test_someone_elses_config_map_is_refused(story, admin, namespaces):
+def test_someone_elses_config_map_is_refused(stage, admin, namespaces):
     search = namespaces("search")
-    theirs, _ = story.apply(
+    theirs, _ = stage.apply(
         m.manifest(m.CONFIG_MAP, "scope", search, data={"WATCH_NAMESPACE": "theirs"}),
         manager(search, "*", grants={"op": PODS}, publish=PUBLISH),
     )
@@ -176,9 +177,9 @@ def deployment(namespace, name, annotations):
     return body
 
 
-def test_deployments_that_opt_in_are_rolled_once_for_a_burst_and_not_too_often(story, admin, namespaces):
+def test_deployments_that_opt_in_are_rolled_once_for_a_burst_and_not_too_often(stage, admin, namespaces):
     search, tenants = namespaces("search"), [namespaces("shop") for _ in range(3)]
-    willing, unwilling, unnamed = story.apply(
+    willing, unwilling, unnamed = stage.apply(
         deployment(search, "willing", {marks.RESTART: "true"}),
         deployment(search, "unwilling", {}),
         deployment(search, "unnamed", {marks.RESTART: "true"}),
@@ -187,7 +188,7 @@ def test_deployments_that_opt_in_are_rolled_once_for_a_burst_and_not_too_often(s
     def rolled_for(listed, began, before):
         """How often it has been rolled in all, and when last, once it is rolled for this list."""
         scope = sorted([search, *listed])
-        eventually(lambda: story.scope(search), PATIENCE, equals=scope)
+        eventually(lambda: stage.published(search), PATIENCE, equals=scope)
 
         def rolled():
             body = admin.get(*address(willing))
@@ -203,24 +204,24 @@ def test_deployments_that_opt_in_are_rolled_once_for_a_burst_and_not_too_often(s
         assert rolls == before + 1 or last_change >= earliest
         return rolls, at
 
-    story.apply(*(consent(tenant, search) for tenant in tenants))
+    stage.apply(*(consent(tenant, search) for tenant in tenants))
     began = time.time()
-    story.apply(manager(search, "*", grants={"op": PODS}, publish=PUBLISH | {"restart": ["willing", "unwilling"]}))
+    stage.apply(manager(search, "*", grants={"op": PODS}, publish=PUBLISH | {"restart": ["willing", "unwilling"]}))
     before, first = rolled_for(tenants, began, 0)
     eventually(lambda: marks.RESTART in ready(admin, search)["message"], PATIENCE)
 
     began = time.time()
     for tenant in tenants[:2]:
         admin.delete(*m.CONSENT, "consent", tenant)
-        story.settle(tenant)
+        stage.expect(tenant)
 
     rolls, last = rolled_for(tenants[2:], began, before)
     assert last - first >= (rolls - before) * timedelta(seconds=RESTART_SECONDS)
-    assert len(story.process.logs("deployment restarted", namespace=search)) <= rolls
+    assert len(stage.process.logs("deployment restarted", namespace=search)) <= rolls
     assert [admin.get(*address(found)) for found in (unwilling, unnamed)] == [unwilling, unnamed]
 
 
-def test_the_opensearch_example_gives_the_operator_its_tenant_and_no_more(story, admin, namespaces):
+def test_the_opensearch_example_gives_the_operator_its_tenant_and_no_more(stage, admin, namespaces):
     search, team, other = namespaces.name("search-system"), namespaces.name("team-logs"), namespaces("team-other")
     names = {"search-system": search, "team-logs": team}
     for file in ("cluster-role", "manager", "consent"):
@@ -228,7 +229,7 @@ def test_the_opensearch_example_gives_the_operator_its_tenant_and_no_more(story,
     values = yaml.safe_load(example("opensearch/values.yaml", names))
     operator = f"{search}/{values['serviceAccount']['name']}"
 
-    story.settle(team, "Success")
+    stage.expect(team, "Success")
     for namespace, allowed in ((team, True), (other, False), (None, False)):
         assert admin.can(operator, "watch", "opensearchclusters.opensearch.opster.io", namespace) == allowed
         assert admin.can(operator, "create", "statefulsets.apps", namespace) == allowed
@@ -239,5 +240,5 @@ def test_the_opensearch_example_gives_the_operator_its_tenant_and_no_more(story,
     assert admin.get(*m.MANAGER, "opensearch", search)["spec"]["publish"]["restart"] == [values["fullnameOverride"]]
 
     admin.delete(*m.CONSENT, "opensearch", team)
-    story.settle(team)
-    story.loses(operator, team)
+    stage.expect(team)
+    stage.loses(operator, team)

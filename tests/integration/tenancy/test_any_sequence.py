@@ -10,9 +10,11 @@ import random
 
 import pytest
 
-from tests.integration.tenancy.story import MANAGED_BY, PATIENCE, PODS, READERS, SECRETS, cluster_secret, controller
 from tests.support import ApiError, address, argocd, consent, eventually, manager, namespace_management
 from tests.support import manifests as m
+from tests.support.cluster import PODS, READERS, SECRETS, controller
+from tests.support.manifests import MANAGED_BY, cluster_secret
+from tests.support.waiting import PATIENCE
 
 OPTIONS = ("--grantable-cluster-roles", f"{PODS},{SECRETS}")
 SEEDS = [int(seed) for seed in os.environ.get("TENANTRY_TEST_SEEDS", "1").split(",")]
@@ -20,18 +22,18 @@ BURSTS, EDITS = 10, 6
 PUBLISH = {"configMap": "scope"}
 
 
-class World:
+class Model:
     """The model is what was last applied. It shares no code with the decision."""
 
-    def __init__(self, story, namespaces, seed):
-        self.story, self.admin, self.random = story, story.admin, random.Random(seed)
+    def __init__(self, stage, namespaces, seed):
+        self.stage, self.admin, self.random = stage, stage.admin, random.Random(seed)
         self.instances, self.search = [namespaces("gitops-a"), namespaces("gitops-b")], namespaces("search")
         self.tenants = [namespaces(f"shop-{letter}", {"team": letter}) for letter in "abc"]
         self.rules, self.roles, self.named, self.ceilings = {}, [], {}, {}
         rules = [{"apiGroups": [""], "resources": ["services"], "verbs": ["get"]}]
-        self.theirs = story.apply(*(m.manifest(m.ROLE, "theirs", tenant, rules=rules) for tenant in self.tenants))
-        self.theirs += story.apply(*(self._their_binding(tenant) for tenant in self.tenants))
-        story.apply(*(cluster_secret(home, namespaces=f"by-hand,{home}") for home in self.instances))
+        self.theirs = stage.apply(*(m.manifest(m.ROLE, "theirs", tenant, rules=rules) for tenant in self.tenants))
+        self.theirs += stage.apply(*(self._their_binding(tenant) for tenant in self.tenants))
+        stage.apply(*(cluster_secret(home, namespaces=f"by-hand,{home}") for home in self.instances))
 
     def _their_binding(self, tenant):
         role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "theirs"}
@@ -42,10 +44,10 @@ class World:
         """So that every sequence has access of both kinds to take away."""
         home, self.roles = self.instances[0], [PODS]
         self.rules = dict.fromkeys((home, self.search), (["*"], []))
-        self.story.apply(argocd(home, "*"), manager(self.search, "*", grants={"op": PODS}, publish=PUBLISH))
+        self.stage.apply(argocd(home, "*"), manager(self.search, "*", grants={"op": PODS}, publish=PUBLISH))
         for tenant in self.tenants[:2]:
             self.named[tenant, "x"], self.ceilings[tenant] = home, [PODS, SECRETS]
-            self.story.apply(namespace_management(tenant, home, name="x"), consent(tenant, self.search))
+            self.stage.apply(namespace_management(tenant, home, name="x"), consent(tenant, self.search))
 
     def edit(self):
         edits = [self.set_rules, self.name_instance, self.consent_to_manager, self.delete_manager, self.drift]
@@ -91,7 +93,7 @@ class World:
     def drift(self, tenant):
         # Every draw is made whatever is found, so that the sequence does not depend on timing.
         place, how = self.random.random(), self.random.choice(["delete", "empty", "strip", "label", "claim"])
-        bindings = list(self.story.ours(m.ROLE_BINDING, tenant))
+        bindings = list(self.stage.ours(m.ROLE_BINDING, tenant))
         with contextlib.suppress(ApiError):  # The worker may have removed it since.
             if how in ("label", "claim"):
                 metadata = {"labels": {MANAGED_BY: None}} if how == "label" else {"annotations": None}
@@ -109,14 +111,14 @@ class World:
     def check(self):
         lists = {home: {home, "by-hand"} for home in self.instances} | {self.search: {self.search}}
         for tenant in self.tenants:
-            self.story.check(tenant)
+            self.stage.check(tenant)
             named = {self.named.get((tenant, name)) for name in "xy"}
             agreed = {home for home in self.instances if home in named and self.allows(home, tenant)}
             holders = [home for home in self.instances if self.admin.can(controller(home), "create", "pods", tenant)]
             # Which of two it is depends on which of them the worker saw first.
             assert set(holders) <= agreed and len(holders) == min(len(agreed), 1), (tenant, holders, agreed)
             labels = {"kubernetes.io/metadata.name": tenant, "team": tenant.split("-")[1]}
-            assert self.story.labels(tenant) == labels | dict.fromkeys([MANAGED_BY][: len(holders)], *holders)
+            assert self.stage.labels(tenant) == labels | dict.fromkeys([MANAGED_BY][: len(holders)], *holders)
 
             roles = set(self.roles) & set(self.ceilings.get(tenant, ())) if self.allows(self.search, tenant) else set()
             held = {role for role, kind in READERS.items() if self.admin.can(f"{self.search}/op", "get", kind, tenant)}
@@ -124,20 +126,20 @@ class World:
             for home in holders + [self.search] * bool(roles):
                 lists[home].add(tenant)
         for home in self.instances:
-            assert self.story.argocd_list(home) == sorted(lists[home])
+            assert self.stage.argocd_list(home) == sorted(lists[home])
         if self.search in self.rules or self.admin.get(*m.CONFIG_MAP, "scope", self.search):
-            assert self.story.scope(self.search) == sorted(lists[self.search])
+            assert self.stage.published(self.search) == sorted(lists[self.search])
         return True
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_after_any_edits_access_is_what_both_sides_agree_to(story, admin, namespaces, seed):
-    world = World(story, namespaces, seed)
-    world.agree()
-    eventually(world.check, PATIENCE, interval=0.25)
+def test_after_any_edits_access_is_what_both_sides_agree_to(stage, admin, namespaces, seed):
+    model = Model(stage, namespaces, seed)
+    model.agree()
+    eventually(model.check, PATIENCE, interval=0.25)
 
     for _ in range(BURSTS):
         for _ in range(EDITS):
-            world.edit()
-        eventually(world.check, PATIENCE, interval=0.25)
-        assert [admin.get(*address(found)) for found in world.theirs] == world.theirs
+            model.edit()
+        eventually(model.check, PATIENCE, interval=0.25)
+        assert [admin.get(*address(found)) for found in model.theirs] == model.theirs

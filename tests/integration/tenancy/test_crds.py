@@ -5,9 +5,9 @@ import re
 import pytest
 import yaml
 
-from tests.integration.tenancy.story import condition
 from tests.support import ApiError, consent, manager
 from tests.support import manifests as m
+from tests.support.cluster import condition
 from tests.support.process import ROOT
 
 GRANTS = {"op": "view"}

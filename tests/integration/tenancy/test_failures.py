@@ -5,9 +5,11 @@ import contextlib
 import pytest
 
 from tenantry import marks
-from tests.integration.tenancy.story import MANAGED_BY, PATIENCE, PODS, SECRETS, Story, controller, server
 from tests.support import address, argocd, consent, eventually, manager, namespace_management
 from tests.support import manifests as m
+from tests.support.cluster import PODS, SECRETS, controller, server
+from tests.support.manifests import MANAGED_BY
+from tests.support.waiting import PATIENCE
 
 CONTROLLER, SERVER = "argocd-argocd-application-controller", "argocd-argocd-server"
 RBAC = "rbac.authorization.k8s.io"
@@ -62,128 +64,127 @@ def rights(admin, module_namespaces):
 
 
 @pytest.fixture(scope="module")
-def story(admin, readers, rights, module_installations):
-    return Story(admin, module_installations(account=rights.account)).start(
-        "--grantable-cluster-roles", f"{PODS},{SECRETS}", "--grantable-labels", MANAGED_BY
-    )
+def stage(rights, module_stage):
+    module_stage.new_installation(account=rights.account)
+    return module_stage.start("--grantable-cluster-roles", f"{PODS},{SECRETS}", "--grantable-labels", MANAGED_BY)
 
 
-def wait_for_rehearsal(story, tenant, since):
+def wait_for_rehearsal(stage, tenant, since):
     """Until SQL has the failure, a retry makes and undoes the grant again. From the first rehearsal on, none does."""
-    requests = story.installation.requests
+    requests = stage.tenantry.requests
     eventually(lambda: any(found.namespace == tenant and "dryRun" in found.uri for found in requests(since)), PATIENCE)
 
 
-def test_a_first_grant_that_meets_someone_elses_role_is_undone_and_retried_quietly(story, admin, audit, namespaces):
+def test_a_first_grant_that_meets_someone_elses_role_is_undone_and_retried_quietly(stage, admin, audit, namespaces):
     gitops, shop = namespaces("gitops"), namespaces("shop")
     start = audit.mark()
-    theirs, *_ = story.apply(
+    theirs, *_ = stage.apply(
         m.manifest(m.ROLE, SERVER, shop, rules=[{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]),
         argocd(gitops, allow=shop),
         namespace_management(shop, gitops),
     )
 
-    failure = story.settle(shop, "NameTaken")
+    failure = stage.expect(shop, "NameTaken")
     assert failure.state == "Failed"
     assert f"Role {shop}/{SERVER}" in failure.message
-    wait_for_rehearsal(story, shop, start)
+    wait_for_rehearsal(stage, shop, start)
     mark = audit.mark()
-    wait_for_rehearsal(story, shop, mark)
-    assert story.writes(mark, gitops, shop) == []
-    assert (admin.list(*m.ROLE_BINDING, shop), story.argocd_list(gitops)) == ([], None)
+    wait_for_rehearsal(stage, shop, mark)
+    assert stage.changes(mark, gitops, shop) == []
+    assert (admin.list(*m.ROLE_BINDING, shop), stage.argocd_list(gitops)) == ([], None)
     assert [role["metadata"] for role in admin.list(*m.ROLE, shop)] == [theirs["metadata"]]
-    assert MANAGED_BY not in story.labels(shop)
+    assert MANAGED_BY not in stage.labels(shop)
 
     admin.delete(*address(theirs))
-    story.settle(shop, "Success")
+    stage.expect(shop, "Success")
 
 
 @pytest.mark.parametrize("missing", [("create", f"rolebindings.{RBAC}"), ("patch", "namespaces")], ids=" ".join)
-def test_a_first_grant_that_is_forbidden_half_way_leaves_nothing(story, admin, audit, rights, namespaces, missing):
+def test_a_first_grant_that_is_forbidden_half_way_leaves_nothing(stage, admin, audit, rights, namespaces, missing):
     gitops, shop = namespaces("gitops"), namespaces("shop")
     start = audit.mark()
     with rights.without(*missing):
-        story.apply(argocd(gitops, allow=shop), namespace_management(shop, gitops))
+        stage.apply(argocd(gitops, allow=shop), namespace_management(shop, gitops))
 
-        assert story.settle(shop, "Forbidden").state == "Failed"
-        wait_for_rehearsal(story, shop, start)
+        assert stage.expect(shop, "Forbidden").state == "Failed"
+        wait_for_rehearsal(stage, shop, start)
         assert admin.list(*m.ROLE, shop) == admin.list(*m.ROLE_BINDING, shop) == []
-        assert MANAGED_BY not in story.labels(shop)
-    story.settle(shop, "Success")
+        assert MANAGED_BY not in stage.labels(shop)
+    stage.expect(shop, "Success")
 
 
-def test_a_failed_repair_undoes_nothing(story, admin, rights, namespaces):
-    gitops, shop = story.argocd_tenant(namespaces)
+def test_a_failed_repair_undoes_nothing(stage, admin, rights, namespaces):
+    gitops, shop = stage.argocd_tenant(namespaces)
     working = admin.get(*m.ROLE_BINDING, CONTROLLER, shop)
     with rights.without("create", f"rolebindings.{RBAC}"):
         admin.delete(*m.ROLE_BINDING, SERVER, shop)
 
-        assert story.settle(shop, "Forbidden").state == "Failed"
+        assert stage.expect(shop, "Forbidden").state == "Failed"
         assert admin.can(controller(gitops), "create", "pods", shop)
-        assert story.labels(shop)[MANAGED_BY] == gitops
-    story.settle(shop, "Success")
+        assert stage.labels(shop)[MANAGED_BY] == gitops
+    stage.expect(shop, "Success")
     assert admin.get(*m.ROLE_BINDING, CONTROLLER, shop) == working
-    assert "Revoked" not in story.history(shop)
+    assert "Revoked" not in stage.history(shop, pending=True)
 
 
-def test_a_grant_that_cannot_widen_keeps_what_it_has(story, admin, rights, namespaces):
+def test_a_grant_that_cannot_widen_keeps_what_it_has(stage, admin, rights, namespaces):
     search, shop = namespaces("search"), namespaces("shop")
-    story.apply(manager(search, shop, grants={"op": PODS}), consent(shop, search))
-    story.settle(shop, "Success")
+    stage.apply(manager(search, shop, grants={"op": PODS}), consent(shop, search))
+    stage.expect(shop, "Success")
     with rights.without("patch", "namespaces"):
-        story.apply(manager(search, shop, grants={"op": PODS, "wide": SECRETS}))
+        stage.apply(manager(search, shop, grants={"op": PODS, "wide": SECRETS}))
 
-        assert story.settle(shop, "Forbidden").state == "Failed"
+        assert stage.expect(shop, "Forbidden").state == "Failed"
         assert admin.can(f"{search}/op", "get", "pods", shop)
         assert not admin.can(f"{search}/wide", "get", "secrets", shop)
-    story.settle(shop, "Success")
+    stage.expect(shop, "Success")
 
 
-def test_a_blocked_revocation_is_failed_until_the_access_is_gone(story, admin, audit, rights, namespaces):
+def test_a_blocked_revocation_is_failed_until_the_access_is_gone(stage, admin, audit, rights, namespaces):
     search, shop = namespaces("search"), namespaces("shop")
-    story.apply(manager(search, shop, grants={"op": PODS}, publish={"configMap": "scope"}), consent(shop, search))
-    story.settle(shop, "Success")
-    (binding,) = story.ours(m.ROLE_BINDING, shop)
+    stage.apply(manager(search, shop, grants={"op": PODS}, publish={"configMap": "scope"}), consent(shop, search))
+    stage.expect(shop, "Success")
+    (binding,) = stage.ours(m.ROLE_BINDING, shop)
     with rights.without("delete", f"rolebindings.{RBAC}"):
         admin.delete(*m.CONSENT, "consent", shop)
-        assert story.settle(shop, "RevocationBlocked").state == "Failed"
+        assert stage.expect(shop, "RevocationBlocked").state == "Failed"
 
         # Nor does it pass for gone once it no longer says whose it is.
         mark = audit.mark()
         admin.patch(*m.ROLE_BINDING, binding, shop, body={"metadata": {"annotations": {marks.MANAGER: None}}})
-        eventually(lambda: story.writes(mark, shop).count(("delete", "rolebindings")) >= 2, PATIENCE)
-        story.settle(shop, "RevocationBlocked")
-        assert "Revoked" not in story.history(shop)
+        eventually(lambda: stage.changes(mark, shop).count(("delete", "rolebindings")) >= 2, PATIENCE)
+        stage.expect(shop, "RevocationBlocked")
+        assert "Revoked" not in stage.history(shop, pending=True)
         assert admin.can(f"{search}/op", "get", "pods", shop)
-        assert story.scope(search) == [search]
-    story.settle(shop)
-    story.loses(f"{search}/op", shop)
-    assert story.history(shop)[-1] == "Revoked"
+        assert stage.published(search) == [search]
+    stage.expect(shop)
+    stage.loses(f"{search}/op", shop)
+    assert stage.history(shop, pending=True)[-1] == "Revoked"
 
 
-def test_a_label_that_cannot_be_removed_is_a_blocked_revocation(story, admin, rights, namespaces):
-    gitops, shop = story.argocd_tenant(namespaces)
+def test_a_label_that_cannot_be_removed_is_a_blocked_revocation(stage, admin, rights, namespaces):
+    gitops, shop = stage.argocd_tenant(namespaces)
     with rights.without("patch", "namespaces"):
-        story.apply(argocd(gitops))
+        stage.apply(argocd(gitops))
 
-        story.settle(shop, "RevocationBlocked")
-        story.loses(server(gitops), shop)
-        assert "Revoked" not in story.history(shop)
-    story.settle(shop, "NotAllowed")
-    assert MANAGED_BY not in story.labels(shop)
+        stage.expect(shop, "RevocationBlocked")
+        stage.loses(server(gitops), shop)
+        assert "Revoked" not in stage.history(shop, pending=True)
+    stage.expect(shop, "NotAllowed")
+    assert MANAGED_BY not in stage.labels(shop)
 
 
-def test_a_successor_waits_until_the_manager_before_it_has_lost_its_access(story, admin, rights, namespaces):
+def test_a_successor_waits_until_the_manager_before_it_has_lost_its_access(stage, admin, rights, namespaces):
     old, new, shop = namespaces("old"), namespaces("new"), namespaces("shop")
-    story.apply(*(manager(home, shop, grants={"op": PODS}, label=MANAGED_BY) for home in (old, new)))
-    story.apply(consent(shop, old, name="old"))
-    story.settle(shop, "Success")
-    story.apply(consent(shop, new, name="new"))
-    story.settle(shop, old="Success", new="AlreadyManaged")
+    stage.apply(*(manager(home, shop, grants={"op": PODS}, label=MANAGED_BY) for home in (old, new)))
+    stage.apply(consent(shop, old, name="old"))
+    stage.expect(shop, "Success")
+    stage.apply(consent(shop, new, name="new"))
+    stage.expect(shop, old="Success", new="AlreadyManaged")
     with rights.without("delete", f"rolebindings.{RBAC}"):
         admin.delete(*m.CONSENT, "old", shop)
 
-        assert "has to go first" in story.settle(shop, old="RevocationBlocked", new="ApiError")["new"].message
+        assert "has to go first" in stage.expect(shop, old="RevocationBlocked", new="ApiError")["new"].message
         assert not admin.can(f"{new}/op", "get", "pods", shop)
-    story.settle(shop, new="Success")
-    story.loses(f"{old}/op", shop)
+    stage.expect(shop, new="Success")
+    stage.loses(f"{old}/op", shop)

@@ -9,7 +9,7 @@ from tenantry.log.reader import Record
 from tenantry.reasons import Reason, State
 from tenantry.settings import LogSettings, NatsSettings
 from tenantry.timing import each
-from tests.integration.faults.stage import SEARCH
+from tests.support.manifests import SEARCH
 
 
 def new_log(url, **sizes):

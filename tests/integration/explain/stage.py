@@ -2,44 +2,26 @@
 
 import contextlib
 import json
-import os
 import re
 import shlex
 import subprocess
-from unittest import mock
 
-from typer.testing import CliRunner
-
-from cli.main import app
 from sandbox.binaries import find
 from tests.support import eventually
 from tests.support import manifests as m
+from tests.support.manifests import binding
 from tests.support.process import COMMAND
+from tests.support.stage import Stage
 
 LABEL = "example.com/operated-by"
-RBAC = "rbac.authorization.k8s.io"
 _SETTING = re.compile(r"(add|remove|set) (\S+) (?:to|from) (\S+), and restart")
 
 
-def binding(name, namespace, role, account, kind="ClusterRole"):
-    home, account = account.split("/")
-    subjects = [{"kind": "ServiceAccount", "namespace": home, "name": account}]
-    role_ref = {"apiGroup": RBAC, "kind": kind, "name": role}
-    return m.manifest(m.ROLE_BINDING, name, namespace, roleRef=role_ref, subjects=subjects)
-
-
-def in_process(installation, *arguments, env=None):
-    """The real command, without the second that it takes to start Python."""
-    variables = {name: str(value) for name, value in (installation.env | (env or {})).items() if value is not None}
-    with mock.patch.dict(os.environ, variables, clear=True):
-        return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-
-
-class World:
+class ExplainStage(Stage):
     """Its scope is the namespaces that carry its label, and its worker has rights only inside those."""
 
-    def __init__(self, admin, namespaces, installation, *watch_options):
-        self.admin, self.namespaces, self.installation = admin, namespaces, installation
+    def begin(self, *watch_options):
+        admin, namespaces, installation = self.admin, self.namespaces, self.new_installation()
         self.worker_account = f"{namespaces('system')}/worker"
         self._as_worker = admin.kubeconfig(installation.folder / "worker", self.worker_account)
         self.ops = self.namespace("ops")
@@ -50,7 +32,7 @@ class World:
             "--protected-namespaces": ["kube-*", "vault-*"],
         }
         self.worker = self._running = None
-        in_process(installation, "db", "upgrade")
+        installation.in_process("db", "upgrade")
         selector = f"world={installation.name}"
         installation.start("watch", "--namespace-selector", selector, "--namespaces-per-process", 99, *watch_options)
         self.configure()
@@ -65,7 +47,7 @@ class World:
                 self.worker.stop()
             flags = [f"{name}={value}" for name, value in values.items() if name.startswith("--")]
             variables = {name: value for name, value in values.items() if not name.startswith("--")}
-            self.worker = self.installation.start("work", *flags, env=variables | {"KUBECONFIG": self._as_worker})
+            self.worker = self.tenantry.start("work", *flags, env=variables | {"KUBECONFIG": self._as_worker})
             self.worker.wait_for_log("worker started", timeout=90)
             self._running = values
 
@@ -82,10 +64,10 @@ class World:
         return self.adopt(self.namespaces(prefix), watched=watched)
 
     def adopt(self, name, *, watched=True):
-        self.admin.apply(binding("worker", name, "cluster-admin", self.worker_account))
+        self.admin.apply(binding("worker", name, "cluster-admin", self.worker_account, role_kind="ClusterRole"))
         self.wait_for_access(self.worker_account, name)
         if watched:
-            self.label(name, world=self.installation.name)
+            self.label(name, world=self.tenantry.name)
         return name
 
     def wait_for_access(self, account, namespace):
@@ -100,7 +82,7 @@ class World:
         rules = [{"apiGroups": ["*"], "resources": ["*"], "verbs": list(verbs)}]
         rules += [{"apiGroups": ["*"], "resources": ["consents/status", "namespaces"], "verbs": ["patch"]}]
         self.admin.apply(m.manifest(m.ROLE, "limited", namespace, rules=rules))
-        self.admin.apply(binding("limited", namespace, "limited", self.worker_account, "Role"))
+        self.admin.apply(binding("limited", namespace, "limited", self.worker_account, role_kind="Role"))
         self.admin.delete(*m.ROLE_BINDING, "worker", namespace)
         eventually(lambda: not self.admin.can(self.worker_account, "deletecollection", "pods", namespace))
         self.wait_for_access(self.worker_account, namespace)
@@ -110,18 +92,18 @@ class World:
         fields = {"name": tenant, "allow": [tenant], "grants": {tenant: "view"}} | fields
         self.admin.apply(m.manager(home or self.ops, **fields))
 
-    def consent(self, tenant, *, home=None, to=None, **fields):
+    def give_consent(self, tenant, *, home=None, to=None, **fields):
         self.admin.apply(m.consent(tenant, home or self.ops, to or tenant, **fields))
 
     def managed(self, **fields):
         shop = self.namespace()
         self.manager(shop, **fields)
-        self.consent(shop)
+        self.give_consent(shop)
         self.wait_for(shop, "Success")
         return shop
 
     def run(self, *arguments, env=None):
-        return in_process(self.installation, *arguments, env=env)
+        return self.tenantry.in_process(*arguments, env=env)
 
     def json(self, *arguments, env=None):
         return json.loads(self.run(*arguments, "-o", "json", env=env).stdout)
@@ -170,7 +152,7 @@ class World:
                 self.shell("\n".join(lines), edit=edit)
 
     def shell(self, script, *, edit=None, env=None):
-        env = {name: str(value) for name, value in (self.installation.env | (env or {})).items() if value is not None}
+        env = {name: str(value) for name, value in (self.tenantry.env | (env or {})).items() if value is not None}
         env |= {"TENANTRY_YES": "1", "KUBE_EDITOR": shlex.join(["sed", "-i.old", "-e", edit or ""])}
         functions = (
             f'kubectl() {{ {shlex.quote(str(find("kubectl")))} "$@"; }}; tenantry() {{ {shlex.join(COMMAND)} "$@"; }}'
@@ -188,6 +170,6 @@ class World:
         if change == "set":
             self.options[first] = [second]
         elif second == "--watch-namespace":
-            self.installation.start("watch", second, first)
+            self.tenantry.start("watch", second, first)
         else:
             (self.options[second].append if change == "add" else self.options[second].remove)(first)

@@ -6,9 +6,8 @@ import yaml
 
 from tests.support import eventually
 from tests.support import manifests as m
+from tests.support.manifests import RBAC
 from tests.support.process import ROOT
-
-RBAC = "rbac.authorization.k8s.io"
 
 
 def _rule(group, resources, verbs):

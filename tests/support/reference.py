@@ -1,4 +1,4 @@
-"""Writes docs/commands.md from the command itself: `python -m tests.integration.docs.reference > docs/commands.md`."""
+"""Writes docs/commands.md from the command itself: `python -m tests.support.reference > docs/commands.md`."""
 
 from enum import Enum
 

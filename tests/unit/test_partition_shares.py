@@ -1,0 +1,22 @@
+"""How workers divide the partitions."""
+
+import pytest
+
+from store import membership, queue
+
+ALL = queue.partition_mask(range(16))
+
+
+@pytest.mark.parametrize(
+    ("masks", "loads"),
+    [
+        ({"a": ALL, "b": ALL, "c": ALL}, [6, 5, 5]),
+        ({"a": 0xFF, "b": ALL}, [8, 8]),
+        ({"a": 0b11}, [2]),
+        ({f"w{n:02}": ALL for n in range(17)}, [1] * 16 + [0]),
+    ],
+)
+def test_partitions_are_shared_evenly_among_those_who_may_take_them(masks, loads):
+    owners = membership.share(masks)
+    assert [list(owners.values()).count(worker) for worker in masks] == loads
+    assert all(masks[worker] >> partition & 1 for partition, worker in owners.items())
