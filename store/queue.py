@@ -76,9 +76,9 @@ class Result:
 
 
 _AT_KEY = (work.c.kind == bindparam("k"), work.c.namespace == bindparam("ns"), work.c.name == bindparam("n"))
-_HELD = select(work.c.kind, work.c.namespace, work.c.name, work.c.priority, work.c.due, work.c.verify_at).where(
-    work.c.owner == bindparam("worker")
-)
+_HELD = select(
+    work.c.kind, work.c.namespace, work.c.name, work.c.priority, work.c.due, work.c.verify_at, work.c.error
+).where(work.c.owner == bindparam("worker"))
 _DUE = (
     select(work.c.namespace, work.c.name, work.c.priority, work.c.attempts, work.c.verify_at, work.c.memo)
     .where(
@@ -182,7 +182,10 @@ def finish(connection: Connection, worker: str, done: Sequence[tuple[Lease, Resu
 def _released(leased: Lease, result: Result, row: Any, now: float) -> dict[str, Any] | None:
     """The row after its lease, or None if nothing is left to remember."""
     failed = result.error is not None
-    not_before = now + (backoff(leased.attempts, most=result.most_backoff) if failed else result.rest)
+    # Attempts pile up during an outage, and the first error after it may be a blip: an API server that has just
+    # started answers 403. So only an error that comes twice in a row gets the long pause.
+    most = result.most_backoff if result.error == row.error else min(result.most_backoff, OUTAGE_BACKOFF_SECONDS)
+    not_before = now + (backoff(leased.attempts, most=most) if failed else result.rest)
     verify_at = result.verify_at if row.verify_at is None else row.verify_at
     times: list[tuple[float, int]] = []
     if failed:

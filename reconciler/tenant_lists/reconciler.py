@@ -21,7 +21,7 @@ from tenantry.kube.client import Kube
 from tenantry.kube.errors import Forbidden, is_passing
 from tenantry.logs import logger
 from tenantry.names import is_namespace
-from tenantry.timing import jittered
+from tenantry.timing import backoff, jittered
 
 _GATHER_SECONDS = 0.75
 # Watchers may not read Secrets, so drift in a list is found only by looking.
@@ -76,12 +76,18 @@ class ListReconciler:
             errors = [error]
         disputed = {tenant for roll in rolls for tenant in roll.disputed}
         result.marks = [Mark(Key(queue.TENANT, tenant), Priority.ECHO, verify=True) for tenant in disputed]
+        resync = min(self.policy.resync_seconds, _RESYNC_SECONDS)
         if errors:
             result.error, result.verify_at = str(errors[0]), 0
             if is_passing(errors[0]):
                 result.most_backoff = queue.OUTAGE_BACKOFF_SECONDS
+        elif disputed:
+            # If the tenant's own pass finds the record right, as after a passing 403, nothing marks this list again.
+            rounds = int(lease.memo or 0)
+            result.memo = str(rounds + 1)
+            result.verify_at = self.clock.time() + backoff(rounds, first=2, most=resync)
         elif in_scope or record.listed:
-            result.verify_at = self.clock.time() + jittered(min(self.policy.resync_seconds, _RESYNC_SECONDS))
+            result.verify_at = self.clock.time() + jittered(resync)
         return result
 
     async def _write_secrets(self, namespace: str, record: ListRecord, watched: bool, rolls: list[Roll]) -> None:
