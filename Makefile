@@ -1,19 +1,22 @@
 PYTHON ?= python3
-# Test processes. Each has one control plane for all its tests.
-JOBS ?= 3
+# Test processes, each with one control plane for all its tests. More than the cores, since most tests wait a lot.
+JOBS ?= 5
 VENV := .venv
 BIN := $(VENV)/bin
 # uv installs and compiles in parallel. It does not read pip's configuration, so pip is the fallback.
 PIP = PYTHONPATH="$$(cat $(VENV)/pip-path)" $(BIN)/python -m pip --disable-pip-version-check
 install = $(BIN)/uv pip install --python $(BIN)/python --compile-bytecode $(1) || $(PIP) install $(1)
 
-.PHONY: demo test lint chaos bench install dev pins clean
+.PHONY: demo test test-fast lint chaos bench install dev pins clean
 
 demo: install
 	@$(BIN)/tenantry demo
 
 test: dev
-	$(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadgroup $(ARGS)
+	$(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadgroup --no-loadscope-reorder $(ARGS)
+
+test-fast: dev
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile tests/unit tests/simulation $(ARGS)
 
 lint: dev
 	$(BIN)/ruff check .

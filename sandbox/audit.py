@@ -1,6 +1,7 @@
 """Reads the API server's audit log: who asked for what."""
 
 import json
+import re
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -52,22 +53,26 @@ class AuditLog:
         offset = self.path.stat().st_size if self.path.exists() else 0
         return Mark(offset, datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"))
 
-    def events(self, since: Mark = _BEGINNING) -> list[dict[str, Any]]:
-        """Raw audit events."""
+    def events(self, since: Mark = _BEGINNING, user: str | None = None) -> list[dict[str, Any]]:
+        """Raw audit events, of one user or of all."""
+        # Looking for the name is far cheaper than parsing the line.
+        name = user.encode() if user and re.fullmatch(r"[-\w:.@]+", user, re.ASCII) else b""
         with self.path.open("rb") as log:
             if since.offset:
                 # A mark may fall inside a line that was being written.
                 log.seek(since.offset - 1)
                 log.readline()
-            events = [json.loads(line) for line in log if line.endswith(b"}\n")]
-        return [event for event in events if event["requestReceivedTimestamp"] >= since.time]
+            events = [json.loads(line) for line in log if name in line and line.endswith(b"}\n")]
+        return [
+            event
+            for event in events
+            if event["requestReceivedTimestamp"] >= since.time and user in (None, event["user"].get("username"))
+        ]
 
     def requests(self, since: Mark = _BEGINNING, user: str | None = None) -> list[Request]:
         """Each request once; a watch counts when it starts."""
         found = []
-        for event in self.events(since):
-            if user not in (None, event["user"].get("username")):
-                continue
+        for event in self.events(since, user):
             if event["verb"] == "watch" and event["stage"] != "ResponseStarted":
                 continue
             target = event.get("objectRef", {})

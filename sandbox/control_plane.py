@@ -32,9 +32,9 @@ class Etcd(Server):
             f"--listen-peer-urls={self._peer}",
             f"--initial-advertise-peer-urls={self._peer}",
             f"--initial-cluster=default={self._peer}",
-            # A lone member still waits out an election before it serves.
-            "--heartbeat-interval=20",
-            "--election-timeout=200",
+            # A lone member still waits out an election before it serves. Each heartbeat costs CPU, even at rest.
+            "--heartbeat-interval=50",
+            "--election-timeout=250",
             "--unsafe-no-fsync",
         ]
 

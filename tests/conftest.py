@@ -35,18 +35,12 @@ from sandbox.stack import clean_environment, crd_files, scratch_folder
 from tests.support.factory import Installations, prepare_accounts
 from tests.support.manifests import TEST_CRDS
 from tests.support.namespaces import Namespaces
-from tests.support.process import ROOT
+from tests.support.process import ROOT, ForkServer
 from tests.support.stage import Stage
 
+pytest_plugins = ["tests.support.serverless", "tests.support.scheduling"]
+
 _factories = []
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """A file stays in one process, and so does a folder whose tests share more than the servers."""
-    for item in items:
-        folder = item.path.parent.name
-        item.add_marker(pytest.mark.xdist_group(folder if folder == "deploy" else f"{folder}-{item.path.stem}"))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -119,6 +113,12 @@ namespaces = pytest.fixture(_namespaces, name="namespaces")
 module_namespaces = pytest.fixture(_namespaces, scope="module", name="module_namespaces")
 installations = pytest.fixture(_installations, name="installations")
 module_installations = pytest.fixture(_installations, scope="module", name="module_installations")
+
+
+@pytest.fixture(scope="session")
+def fork_server():
+    with ForkServer() as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

@@ -36,7 +36,9 @@ class Installations:
         self._cleanup = ExitStack()
         self.made = []
 
-    def __call__(self, name=None, *, database="sqlite", nats_url=SHARED, account=None, kubeconfig=None, env=None):
+    def __call__(
+        self, name=None, *, database="sqlite", nats_url=SHARED, account=None, kubeconfig=None, env=None, forked=True
+    ):
         """
         name        unique unless given.
         database    "sqlite" or "postgresql" for an empty one; or a URL; or None for Tenantry's default.
@@ -44,6 +46,7 @@ class Installations:
         account     a ServiceAccount, `namespace/name`, to run as; by default a cluster admin of its own.
         kubeconfig  a file to use instead, for another control plane or a proxy.
         env         more variables for every command.
+        forked      False starts a new Python for each command, in place of a fork of one that has the imports.
         """
         unique = f"t{secrets.token_hex(4)}"
         folder = self._folders.mktemp(unique)
@@ -70,6 +73,7 @@ class Installations:
             user=user,
             audit=audit,
             env=env,
+            forks=self._fixture("fork_server") if forked else None,
         )
         # Whatever its URL, it may have reached the shared server through a proxy.
         self._cleanup.callback(installation.delete_streams, shared_nats)

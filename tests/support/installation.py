@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 from cli.main import app
 from sandbox.stack import clean_environment
 from tests.support.log import EventLog
-from tests.support.process import COMMAND, ROOT, Process
+from tests.support.process import COMMAND, PYTHON_ENVIRONMENT, Process
 from tests.support.sql import Sql
 from tests.support.waiting import eventually
 
@@ -29,9 +29,12 @@ class Installation:
 
     Every command gets `self.env`, and then its own `env=`; a value of None unsets a variable. Nothing is
     inherited from the caller but PATH and the like. The home and data folders are inside `self.folder`.
+    `self.command` stands for the word `tenantry` in a shell script.
     """
 
-    def __init__(self, name, folder, *, kubeconfig, nats_url, database_url, user=None, audit=None, env=None):
+    def __init__(
+        self, name, folder, *, kubeconfig, nats_url, database_url, user=None, audit=None, env=None, forks=None
+    ):
         self.name = name
         self.folder = folder
         self.kubeconfig = kubeconfig
@@ -39,12 +42,13 @@ class Installation:
         self.database_url = database_url
         self.user = user
         self.processes = []
+        self.command = forks.command() if forks else COMMAND
+        self._forks = forks
         self.sql = Sql(self)
         self._audit = audit
         self._audit_start = audit.mark() if audit else None
         self.env = clean_environment() | {
-            "PYTHONPATH": ROOT,
-            "PYTHONUNBUFFERED": "1",
+            **PYTHON_ENVIRONMENT,
             "COLUMNS": "200",
             "HOME": folder,
             "XDG_DATA_HOME": folder / "data",
@@ -65,7 +69,8 @@ class Installation:
 
         `run` migrates its database; before `work`, call `migrate()`.
         """
-        process = Process(arguments, self._environment(env), self.folder / f"process-{len(self.processes)}")
+        output = self.folder / f"process-{len(self.processes)}"
+        process = Process(arguments, self._environment(env), output, self._forks)
         self.processes.append(process)
         return process
 
@@ -74,7 +79,7 @@ class Installation:
         __tracebackhide__ = True
         words = [str(argument) for argument in arguments]
         done = subprocess.run(
-            [*COMMAND, *words],
+            [*self.command, *words],
             env=self._environment(env),
             cwd=self.folder,
             input=input,
@@ -102,7 +107,7 @@ class Installation:
     def tenant(self, namespace, **fields):
         """The namespace's row in `tenants`, or None. Choose among several with `manager=...`.
 
-        Each call starts Python, a second of CPU: where you can, wait on the API server and then ask once.
+        Each call runs the command: where you can, wait on the API server or on `self.sql`, and then ask once.
         """
         wanted = {"namespace": namespace, **fields}
         rows = [row for row in self.json("tenants") if all(row[key] == wanted[key] for key in wanted)]

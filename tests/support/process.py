@@ -4,37 +4,69 @@ import contextlib
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import psutil
 
 from sandbox.process import Tether
+from sandbox.stack import clean_environment
 from tests.support.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
 COMMAND = (sys.executable, "-m", "cli")
+PYTHON_ENVIRONMENT = {"PYTHONPATH": str(ROOT), "PYTHONUNBUFFERED": "1"}
+
+
+class ForkServer:
+    """Runs fork_server.py. `command()` does what `COMMAND` does, without the imports."""
+
+    def __enter__(self):
+        self._folder = tempfile.TemporaryDirectory(prefix="tenantry-forks-")
+        self._socket = f"{self._folder.name}/socket"
+        with socket.create_server(self._socket, family=socket.AF_UNIX) as listener:
+            self._server = subprocess.Popen(
+                [sys.executable, "-P", Path(__file__).with_name("fork_server.py"), str(listener.fileno())],
+                env=clean_environment() | PYTHON_ENVIRONMENT | {"HOME": self._folder.name, "KUBECONFIG": os.devnull},
+                stdin=subprocess.PIPE,
+                pass_fds=[listener.fileno()],
+                process_group=0,
+            )
+        return self
+
+    def __exit__(self, *_):
+        with self._folder:
+            self._server.communicate(timeout=30)
+
+    def command(self, pid_fd="-"):
+        return sys.executable, "-I", "-S", str(Path(__file__).with_name("fork_client.py")), self._socket, str(pid_fd)
 
 
 class Process:
     """Its output goes to files, so it never blocks on a pipe. It and its children die with the test run."""
 
-    def __init__(self, arguments, env, output):
+    def __init__(self, arguments, env, output, forks=None):
         self.arguments = [str(argument) for argument in arguments]
         self._stdout, self._stderr = output.with_suffix(".out"), output.with_suffix(".err")
         self._tether = Tether()
+        pid_reader, pid_writer = os.pipe()
         with self._stdout.open("wb") as stdout, self._stderr.open("wb") as stderr:
             self._popen = subprocess.Popen(
-                [*COMMAND, *self.arguments],
+                [*(forks.command(pid_writer) if forks else COMMAND), *self.arguments],
                 env=env,
                 cwd=output.parent,
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,
+                pass_fds=[pid_writer] if forks else [],
                 process_group=self._tether.group,
             )
-        self.pid = self._popen.pid
+        os.close(pid_writer)
+        with os.fdopen(pid_reader) as told:
+            self.pid = int(told.read() or self._popen.pid)
 
     @property
     def running(self):
@@ -73,15 +105,15 @@ class Process:
     def children(self):
         """Its living descendants, as `psutil.Process`."""
         found = []
-        for child in psutil.Process(self.pid).children(recursive=True) if self.running else ():
-            with contextlib.suppress(psutil.NoSuchProcess):
-                if child.status() != psutil.STATUS_ZOMBIE:
-                    found.append(child)
-        return found
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found = psutil.Process(self.pid).children(recursive=True) if self.running else []
+        return list(filter(alive, found))
 
     def signal(self, number):
         """Signal this process alone."""
-        self._popen.send_signal(number)
+        if self.running:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, number)
 
     def interrupt(self):
         """Ctrl-C as a terminal sends it: to the whole process group."""
@@ -98,7 +130,7 @@ class Process:
 
     def kill(self):
         """SIGKILL for this process alone, as the kernel's OOM killer does it."""
-        self._popen.kill()
+        self.signal(signal.SIGKILL)
         return self.wait()
 
     def close(self):
@@ -106,8 +138,8 @@ class Process:
         for child in self.children():
             with contextlib.suppress(psutil.NoSuchProcess):
                 child.kill()
-        self._tether.cut()
         self.kill()
+        self._tether.cut()
 
     def report(self, lines=60):
         state = "running" if self.running else f"exit code {self.wait()}"

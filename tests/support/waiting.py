@@ -15,7 +15,7 @@ _ANYTHING = object()
 PATIENCE = 90
 
 
-def eventually(check, timeout=30, *, equals=_ANYTHING, interval=0.1):
+def eventually(check, timeout=30, *, equals=_ANYTHING, interval=None):
     """Call `check` until it returns something true, or the value `equals`, and return that.
 
         eventually(lambda: admin.can(account, "get", "pods", shop))
@@ -23,9 +23,11 @@ def eventually(check, timeout=30, *, equals=_ANYTHING, interval=0.1):
 
     A failed assertion, a look-up in what is not there yet (`None["state"]`) and a refusal by the API
     server all mean "not yet". A function made of assertions must end with `return True`.
+
+    The pause between calls grows from 0.05 to 0.5 s. Give `interval` to catch a state that lasts less than that.
     """
     __tracebackhide__ = True
-    deadline = time.monotonic() + timeout
+    started = time.monotonic()
     while True:
         error = None
         try:
@@ -34,11 +36,12 @@ def eventually(check, timeout=30, *, equals=_ANYTHING, interval=0.1):
                 return value
         except (AssertionError, LookupError, TypeError, TenantryError) as raised:
             error = raised
-        if time.monotonic() > deadline:
+        waited = time.monotonic() - started
+        if waited > timeout:
             wanted = "true" if equals is _ANYTHING else repr(equals)
             last = f"raised {error!r}" if error else f"returned {_brief.repr(value)}"
             raise AssertionError(f"not {wanted} after {timeout} s: {_source(check)}\nIt last {last}") from error
-        time.sleep(interval)
+        time.sleep(interval or min(0.05 + waited / 5, 0.5))
 
 
 def wait(check, **options):

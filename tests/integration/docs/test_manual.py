@@ -9,7 +9,7 @@ import pytest
 
 from sandbox.binaries import find
 from tests.support import eventually
-from tests.support.process import COMMAND, ROOT
+from tests.support.process import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -42,7 +42,7 @@ class Reader:
         self._running = {}
         folder = installation.folder
         (folder / "bin").mkdir()
-        (folder / "bin/tenantry").write_text(f'#!/bin/sh\nexec {shlex.join(COMMAND)} "$@"\n')
+        (folder / "bin/tenantry").write_text(f'#!/bin/sh\nexec {shlex.join(installation.command)} "$@"\n')
         (folder / "bin/tenantry").chmod(0o755)
         for program in ("kubectl", "helm"):
             (folder / "bin" / program).symlink_to(find(program))

@@ -10,7 +10,6 @@ from sandbox.binaries import find
 from tests.support import eventually
 from tests.support import manifests as m
 from tests.support.manifests import binding
-from tests.support.process import COMMAND
 from tests.support.stage import Stage
 
 LABEL = "example.com/operated-by"
@@ -154,9 +153,8 @@ class ExplainStage(Stage):
     def shell(self, script, *, edit=None, env=None):
         env = {name: str(value) for name, value in (self.tenantry.env | (env or {})).items() if value is not None}
         env |= {"TENANTRY_YES": "1", "KUBE_EDITOR": shlex.join(["sed", "-i.old", "-e", edit or ""])}
-        functions = (
-            f'kubectl() {{ {shlex.quote(str(find("kubectl")))} "$@"; }}; tenantry() {{ {shlex.join(COMMAND)} "$@"; }}'
-        )
+        kubectl, tenantry = shlex.quote(str(find("kubectl"))), shlex.join(self.tenantry.command)
+        functions = f'kubectl() {{ {kubectl} "$@"; }}; tenantry() {{ {tenantry} "$@"; }}'
         done = subprocess.run(["sh", "-ec", f"{functions}\n{script}"], env=env, capture_output=True, text=True)
         assert done.returncode == 0, f"{script}\n{done.stderr}"
 
