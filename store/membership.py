@@ -5,7 +5,7 @@ A worker has one lease, which covers its partitions and all the work that it hol
 
 from typing import NamedTuple
 
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from store import queue
 from store.database import DatabaseUnavailable
@@ -14,6 +14,21 @@ from tenantry.subjects import PARTITIONS
 
 LEASE_SECONDS = 10.0
 RENEW_SECONDS = 1.5
+
+# Every worker runs these at each renewal, and building a statement costs more than running it.
+_IS_ALIVE = workers.c.expires > bindparam("now")
+_RENEW = update(workers).where(workers.c.id == bindparam("worker"), _IS_ALIVE).values(expires=bindparam("until"))
+_LIVING = select(workers.c.id, workers.c.partitions).where(_IS_ALIVE)
+_DROP_DEAD = delete(workers).where(~_IS_ALIVE)
+_RELEASE_ORPHANS = (
+    update(work)
+    .where(work.c.owner.is_not(None), work.c.owner.not_in(select(workers.c.id)))
+    .values(owner=None, due=bindparam("now"), verify_at=0.0, priority=int(queue.Priority.REVOKE))
+)
+_PARTITIONS = select(partitions.c.id, partitions.c.epoch, partitions.c.sequence, partitions.c.owner).order_by(
+    partitions.c.id
+)
+_TAKE = update(partitions).where(partitions.c.id == bindparam("partition")).values(owner=bindparam("worker"))
 
 
 class LeaseLost(DatabaseUnavailable):
@@ -30,8 +45,7 @@ def join(connection: Connection, worker: str, mask: int, now: float) -> None:
 
 
 def renew(connection: Connection, worker: str, now: float) -> None:
-    alive = update(workers).where(workers.c.id == worker, workers.c.expires > now)
-    if not connection.execute(alive.values(expires=now + LEASE_SECONDS)).rowcount:
+    if not connection.execute(_RENEW, {"worker": worker, "now": now, "until": now + LEASE_SECONDS}).rowcount:
         raise LeaseLost("this worker's lease ran out")
 
 
@@ -41,16 +55,14 @@ def leave(connection: Connection, worker: str) -> None:
 
 def living(connection: Connection, now: float) -> dict[str, int]:
     """Each living worker, and the mask of the partitions that it may take."""
-    return {row.id: row.partitions for row in connection.execute(select(workers).where(workers.c.expires > now))}
+    return {row.id: row.partitions for row in connection.execute(_LIVING, {"now": now})}
 
 
 def release_the_dead(connection: Connection, now: float) -> bool:
     """Makes the work of dead workers due again, to be checked against the cluster. Says if there was any."""
     queue.lock(connection)
-    connection.execute(delete(workers).where(workers.c.expires <= now))
-    orphaned = update(work).where(work.c.owner.is_not(None), work.c.owner.not_in(select(workers.c.id)))
-    again = orphaned.values(owner=None, due=now, verify_at=0.0, priority=int(queue.Priority.REVOKE))
-    return bool(connection.execute(again).rowcount)
+    connection.execute(_DROP_DEAD, {"now": now})
+    return bool(connection.execute(_RELEASE_ORPHANS, {"now": now}).rowcount)
 
 
 def share(masks: dict[str, int]) -> dict[int, str]:
@@ -67,12 +79,10 @@ def share(masks: dict[str, int]) -> dict[int, str]:
 def take_share(connection: Connection, worker: str, now: float) -> dict[int, Cursor]:
     """This worker's partitions. It need not wait for the last holder: a cursor moves only by compare-and-set."""
     mine = {partition for partition, owner in share(living(connection, now)).items() if owner == worker}
-    cursors = {}
-    for row in connection.execute(select(partitions).where(partitions.c.id.in_(mine)).order_by(partitions.c.id)).all():
-        if row.owner != worker:
-            connection.execute(update(partitions).where(partitions.c.id == row.id).values(owner=worker))
-        cursors[row.id] = Cursor(row.epoch, row.sequence)
-    return cursors
+    rows = [row for row in connection.execute(_PARTITIONS).all() if row.id in mine]
+    if taken := [{"partition": partition, "worker": worker} for partition, _, _, owner in rows if owner != worker]:
+        connection.execute(_TAKE, taken)
+    return {partition: Cursor(epoch, sequence) for partition, epoch, sequence, _ in rows}
 
 
 def cursors(connection: Connection) -> dict[int, Cursor]:
