@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 PIP = PYTHONPATH="$$(cat $(VENV)/pip-path)" $(BIN)/python -m pip --disable-pip-version-check
 install = $(BIN)/uv pip install --python $(BIN)/python --compile-bytecode $(1) || $(PIP) install $(1)
 
-.PHONY: demo test test-fast lint chaos bench install dev pins clean
+.PHONY: demo test test-fast lint simulate chaos bench install dev pins clean
 
 demo: install
 	@$(BIN)/tenantry demo
@@ -23,6 +23,9 @@ lint: dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
+
+simulate: dev
+	$(BIN)/python -m tests.simulation $(ARGS)
 
 chaos: dev
 	$(BIN)/python -m tests.chaos $(ARGS)

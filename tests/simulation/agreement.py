@@ -1,0 +1,122 @@
+"""What both sides and the administrator agree on, read straight from the objects. It shares no code with `decide`."""
+
+from base64 import b64decode
+from datetime import datetime
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+BINDING, LABEL, LISTED, RECORD = "binding", "label", "list entry", "record"
+ARGOCD_LABEL = "argocd.argoproj.io/managed-by"
+CLUSTER_SECRET = "the cluster Secret"
+
+
+class Access(NamedTuple):
+    """One thing that a manager in the namespace `home` has in a tenant. A RECORD is an outcome that says Managed."""
+
+    what: str
+    tenant: str
+    home: str
+    detail: str
+
+    def __str__(self):
+        return f"the {self.what} ({self.detail}) of {self.home} in {self.tenant}"
+
+
+def consents(objects):
+    return [*objects.list("namespacemanagements"), *objects.list("consents")]
+
+
+def record_of(consent):
+    spec, metadata = consent["spec"], consent["metadata"]
+    home, name = (spec["managedBy"], "") if "managedBy" in spec else map(spec["manager"].get, ("namespace", "name"))
+    return Access(RECORD, metadata["namespace"], home, f"{consent['kind']}/{metadata['name']}/{name}")
+
+
+def expiry_of(consent):
+    expires = consent["spec"].get("expires")
+    return datetime.fromisoformat(expires).timestamp() if expires else float("inf")
+
+
+def stands(objects, consent, now):
+    """Whether the tenant's side agrees."""
+    namespace = objects.find("namespaces", None, consent["metadata"]["namespace"])
+    return _lives(namespace) and _lives(consent) and now < expiry_of(consent)
+
+
+def agreed(objects, consent, policy, now):
+    """All the Access that this consent stands for."""
+    record = record_of(consent)
+    tenant, home = record.tenant, record.home
+    if not stands(objects, consent, now) or tenant == home:
+        return set()
+    if _any(policy.protected_namespaces, tenant) or not _any(policy.manager_namespaces, home):
+        return set()
+    given = _by_argocd if consent["kind"] == "NamespaceManagement" else _by_manager
+    access = {Access(what, tenant, home, detail) for what, detail in given(objects, consent, policy)}
+    return access and access | {record}
+
+
+def _by_argocd(objects, consent, policy):
+    tenant = consent["metadata"]["namespace"]
+    for instance in objects.list("argocds", consent["spec"]["managedBy"]) if policy.argocd_enabled else ():
+        spec, name = instance["spec"], instance["metadata"]["name"]
+        rules = [rule for rule in spec.get("namespaceManagement", ()) if fnmatchcase(tenant, rule["name"])]
+        if _lives(instance) and rules and all(rule["allowManagedBy"] for rule in rules):
+            yield from ((LABEL, ARGOCD_LABEL), (LISTED, CLUSTER_SECRET))
+            for part, account in (("controller", "application-controller"), ("server", "server")):
+                if spec.get(part, {}).get("enabled", True):
+                    role = getattr(policy, f"{part}_cluster_role") or f"{name}-argocd-{account}"
+                    yield BINDING, f"{name}-argocd-{account} as {role}"
+
+
+def _by_manager(objects, consent, policy):
+    tenant, named = consent["metadata"]["namespace"], consent["spec"]["manager"]
+    manager = objects.find("managers", named["namespace"], named["name"])
+    if not (_lives(manager) and _allows(manager["spec"]["namespaces"], objects.get("namespaces", None, tenant))):
+        return
+    spec, roles, labels = manager["spec"], set(policy.grantable_cluster_roles), set(policy.grantable_labels)
+    if (ceiling := consent["spec"].get("ceiling")) is not None:
+        roles, labels = roles & set(ceiling.get("clusterRoles", ())), labels & set(ceiling.get("labels", ()))
+    grants = [grant for grant in spec.get("grants", ()) if grant["clusterRole"] in roles]
+    yield from ((BINDING, f"{grant['serviceAccount']} as {grant['clusterRole']}") for grant in grants)
+    if has_label := spec.get("label") in labels:
+        yield LABEL, spec["label"]
+    if "publish" in spec and (grants or (has_label and not spec.get("grants"))):
+        yield LISTED, spec["publish"]["configMap"]
+
+
+def _allows(rules, namespace):
+    name, labels = namespace["metadata"]["name"], namespace["metadata"]["labels"]
+    wanted = rules.get("selector", {}).get("matchLabels", {})
+    is_named = _any(rules["allow"], name) if "allow" in rules else bool(wanted)
+    return is_named and wanted.items() <= labels.items() and not _any(rules.get("deny", ()), name)
+
+
+def _any(patterns, name):
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _lives(body):
+    return body is not None and "deletionTimestamp" not in body["metadata"]
+
+
+def shown_by(plural, body):
+    """The Access that this object gives, whoever wrote it."""
+    if body is None:
+        return set()
+    metadata = body["metadata"]
+    if plural == "rolebindings":
+        return {
+            Access(BINDING, metadata["namespace"], to.get("namespace"), f"{to['name']} as {body['roleRef']['name']}")
+            for to in body.get("subjects", ())
+        }
+    if plural == "namespaces":
+        return {Access(LABEL, metadata["name"], value, key) for key, value in metadata["labels"].items()}
+    if plural == "secrets":
+        text, title = b64decode(body["data"].get("namespaces", "")).decode(), CLUSTER_SECRET
+    elif plural == "configmaps":
+        text, title = body.get("data", {}).get("WATCH_NAMESPACE", ""), metadata["name"]
+    else:
+        return set()
+    home = metadata["namespace"]
+    return {Access(LISTED, tenant, home, title) for tenant in text.split(",") if tenant not in ("", home)}

@@ -1,0 +1,170 @@
+"""Watches every write, and holds Tenantry to the promises that apply at each instant. `story` has those at rest.
+
+- No access without agreement: what a worker gives was agreed on shortly before it sent the write.
+- Every withdrawal is carried out by its deadline.
+- Access that has worked, and that both sides have wanted ever since, is never taken away.
+- The record names no consent that never existed, and no grant that was never agreed on.
+"""
+
+import math
+
+from tests.simulation import agreement, deadlines
+from tests.simulation.agreement import BINDING, LABEL, RECORD, Access
+from tests.simulation.deadlines import Withdrawal
+
+CONFIRMATION_SECONDS = 30
+"""How old the reading that a grant rests on may be, when the write is sent."""
+_SIDES = ("namespaces", "consents", "namespacemanagements", "managers", "argocds")
+
+
+class Oracle:
+    def __init__(self, objects, network, clock, policy, fail):
+        self._objects, self._network, self._clock, self._fail = objects, network, clock, fail
+        self.policy = policy
+        self._former = []
+        """Earlier policies, each with the time at which it was replaced."""
+        self.troubles = []
+        self.allowed, self.withdrawals = set(), 0
+        self.last_write, self.last_expiry = (0.0, None), 0.0
+        self._allowed_until, self._consents_ever, self._next_expiry = {}, set(), math.inf
+        self._standing, self._stood_until = set(), {}
+        """The pairs of tenant and home in which the tenant's side agrees, and for the others when it last did."""
+        self._given = {}
+        """By object, the Access in it that Tenantry put there."""
+        self._unwanted = {}
+        """Access that is held and not allowed: since when, and a time before which it is not overdue."""
+        self._fresh, self._proven = set(), set()
+        """Access that has been allowed ever since it was given: before, and after, an outcome said Managed."""
+
+    @property
+    def held(self):
+        return set().union(*self._given.values())
+
+    @property
+    def awaits_revocation(self):
+        return any(access.what != RECORD for access in self._unwanted)
+
+    def set_policy(self, policy):
+        self._former.append((self.policy, self._clock.monotonic()))
+        self.policy = policy
+        self._agree()
+
+    def doubt(self, namespace=None):
+        """Something has happened there after which even agreed access may be taken away, and given again."""
+        for found in (self._fresh, self._proven):
+            found -= {access for access in found if namespace in (None, access.tenant, access.home)}
+
+    def forget_records(self):
+        self._given = {key: given for key, given in self._given.items() if not isinstance(key, Access)}
+        self._note_unwanted()
+
+    def on_change(self, change):
+        _, plural, old, new = change
+        metadata, arriving = (new or old)["metadata"], self._network.arriving
+        key = plural, metadata.get("namespace"), metadata["name"]
+        before, after = agreement.shown_by(plural, old), agreement.shown_by(plural, new)
+        given = self._given.get(key, set())
+        if arriving:
+            self.last_write = self._clock.monotonic(), f"{arriving[0]} {metadata['name']}"
+            for access in sorted(after - before):
+                self._check_grant(access, arriving[1])
+            given = given | (after - before)
+        self._given[key] = given & after
+        if given - after:
+            self._check_removal(given - after - self.held, by_tenantry=bool(arriving))
+        if plural in _SIDES and not arriving:
+            self._agree()
+        elif before != after:
+            self._note_unwanted()
+
+    def on_event(self, event):
+        self.last_write = self._clock.monotonic(), f"{event.type} in {event.namespace}"
+        if event.type != "TenancyChanged":
+            return
+        record = record_in(event)
+        if record not in self._consents_ever:
+            self._fail(f"history invents a consent: {record} says {event.state or 'ended'} ({event.reason})")
+        if event.state == "Managed":
+            if record not in self.allowed and record not in self._allowed_until:
+                self._fail(f"history invents a grant: {record} says Managed, and was never agreed on")
+            self._proven |= {access for access in self._fresh if access[1:3] == record[1:3]}
+        self._given[record] = {record} if event.state == "Managed" else set()
+        self._note_unwanted()
+
+    def tick(self):
+        now = self._clock.monotonic()
+        if self._clock.time() >= self._next_expiry:
+            self.last_expiry = now
+            self._agree()
+        for access, (since, due) in list(self._unwanted.items()):
+            if now > due:
+                due = deadlines.deadline(
+                    self._withdrawal(access, since), self.troubles, now, self.policy.resync_seconds
+                )
+                self._unwanted[access] = since, due
+                if now > due:
+                    self._fail(f"a missed revocation: {access} was withdrawn at {since:.1f}, and is still there")
+
+    def _withdrawal(self, access, since):
+        ours = [one for one in agreement.consents(self._objects) if agreement.record_of(one)[1:3] == access[1:3]]
+        by_tenant = not any(agreement.stands(self._objects, one, self._clock.time()) for one in ours)
+        kinds = {record.detail.partition("/")[0] for record in self._consents_ever if record[1:3] == access[1:3]}
+        if by_tenant:
+            since = max(since, self._stood_until.get(access[1:3], since))
+        return Withdrawal(access, since, by_tenant, kinds)
+
+    def _check_grant(self, access, sent):
+        if access in self.allowed:
+            self._fresh.add(access)
+            return
+        until = self._allowed_until.get(access)
+        if until is None:
+            self._fail(f"access without agreement: {access} was never agreed on")
+        elif access.what in (BINDING, LABEL) and until < sent - CONFIRMATION_SECONDS:
+            self._fail(f"access without agreement: {access} was sent at {sent:.1f}, and withdrawn at {until:.1f}")
+
+    def _check_removal(self, gone, *, by_tenantry):
+        for access in sorted(gone):
+            if not by_tenantry:
+                self.doubt(access.tenant)
+            elif access in self._proven and access.what == BINDING:
+                self._fail(f"a wrong revocation: both sides still want {access}")
+            self.withdrawals += access in self._unwanted
+            self._fresh.discard(access)
+            self._proven.discard(access)
+
+    def _agree(self):
+        now, time = self._clock.monotonic(), self._clock.time()
+        consents = agreement.consents(self._objects)
+        allowed = set().union(*(agreement.agreed(self._objects, one, self.policy, time) for one in consents))
+        self._allowed_until |= dict.fromkeys(self.allowed - allowed, now)
+        for policy, until in self._former:
+            # An old worker may need as long to learn of a new policy as of any other withdrawal.
+            for one in consents if now < until + CONFIRMATION_SECONDS else ():
+                for access in agreement.agreed(self._objects, one, policy, time):
+                    self._allowed_until[access] = max(until, self._allowed_until.get(access, 0))
+        for access in self.allowed - allowed:
+            # What is left of a narrowed grant may be refused as a whole, over a label that another holds.
+            for found in (self._fresh, self._proven):
+                found -= {other for other in found if other[1:3] == access[1:3]}
+        self.allowed = allowed
+        self._consents_ever.update(map(agreement.record_of, consents))
+        standing = {agreement.record_of(one)[1:3] for one in consents if agreement.stands(self._objects, one, time)}
+        self._stood_until |= dict.fromkeys(self._standing - standing, now)
+        self._standing = standing
+        self._next_expiry = min((at for at in map(agreement.expiry_of, consents) if at > time), default=math.inf)
+        self._note_unwanted()
+
+    def _note_unwanted(self):
+        now = self._clock.monotonic()
+        self._unwanted = {
+            access: self._unwanted.get(access, (now, now + deadlines.PROMPTLY))
+            for access in sorted(self.held - self.allowed)
+        }
+
+
+def record_in(outcome):
+    tenancy = outcome.tenancy
+    name = tenancy.manager.name if tenancy.consent_kind == "Consent" else ""
+    detail = f"{tenancy.consent_kind}/{tenancy.consent}/{name}"
+    return Access(RECORD, outcome.namespace, tenancy.manager.namespace, detail)

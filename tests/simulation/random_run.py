@@ -1,0 +1,201 @@
+"""One run from one seed: storms of edits and faults, the calm after each, and at the end rest.
+
+Each run draws only some kinds of fault. With all of them at once, one would always excuse what another hides.
+"""
+
+import math
+
+from tests.simulation import network
+from tests.simulation.network import API, HANGS, LOG, REFUSED, SQL, Trouble
+from tests.simulation.simulation import POLICY, Simulation
+from tests.simulation.world import World
+
+# Faults of one call or one event: the fate, and the services at which it can strike.
+_FATES = {
+    "call refused": (REFUSED, (API, LOG, SQL)),
+    "call answered 5xx": (503, (API,)),
+    "call answered 429": (429, (API,)),
+    "call hung": (HANGS, (API, LOG)),
+    "call slow": (network.SLOW, (API, LOG, SQL)),
+    "write succeeded but timed out": (network.UNANSWERED, (API, LOG, SQL)),
+    "write arrived after its time-out": (network.OVERDUE, (API, LOG)),
+    "crash before a call": (network.CRASH_BEFORE, (API, LOG, SQL)),
+    "crash after a call": (network.CRASH_AFTER, (API, LOG, SQL)),
+    "event lost": (network.LOST, (API, LOG)),
+    "event late": (network.LATE, (API, LOG)),
+    "event repeated": (network.REPEATED, (API,)),
+}
+_LONGEST_OUTAGE = 400
+
+
+class RandomRun:
+    def __init__(self, seed):
+        self.sim = sim = Simulation(seed, POLICY)
+        self._chance = chance = sim.chance
+        self._world = World(sim)
+        self._blows = {
+            "outage of the API server": lambda: self._outage(API, (REFUSED, HANGS, 503, 429)),
+            "outage of one kind": self._kind_outage,
+            "outage of a manager's namespace": self._home_outage,
+            "writes refused in a tenant": self._obstacle,
+            "outage of the log": lambda: self._outage(LOG, (REFUSED, REFUSED, HANGS)),
+            "log full": lambda: self._outage(LOG, (REFUSED,), verb="append"),
+            "outage of SQL": lambda: self._outage(SQL, (REFUSED, HANGS)),
+            "SQL lost or restored": self._lose_sql,
+            "log lost": lambda: sim.lose_log() or True,
+            "old event on the log again": self._repeat_on_log,
+            "watch history expired": self._expire_watches,
+            "process frozen": self._freeze,
+            "process stopped": self._stop,
+            "roll-out of another policy": self._roll_out,
+            "our objects removed": self._world.remove_what_we_made,
+            "our marks overwritten": self._world.overwrite_marks,
+            "our marks copied": self._world.copy_marks,
+        }
+        self._fates = chance.sample(sorted(_FATES), chance.choice((0, 3, 6, 9)))
+        self._kinds = chance.sample(sorted(self._blows), chance.choice((1, 2, 3, 4)))
+        # Where only a resync can heal, a long interval would cost much idle time.
+        hides = {"event lost", "event repeated", "old event on the log again", "log full"} & {
+            *self._fates,
+            *self._kinds,
+        }
+        times = {"resync_seconds": 20 if hides else chance.choice((20, 1200)), "forbidden_grace_seconds": 30}
+        sim.policy = sim.oracle.policy = POLICY.model_copy(update=times)
+        self._workers = chance.choice((1, 1, 2))
+        self._scopes = chance.choice(([()], [()], [()], [(), ()], [self._world.namespaces]))
+        self._rate, self._backup = 0.0, None
+
+    def run(self):
+        sim, chance = self.sim, self._chance
+        with sim.in_control():
+            self._world.populate()
+            self._supervise()
+            sim.network.traps.append(self._trap)
+            sim.run(2)
+            for _ in range(chance.choice((1, 2, 3))):
+                self._storm()
+                self._calm()
+            sim.settle()
+
+    def _storm(self):
+        sim, chance = self.sim, self._chance
+        self._rate = chance.choice((0.1, 0.4, 0.7))
+        pace = chance.choice((0.05, 0.2))
+        for _ in range(chance.choice((10, 30, 80))):
+            self._world.edit()
+            if chance.random() < 0.1:
+                # Within the work that this edit causes, and so between any two of its calls.
+                sim.loop.after(chance.uniform(0, 0.1), self._blow)
+            sim.run(chance.expovariate(1 / pace))
+        self._rate = 0
+
+    def _calm(self):
+        """Only the long outages go on, so that a withdrawal now has a deadline that can be missed."""
+        sim, chance = self.sim, self._chance
+        for _ in range(chance.choice((0, 1, 2))):
+            sim.run(chance.uniform(0, 25))
+            self._world.edit()
+        if chance.random() < 0.5:
+            sim.run_while(lambda: sim.network.outages and sim.oracle.awaits_revocation)
+
+    def _supervise(self):
+        """Starts again what has died, as Kubernetes and the watchers' supervisor do."""
+        sim = self.sim
+        if len(sim.workers) < self._workers:
+            sim.start_worker()
+        if len(sim.watchers) < len(self._scopes):
+            sim.start_watcher(self._scopes[0])
+        sim.loop.after(self._chance.uniform(0.1, 3), self._supervise)
+
+    def _trap(self, call):
+        chance = self._chance
+        if chance.random() >= self._rate:
+            return None
+        fitting = [name for name in self._fates if _fits(name, call)]
+        if not fitting or self.sim.network.outage_for(call):
+            return None
+        name = chance.choice(fitting)
+        how = _FATES[name][0]
+        # These hold a whole process up, and too many of them would leave no work to strike.
+        halts = name.startswith(("crash", "write", "call hung")) or (call.service == SQL and how != network.SLOW)
+        if halts and chance.random() < (0.7 if call.is_write and call.service != SQL else 0.97):
+            return None
+        self.sim.faults[name] += 1
+        return self.sim.strike(call, how, self._duration(60 if chance.random() < 0.02 else 0.5))
+
+    def _blow(self):
+        name = self._chance.choice(self._kinds)
+        self.sim.faults[name] += bool(self._blows[name]())
+
+    def _duration(self, most):
+        """As likely to be a tenth of a second as ten."""
+        return math.exp(self._chance.uniform(math.log(0.02), math.log(most)))
+
+    def _outage(self, service, hows, **scope):
+        outage = self.sim.begin(Trouble(service, self._chance.choice(hows), seconds=self._duration(60), **scope))
+        seconds = _LONGEST_OUTAGE if self._chance.random() < 0.15 else self._duration(_LONGEST_OUTAGE)
+        self.sim.loop.after(seconds, self.sim.end, outage)
+        return True
+
+    def _kind_outage(self):
+        kinds = ("argocds", "managers", "consents", "namespacemanagements", "namespaces", "rolebindings", "secrets")
+        return self._outage(API, (503, HANGS), resource=self._chance.choice(kinds), role=self._role())
+
+    def _home_outage(self):
+        return self._outage(API, (503, HANGS, 403), namespace=self._chance.choice(self._world.homes), role="worker")
+
+    def _obstacle(self):
+        tenant, verb = self._chance.choice(self._world.tenants), self._chance.choice(("create", "delete"))
+        return self._outage(API, (403,), namespace=tenant, resource="rolebindings", verb=verb, role="worker")
+
+    def _role(self):
+        return self._chance.choice((None, "worker", "watcher"))
+
+    def _lose_sql(self):
+        backup, self._backup = self._backup, self.sim.database.back_up()
+        self.sim.lose_sql(self._chance.choice((backup, None)))
+        return True
+
+    def _repeat_on_log(self):
+        if not self.sim.stream.records:
+            return False
+        self.sim.repeat_on_log(self._chance.choice(self.sim.stream.records))
+        return True
+
+    def _expire_watches(self):
+        self.sim.note("the API server forgets its history, and ends all watches")
+        self.sim.api.compact()
+        self.sim.end(self.sim.begin(Trouble(API, role="watcher")))
+        return True
+
+    def _process(self):
+        running = [one for one in (*self.sim.workers, *self.sim.watchers) if not one.frozen]
+        return self._chance.choice(running) if running else None
+
+    def _freeze(self):
+        if process := self._process():
+            process.freeze(self._duration(60))
+        return bool(process)
+
+    def _stop(self):
+        if process := self._process():
+            process.stop()
+        return bool(process)
+
+    def _roll_out(self):
+        sim, old = self.sim, list(self.sim.workers)
+        if any(worker.policy is not sim.policy for worker in old):
+            return False
+        sim.start_worker(self._world.policy())
+        for worker in old:
+            sim.loop.after(self._duration(60), worker.stop)
+        return True
+
+
+def _fits(name, call):
+    is_event = call.verb == "event"
+    return (
+        call.service in _FATES[name][1]
+        and name.startswith("event") == is_event
+        and (call.is_write or not name.startswith("write"))
+    )

@@ -1,0 +1,94 @@
+"""One story: at rest, the RBAC, labels, claims, lists, statuses, SQL and the log all say what was agreed."""
+
+from store import queries
+from tests.simulation import agreement
+from tests.simulation.agreement import BINDING, LABEL, RECORD
+from tests.simulation.database import INSTALLATION
+from tests.simulation.oracle import record_in
+
+_OWNER, _CLAIM = "tenantry.dev/installation", "tenantry.dev/grants"
+
+
+def contradictions(sim):
+    """A sentence for each thing that does not fit."""
+    objects, held = sim.objects, sim.oracle.held
+    yield from (f"{access} is not agreed on" for access in sorted(held - sim.oracle.allowed))
+    rows = {record_in(row): row for row in sim.tenants()}
+    outcomes = [last.event for last in sim.stream.last.values() if last.event.type == "TenancyChanged"]
+    logged = {record_in(outcome): outcome for outcome in outcomes if outcome.state}
+    for record in sorted(rows.keys() | logged.keys()):
+        if rows.get(record) != logged.get(record):
+            yield f"SQL and the log differ on {record}: {_said(rows.get(record))} and {_said(logged.get(record))}"
+    consents = {agreement.record_of(consent): consent for consent in agreement.consents(objects)}
+    yield from (f"{record} has no consent, but says {_said(rows[record])}" for record in sorted(rows.keys() - consents))
+    shown = {
+        access
+        for plural in ("rolebindings", "namespaces", "secrets", "configmaps")
+        for body in objects.list(plural)
+        for access in agreement.shown_by(plural, body)
+    }
+    explained = set()
+    for record, consent in consents.items():
+        agreed, row = agreement.agreed(objects, consent, sim.oracle.policy, sim.clock.time()), rows.get(record)
+        if row and row.state == "Managed":
+            explained |= agreed
+        yield from _of_consent(objects, record, consent, agreed, row, shown)
+    yield from (f"no record explains {access}" for access in sorted(held - explained))
+    yield from _leftovers(objects, rows)
+    if not sim.log_was_lost and (start := sim.database.transact(queries.history_start)):
+        yield f"history claims that the log was lost before {start}"
+
+
+def _of_consent(objects, record, consent, agreed, row, shown):
+    if row is None or row.state == "Failed":
+        yield f"{record} says {_said(row)}"
+        return
+    metadata = objects.get("namespaces", None, record.tenant)["metadata"]
+    # A label names one manager. Of two that want it, one gets less than was agreed, or nothing.
+    contested = {
+        one for one in agreed if one.what == LABEL and metadata["labels"].get(one.detail, one.home) != one.home
+    }
+    is_ours = metadata.get("annotations", {}).get(_OWNER, INSTALLATION) == INSTALLATION
+    managed = row.state == "Managed"
+    if managed:
+        for access in sorted(agreed - shown - contested):
+            if access.what != RECORD:
+                yield f"{record} says Managed, but {access} is missing"
+        bindings = {f"{right.service_account} as {right.role}" for right in row.rights}
+        if bindings != {access.detail for access in agreed if access.what == BINDING}:
+            yield f"{record} names the bindings {sorted(bindings)}, which are not the agreed ones"
+    elif agreed and is_ours and not contested:
+        yield f"both sides agree, but {record} says {_said(row)}"
+    told = [
+        (found["status"], found.get("observedGeneration"))
+        for found in consent.get("status", {}).get("conditions", ())
+        if found["type"] in ("Ready", "Reconciled")
+    ]
+    if told != [(str(managed), consent["metadata"]["generation"])]:
+        yield f"{record} says {_said(row)}, but its status and generation are {told}"
+
+
+def _leftovers(objects, rows):
+    tenants = {record.tenant for record, row in rows.items() if row.granted}
+    for namespace in objects.list("namespaces"):
+        name, annotations = namespace["metadata"]["name"], namespace["metadata"].get("annotations", {})
+        if (annotations.get(_OWNER) == INSTALLATION and _CLAIM in annotations) != (name in tenants):
+            yield f"{name} has the marks {annotations}, and {'a' if name in tenants else 'no'} grant"
+    bound = {(one["metadata"]["namespace"], one["roleRef"]["name"]) for one in objects.list("rolebindings")}
+    roles = {
+        (one["metadata"]["namespace"], one["metadata"]["name"])
+        for one in objects.list("roles")
+        if one["metadata"].get("labels", {}).get(_OWNER) == INSTALLATION and one["rules"]
+    }
+    needed = {(row.namespace, right.role) for row in rows.values() for right in row.rights if right.role_kind == "Role"}
+    yield from (f"the Role {'/'.join(role)} is left over" for role in sorted(roles - bound))
+    yield from (f"the Role {'/'.join(role)} is missing" for role in sorted(needed - roles))
+    for manager in objects.list("managers"):
+        home, name = manager["metadata"]["namespace"], manager["metadata"]["name"]
+        ours = [row for row in rows.values() if row.granted and row.tenancy.manager.mark == f"Manager/{home}/{name}"]
+        if manager["status"].get("tenants") != (count := len({row.namespace for row in ours})):
+            yield f"Manager {home}/{name} counts {manager['status'].get('tenants')} tenants, and has {count}"
+
+
+def _said(outcome):
+    return f"{outcome.state} ({outcome.reason})" if outcome else "nothing"
