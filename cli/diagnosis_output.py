@@ -5,6 +5,7 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from cli.options import ClusterOptions
@@ -39,7 +40,11 @@ def _aim(command: str, cluster: ClusterOptions, installation: str) -> str:
     if cluster.kubeconfig and cluster.kubeconfig != os.environ.get("KUBECONFIG"):
         words += ["--kubeconfig", cluster.kubeconfig]
     if not command.startswith("tenantry ") or "|" in command:
-        return re.sub(r"(^|\| )kubectl ", lambda found: f"{found[1]}{shlex.join(['kubectl', *words])} ", command)
+        kubectl = shlex.join(["kubectl", *words])
+        if "--kubeconfig" in words and os.pathsep in words[-1] and not Path(words[-1]).exists():
+            # kubectl takes a list of files only from the variable.
+            kubectl = f"KUBECONFIG={shlex.quote(words[-1])} {shlex.join(['kubectl', *words[:-2]])}"
+        return re.sub(r"(^|\| )kubectl ", lambda found: f"{found[1]}{kubectl} ", command)
     words = words if command.split()[1] in ("doctor", "explain", "adopt", "release") else []
     if installation != (os.environ.get("TENANTRY_INSTALLATION") or "default") and "--installation" not in command:
         words += ["--installation", installation]

@@ -16,14 +16,15 @@ from cli.output import printable
 from reconciler.domain.policy import Policy
 from tenantry.errors import TenantryError, UsageError
 from tenantry.kube.client import Kube
+from tenantry.kube.credentials import PinnedCluster
 from tenantry.log.stream import Log
-from tenantry.settings import ClusterSettings, LogSettings
+from tenantry.settings import LogSettings
 from tenantry.timing import each
 
 
 def hand_over(
     verb: str,
-    cluster: ClusterSettings,
+    cluster: PinnedCluster,
     surveyor_for: Callable[[Kube, bool], contextlib.AbstractAsyncContextManager[Surveyor]],
     namespace: str | None,
     *,
@@ -33,18 +34,18 @@ def hand_over(
     """Returns whether anything was found. `surveyor_for` is told if this is the first look, when it may warn."""
 
     # Two event loops, so that Ctrl-C at the question is an ordinary one.
-    async def look() -> tuple[list[Work], ClusterSettings]:
+    async def look() -> list[Work]:
         async with Kube.connect(cluster) as kube, surveyor_for(kube, True) as surveyor:
             names = [namespace] if namespace else await surveyor.everywhere()
-            return await each(names, lambda name: steps.survey(surveyor, name)), kube.settings
+            return await each(names, lambda name: steps.survey(surveyor, name))
 
     async def act() -> list[Work]:
-        async with Kube.connect(pinned) as kube, surveyor_for(kube, False) as surveyor:
+        async with Kube.connect(cluster) as kube, surveyor_for(kube, False) as surveyor:
             if not namespace:
                 await surveyor.everywhere()
             return await each(to_do, lambda work: steps.perform(surveyor, work))
 
-    surveyed, pinned = asyncio.run(look())
+    surveyed = asyncio.run(look())
     to_do, failed = [work for work in surveyed if work.steps], [work for work in surveyed if work.problem]
     _show([work for work in surveyed if not (namespace and work.problem)])
     if not (to_do or failed):
@@ -53,7 +54,7 @@ def hand_over(
         print("This was a dry run: nothing was changed.")
     elif to_do:
         if not yes:
-            _ask(f"{verb.capitalize()} {_count(to_do)} on {pinned.context or 'this cluster'}?")
+            _ask(f"{verb.capitalize()} {_count(to_do)} on {cluster.context or 'this cluster'}?")
         results = asyncio.run(act())
         unfinished = [work for work in results if work.problem]
         _show([Work(work.namespace, problem=work.problem) for work in unfinished if not namespace])

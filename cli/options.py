@@ -60,9 +60,12 @@ class RecordOptions(InstallationOptions):
 
 @dataclass(frozen=True)
 class ClusterOptions:
+    # KUBECONFIG is not this option's variable: as for kubectl, it is a list, and its files need not exist.
     kubeconfig: Annotated[
         str | None,
-        Option(envvar="KUBECONFIG", metavar="FILE", help="By default, in-cluster credentials, then ~/.kube/config."),
+        Option(
+            metavar="FILE", help="By default, those in KUBECONFIG, then ~/.kube/config, then in-cluster credentials."
+        ),
     ] = None
     context: Annotated[str | None, Option(metavar="NAME", help="The kubeconfig's context to use.")] = None
 

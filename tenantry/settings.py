@@ -20,7 +20,7 @@ def check_installation(name: str) -> str:
 
 
 def records_name(installation: str, dry_run: bool) -> str:
-    """The name under which records are kept. No installation's name holds "_", so the two never meet."""
+    """The name under which records are kept. A dry run's holds "_", which no installation's name can."""
     return f"{installation}_dryrun" if dry_run else installation
 
 
@@ -37,9 +37,10 @@ def redacted(url: str) -> str:
 @dataclass(frozen=True)
 class ClusterSettings:
     kubeconfig: str | None = None
+    """The value of --kubeconfig. Without one, KUBECONFIG is read, as by kubectl."""
     context: str | None = None
     server: str | None = None
-    """If set, a kubeconfig that has come to name another server is refused."""
+    """The API server's URL, without credentials. It is known once `tenantry.kube.credentials.pin` has chosen it."""
 
 
 @dataclass(frozen=True)

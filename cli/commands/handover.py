@@ -42,11 +42,13 @@ def adopt(
         tenantry adopt --all --yes
     """
     target = handover.target(namespace)
+    from cli.connect.cluster import announce_cluster
     from cli.effective_policy import choose_policy
     from cli.handover import adopter, hand_over
 
+    pinned = announce_cluster(cluster)
     surveyor = partial(adopter, choose_policy(policy, installation.installation, database_url))
-    hand_over("adopt", cluster.settings(), surveyor, target, dry_run=handover.dry_run, yes=handover.yes)
+    hand_over("adopt", pinned, surveyor, target, dry_run=handover.dry_run, yes=handover.yes)
 
 
 def release(
@@ -63,8 +65,9 @@ def release(
         tenantry release --all --dry-run
     """
     target, name = handover.target(namespace), installation.installation
+    from cli.connect.cluster import announce_cluster
     from cli.handover import hand_over, releaser
 
-    surveyor = partial(releaser, nats, name)
-    if not hand_over("release", cluster.settings(), surveyor, target, dry_run=handover.dry_run, yes=handover.yes):
+    pinned, surveyor = announce_cluster(cluster), partial(releaser, nats, name)
+    if not hand_over("release", pinned, surveyor, target, dry_run=handover.dry_run, yes=handover.yes):
         print(f"Nothing there is marked as the installation {name}'s: is --installation right?", file=sys.stderr)

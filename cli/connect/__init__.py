@@ -1,1 +1,1 @@
-"""Turns a command's options into open connections: to the database, the log, and for a diagnosis to all at once."""
+"""Turns a command's options into open connections: to the cluster, the database and the log."""

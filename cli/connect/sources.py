@@ -1,4 +1,4 @@
-"""Connects to all three services for a diagnosis. One that is out of reach is noted, and stops nothing."""
+"""Connects to the cluster, the database and the log for `explain` and `doctor`."""
 
 import contextlib
 from collections.abc import AsyncIterator, Iterator
@@ -9,11 +9,18 @@ from cli.connect.log import reading_log
 from cli.options import ClusterOptions, NatsOptions, RecordOptions
 from tenantry.errors import TenantryError, UsageError
 from tenantry.kube.client import Kube
+from tenantry.kube.credentials import pin
+from tenantry.kube.kubeconfig import NoKubeconfig
 
 
 @contextlib.asynccontextmanager
 async def open_sources(records: RecordOptions, cluster: ClusterOptions, nats: NatsOptions) -> AsyncIterator[Sources]:
-    sources = Sources(records.installation)
+    """A service that is out of reach is noted, and the others are still read. A mistake in the options is raised."""
+    sources, pinned = Sources(records.installation), None
+    try:
+        pinned = pin(cluster.settings())
+    except NoKubeconfig as error:
+        sources.problems[CLUSTER] = str(error)
 
     @contextlib.contextmanager
     def noting(what: str) -> Iterator[None]:
@@ -27,8 +34,9 @@ async def open_sources(records: RecordOptions, cluster: ClusterOptions, nats: Na
     async with contextlib.AsyncExitStack() as stack:
         with noting(DATABASE):
             sources.database = stack.enter_context(reading_database(records))
-        with noting(CLUSTER):
-            sources.kube = await stack.enter_async_context(Kube.connect(cluster.settings()))
+        if pinned:
+            with noting(CLUSTER):
+                sources.kube = await stack.enter_async_context(Kube.connect(pinned))
         with noting(NATS):
             dry_run = records.dry_run or sources.dry_run
             sources.log = await stack.enter_async_context(reading_log(nats, records.installation, dry_run))

@@ -1,74 +1,104 @@
 """HTTP to one API server under one identity. It knows nothing of what is sent, and judges no answer."""
 
+import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Mapping
-from typing import Any
 
 import aiohttp
-from kubernetes.aio.client.rest import RESTClientObject
 from yarl import URL
 
-from tenantry.errors import TenantryError, one_line
-from tenantry.kube import credentials
-from tenantry.settings import ClusterSettings, redacted
+from tenantry.kube.credentials import Credentials, Header, PinnedCluster, pin
+from tenantry.kube.login_plugin import LoginFailed
+from tenantry.settings import ClusterSettings
 
-_CREDENTIALS_SECONDS = 60
+READ_AGAIN_SECONDS = 60.0
 
 
 class Transport:
-    def __init__(self, configuration: Any, settings: ClusterSettings) -> None:
-        self.settings = settings
-        """Pinned to this cluster, for another process to connect with."""
-        self.server = redacted(configuration.host)
-        try:
-            self._host = str(URL(configuration.host)).rstrip("/")
-        except ValueError as error:
-            raise TenantryError(f"the kubeconfig's server, {self.server}, is not a URL") from error
-        self._token: str | None = configuration.api_key.get("BearerToken")
-        self._token_read_at = time.monotonic()
-        self._proxy, self._server_name = configuration.proxy, configuration.tls_server_name
-        try:
-            self._tls = RESTClientObject(configuration).ssl_context
-        except OSError as error:
-            raise TenantryError(f"cannot use the kubeconfig's certificates: {one_line(error)}") from error
+    def __init__(self, settings: PinnedCluster, credentials: Credentials) -> None:
+        self.settings: ClusterSettings = settings
+        """Pinned to this cluster, for another thread or a forked process to connect with."""
+        self._login = settings.login
+        self.server = self._login.server
+        self._credentials, self._read_at, self._is_rejected = credentials, time.monotonic(), False
+        self._renewal: asyncio.Task[str | None] | None = None
         # Each watch holds a connection, and a full pool would block all other calls.
-        self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0, ssl=self._tls))
+        connector = aiohttp.TCPConnector(limit=0)
+        self._session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
 
     @classmethod
     @contextlib.asynccontextmanager
     async def open(cls, settings: ClusterSettings) -> AsyncIterator["Transport"]:
-        transport = cls(*await credentials.load(settings))
+        """Raises KubeconfigError, or LoginFailed if the kubeconfig's plugin gives no credentials."""
+        pinned = pin(settings)
+        if pinned is settings:
+            pinned.login.read_again()  # A watcher may be forked days after its supervisor read the token.
+        transport = cls(pinned, await pinned.login.credentials())
         try:
             yield transport
         finally:
-            await transport._session.close()
+            await transport._close()
 
     async def send(
         self, method: str, target: str, headers: Mapping[str, str], body: bytes | None, timeout: aiohttp.ClientTimeout
     ) -> aiohttp.ClientResponse:
-        """`target` is an encoded path and query. Raises aiohttp's errors; the caller releases the response."""
-        if time.monotonic() - self._token_read_at > _CREDENTIALS_SECONDS:
-            await self._read_credentials()
+        """`target` is an encoded path and query. Raises aiohttp's errors; the caller releases the response.
+
+        Nothing is sent without the kubeconfig's credentials. After a 401, the next request has renewed ones.
+        """
+        is_old = time.monotonic() - self._read_at > READ_AGAIN_SECONDS
+        if is_old or self._is_rejected or time.time() >= self._credentials.expires:
+            await self._wait_for_renewal(timeout.total or timeout.connect)
+        credentials = self._credentials
         response = await self._session.request(
             method,
-            URL(self._host + target, encoded=True),
-            headers={**headers, "Authorization": self._token.strip()} if self._token else headers,
+            URL(self.server + target, encoded=True),
+            headers=self._headers(headers, credentials),
             data=body,
             timeout=timeout,
-            proxy=self._proxy,
-            server_hostname=self._server_name,
+            ssl=credentials.tls,
+            proxy=self._login.proxy,
+            server_hostname=self._login.cluster.tls_server_name or None,
             allow_redirects=False,
         )
-        if response.status == 401:
-            self._token_read_at -= _CREDENTIALS_SECONDS + 1
+        if response.status == 401 and credentials is self._credentials:
+            self._is_rejected = True
         return response
 
-    async def _read_credentials(self) -> None:
-        self._token_read_at = time.monotonic()
-        # A file caught half written leaves the old credentials in use; if they are spent, the 401 says so.
-        with contextlib.suppress(TenantryError, OSError):
-            configuration, _ = await credentials.load(self.settings)
-            self._token = configuration.api_key.get("BearerToken") or self._token
-            if configuration.cert_file:
-                self._tls.load_cert_chain(configuration.cert_file, configuration.key_file)
+    def _headers(self, given: Mapping[str, str], credentials: Credentials) -> list[Header]:
+        names, ours = {name.lower() for name in given}, {name.lower() for name, _ in credentials.headers}
+        if "impersonate-user" in ours and any(name.startswith("impersonate-") for name in names):
+            # Either way of combining the two could give the request more rights than one of them allows.
+            raise aiohttp.ClientConnectionError("a request cannot impersonate, since the kubeconfig does so with `as`")
+        headers = [(name, value) for name, value in given.items() if name.lower() not in ours]
+        if self._login.cluster.disable_compression and "accept-encoding" not in names:
+            headers.append(("Accept-Encoding", "identity"))
+        return [*headers, *credentials.headers]
+
+    async def _wait_for_renewal(self, seconds: float | None) -> None:
+        """All requests share one renewal. It outlives those that give up, since a person may be typing a password."""
+        if self._renewal is None or self._renewal.done():
+            self._renewal = asyncio.create_task(self._renew())
+        renewal = self._renewal
+        await asyncio.wait([renewal], timeout=seconds)
+        is_finished = renewal.done() and not renewal.cancelled()
+        if problem := renewal.result() if is_finished else "the kubeconfig's login plugin (exec) has not answered yet":
+            raise aiohttp.ClientConnectionError(problem)
+
+    async def _renew(self) -> str | None:
+        """Returns why it failed."""
+        self._login.read_again()
+        try:
+            self._credentials = await self._login.credentials(self._credentials if self._is_rejected else None)
+        except LoginFailed as error:
+            return str(error)
+        self._read_at, self._is_rejected = time.monotonic(), False
+        return None
+
+    async def _close(self) -> None:
+        try:
+            if self._renewal and self._renewal.cancel():
+                await asyncio.wait([self._renewal])
+        finally:
+            await self._session.close()

@@ -135,12 +135,11 @@ def test_a_fork_that_fails_ends_no_other_child_and_is_tried_again(namespaces, fl
     assert "Traceback" not in process.stderr
 
 
-def test_a_watcher_is_restarted_even_if_the_temporary_folder_was_emptied(namespaces, fleet, tmp_path):
+def test_a_watcher_is_restarted_with_no_file_in_the_temporary_folder(namespaces, fleet, tmp_path):
     namespace = namespaces("swept")
     process = fleet.installation.start("watch", "--watch-namespace", namespace, env={"TMPDIR": tmp_path})
     wait_until_watching(fleet.installation, process, namespace)
-    (authority,) = tmp_path.iterdir()  # Written there from the kubeconfig.
-    authority.unlink()
+    assert list(tmp_path.iterdir()) == []
     child_of(process, namespace).kill()
     wait_until_watching(fleet.installation, process, namespace, starts=2)
     assert process.stop() == 0
