@@ -12,18 +12,18 @@
 
 | scope    | fixtures |
 |----------|----------|
-| session  | `control_plane`, `admin`, `audit`, `nats`, `postgres`: each starts when first used |
-| module   | `module_namespaces`, `module_installations`, `database` (runs the tests on both databases) |
-| function | `namespaces`, `installations`, `installation` |
+| session  | `control_plane`, `admin`, `audit`, `kubectl`, `nats`, `postgres`: each starts when first used |
+| module   | `module_namespaces`, `module_installations`, `module_stage`, `database` (runs a test on both databases) |
+| function | `namespaces`, `installations`, `installation`, `stage` |
 | function | `own_control_plane`, `own_nats`, `own_postgres`: servers that a test may stop or break |
 
 Never stop a shared server. The logs of every process are shown under a test that fails.
+tests/support/__init__.py lists the helpers.
 """
 
 import os
 import subprocess
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -31,7 +31,8 @@ from sandbox import binaries
 from sandbox.control_plane import ControlPlane
 from sandbox.nats import Nats
 from sandbox.postgres import Postgres
-from sandbox.stack import clean_environment, crd_files, scratch_folder
+from sandbox.stack import clean_environment, scratch_folder
+from tests.support.crd_files import OWN_CRDS, third_party_crds
 from tests.support.factory import Installations, prepare_accounts
 from tests.support.manifests import TEST_CRDS
 from tests.support.namespaces import Namespaces
@@ -69,9 +70,8 @@ def _no_cluster_of_the_callers():
 
 
 def _control_plane():
-    chosen = os.environ.get("TENANTRY_TEST_CRDS")
     with scratch_folder() as folder, ControlPlane(folder, audit=True) as plane:
-        plane.admin.install_crds(*crd_files(Path(chosen) if chosen else None), *TEST_CRDS)
+        plane.admin.install_crds(*third_party_crds(folder), *OWN_CRDS, *TEST_CRDS)
         prepare_accounts(plane.admin)
         yield plane
 
@@ -117,6 +117,7 @@ module_installations = pytest.fixture(_installations, scope="module", name="modu
 
 @pytest.fixture(scope="session")
 def fork_server():
+    """Starts the commands of every installation: see `tests.support.process.ForkServer`."""
     with ForkServer() as server:
         yield server
 

@@ -11,7 +11,7 @@ from sandbox.stack import Sandbox
 from tenantry.errors import TenantryError
 from tests.chaos import checks
 from tests.chaos.faults import Victims
-from tests.chaos.world import World
+from tests.chaos.world import Intentions
 from tests.support import Installation, eventually
 from tests.support.factory import ACCOUNTS, prepare_accounts
 
@@ -47,7 +47,7 @@ def run(folder, *, seed, faults, namespaces, say=print):
 
 def _play(box, installation, seed, faults, namespaces, say):
     admin, dice = box.admin, random.Random(f"faults {seed}")
-    world = World(admin, random.Random(f"edits {seed}"), namespaces)
+    world = Intentions(admin, random.Random(f"edits {seed}"), namespaces)
     world.create()
     installation.migrate()
     victims = Victims(box, installation, world, dice)

@@ -3,6 +3,7 @@ import pytest
 from tests.chaos.run import run
 
 
+@pytest.mark.long
 @pytest.mark.timeout(900)
 def test_everything_agrees_after_one_fault_of_each_kind_and_a_few_more(tmp_path):
     summary = run(tmp_path, seed=1, faults=12, namespaces=200)

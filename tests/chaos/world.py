@@ -36,7 +36,7 @@ class Manager:
         )
 
 
-class World:
+class Intentions:
     """One edit at a time, each tried until it is stored, so that `ever_agreed` is exact.
 
     Every fourth tenant is shy. It consents the instant after a manager stops allowing it, and withdraws the instant

@@ -1,4 +1,23 @@
-"""The test harness. tests/conftest.py lists the fixtures and shows a whole test."""
+"""The one harness of all tests. tests/conftest.py lists the fixtures and shows a whole test.
+
+A test gets namespaces and an `Installation` of its own on servers that it shares. It changes the cluster through
+`admin`, runs the real command, and waits for a condition. A `Stage` joins these for tests about tenants. Test folders
+import from here, and never from each other.
+
+| to | use |
+|---|---|
+| run commands, and read their output and logs | `installation`, `process`; `factory` has the options |
+| give every installation a setting | `installation.DEFAULT_ENVIRONMENT` |
+| read or damage an installation's records | `sql` and `log`, as `installation.sql` and `installation.log` |
+| set up both sides, and wait until Tenantry has followed | `stage`; `consistency` is what `Stage.expect` checks |
+| build objects, or events | `manifests`, `samples` |
+| ask who has access, or give an account rights | `cluster`, `rights` |
+| ask what the watchers see | `watching` |
+| wait | `waiting` |
+| break a connection, or answer in the API server's place | `proxy`, `gateway` |
+
+`scheduling` and `serverless` are pytest plugins, and `fork_server` is how commands start quickly.
+"""
 
 from sandbox.admin import ApiError, address
 from tests.support.installation import Installation

@@ -1,6 +1,7 @@
 """The parts of the harness that need no server."""
 
 import os
+import re
 import signal
 import subprocess
 from contextlib import closing
@@ -13,7 +14,7 @@ from sandbox.nats import Nats
 from sandbox.postgres import Postgres
 from tenantry.errors import UsageError
 from tests.support import Installation, eventually
-from tests.support.process import alive
+from tests.support.process import ROOT, alive
 
 
 def test_a_wait_that_fails_shows_the_condition_and_the_last_value():
@@ -69,3 +70,16 @@ def test_a_forked_command_does_not_outlive_its_client(forked, fork_server, stuck
             process = psutil.Process(int(told.read()))
         client.kill()
     eventually(lambda: not alive(process))
+
+
+def test_no_test_folder_imports_from_another():
+    def area(parts):
+        return parts[:2] if parts[0] == "integration" else parts[:1]
+
+    allowed = {("support",), ("fixtures",)}
+    for file in (ROOT / "tests").rglob("*.py"):
+        own = area(file.relative_to(ROOT / "tests").parts)
+        names = re.findall(r"^\s*(?:from|import) tests\.([\w.]+)", file.read_text(), re.MULTILINE)
+        imported = {area(tuple(name.split("."))) for name in names} - {own} - allowed
+        # One set of tests runs on both the real servers and the simulation's stand-ins for them.
+        assert imported <= ({("simulation",)} if own == ("integration", "contract") else set()), file

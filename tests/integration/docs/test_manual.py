@@ -87,6 +87,7 @@ class Reader:
         eventually(lambda: any(row["state"] != "Stale" for row in self._installation.json("watchers", *flags)))
 
 
+@pytest.mark.long
 @pytest.mark.timeout(900)
 def test_every_command_in_the_manual_works_as_written(own_control_plane, installations):
     reader = Reader(installations(kubeconfig=own_control_plane.kubeconfig, nats_url=None, database=None))

@@ -19,6 +19,8 @@ from tests.support import manifests as m
 from tests.support.manifests import RBAC, binding
 from tests.support.process import ROOT
 
+pytestmark = pytest.mark.long
+
 CASES = {}
 DOCUMENTED = {
     name: states.split(", ")

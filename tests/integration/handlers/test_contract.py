@@ -12,6 +12,8 @@ from tests.support.manifests import GADGETS, gadget
 from tests.support.waiting import PATIENCE
 from tests.support.watching import recorded, wait_for_state
 
+pytestmark = pytest.mark.long
+
 HANDLERS = ("--handlers", "tests.integration.handlers.scripted")
 
 

@@ -14,6 +14,8 @@ from tests.support.manifests import GADGETS, gadget
 from tests.support.waiting import PATIENCE
 from tests.support.watching import wait_for_objects, wait_for_state, watcher_of
 
+pytestmark = pytest.mark.long
+
 SHOP, LATE = "shop", "/".join(m.GIZMO)
 
 
