@@ -1,6 +1,5 @@
 """Declares commands: shared groups of options, a variable for each option, an example and `--version`."""
 
-import copy
 import dataclasses
 import inspect
 import re
@@ -34,7 +33,7 @@ def register(app: typer.Typer, *commands: Command) -> None:
     for command in commands:
         text, _, examples = inspect.cleandoc(command.__doc__ or "").partition("Example:")
         epilog = "\b\nExample:\n" + "\n".join(f"  {line.strip()}" for line in examples.strip().splitlines())
-        # Given outright, a summary is wrapped in a narrow terminal; otherwise it is cut off.
+        # In a narrow terminal, Typer wraps a short_help that it is given, but cuts off one that it derives.
         summary = re.split(r"(?<=\.)\s", text, maxsplit=1)[0]
         app.command(command.__name__, cls=_Command, help=text, short_help=summary, epilog=epilog)(_flattened(command))
 
@@ -53,6 +52,7 @@ class _Command(TyperCommand):
 
 
 def _flattened(command: Command) -> Command:
+    """Typer has no groups of options, so it is shown a function that has each group's fields as its parameters."""
     declared = inspect.signature(command).parameters
     groups: dict[str, Any] = {
         name: found.annotation for name, found in declared.items() if dataclasses.is_dataclass(found.annotation)
@@ -77,13 +77,18 @@ def _flattened(command: Command) -> Command:
 
 
 def _with_variable(parameter: inspect.Parameter) -> inspect.Parameter:
-    """`envvar=[]` opts out, and any other names come after TENANTRY_<NAME>."""
+    """Gives an option the variable TENANTRY_<NAME>, before any that it names itself. `envvar=[]` gives it none.
+
+    Typer's `auto_envvar_prefix` cannot serve: it goes by the parameter's name and not the flag's, and an option's own
+    variable would win over it.
+    """
+    if parameter.annotation is typer.Context:
+        return parameter
     type_, info = get_args(parameter.annotation)[:2]
     if not isinstance(info, OptionInfo):
         return parameter
-    info = copy.copy(info)
-    info.envvar = None if info.envvar == [] else _variables(parameter, info)
-    return parameter.replace(annotation=Annotated[type_, info])
+    settings = vars(info) | {"envvar": None if info.envvar == [] else _variables(parameter, info)}
+    return parameter.replace(annotation=Annotated[type_, OptionInfo(**settings)])
 
 
 def _variables(parameter: inspect.Parameter, info: OptionInfo) -> list[str]:

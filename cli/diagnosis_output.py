@@ -21,21 +21,21 @@ _CHANGES = {
 }
 
 
-def aimed(answer: Any, cluster: ClusterOptions, installation: str) -> Any:
+def with_callers_options(answer: Any, cluster: ClusterOptions, installation: str) -> Any:
     """Adds the caller's options to each command: pasted without them, it would change another cluster."""
     if isinstance(answer, list):
-        return [aimed(item, cluster, installation) for item in answer]
+        return [with_callers_options(item, cluster, installation) for item in answer]
     if not isinstance(answer, dict):
         return answer
     return {
-        key: [_aim(command, cluster, installation) for command in value]
+        key: [_with_options(command, cluster, installation) for command in value]
         if key == "commands"
-        else aimed(value, cluster, installation)
+        else with_callers_options(value, cluster, installation)
         for key, value in answer.items()
     }
 
 
-def _aim(command: str, cluster: ClusterOptions, installation: str) -> str:
+def _with_options(command: str, cluster: ClusterOptions, installation: str) -> str:
     words = ["--context", cluster.context] if cluster.context else []
     if cluster.kubeconfig and cluster.kubeconfig != os.environ.get("KUBECONFIG"):
         words += ["--kubeconfig", cluster.kubeconfig]
@@ -78,7 +78,7 @@ def print_explanation(answer: Row) -> None:
 
 
 def print_findings(checks: Sequence[Row]) -> None:
-    """Findings last, where the eye ends up. One fault in a thousand namespaces must not bury the next."""
+    """Prints failed checks last, and only a few of each name, so that one widespread fault does not hide another."""
     findings = [check for check in checks if check["result"] == "Failed"]
     _print_checks([check for check in checks if check["result"] != "Failed"])
     counts = Counter[str]()

@@ -1,9 +1,9 @@
-"""The policy by which `plan` and `adopt` reason: the workers' own, and over it the options that were given."""
+"""The policy that `plan` and `adopt` use: the one that the workers stored, overridden by the options given."""
 
 import dataclasses
 import sys
 
-from typer.main import get_current_context  # type: ignore[attr-defined]
+from typer import Context
 
 from cli.connect.data_folder import DataFolder
 from cli.options import RecordOptions
@@ -18,14 +18,15 @@ FIELD_OF_OPTION = {
 }
 
 
-def choose_policy(options: PolicyOptions, installation: str, database_url: str | None) -> Policy:
-    """Says on standard error which it is."""
-    context, policy = get_current_context(), options.policy(installation)
-    # Not by comparing with the defaults: `--argocd auto` has to win over a stored `full`.
+def choose_policy(invocation: Context, options: PolicyOptions, installation: str, database_url: str | None) -> Policy:
+    """Also says on standard error where the policy came from."""
+    policy = options.policy(installation)
+    # An option counts as given even at its default value: `--argocd auto` has to win over a stored `full`.
+    # Typer does not export the enum of sources, so they are told apart by name.
     given = [
         field.name
         for field in dataclasses.fields(options)
-        if (source := context.get_parameter_source(field.name)) and source.name != "DEFAULT"
+        if (source := invocation.get_parameter_source(field.name)) and source.name != "DEFAULT"
     ]
     origin = "the defaults, since no worker's policy was found in a database"
     if found := _stored(installation, database_url):
@@ -40,7 +41,7 @@ def _stored(installation: str, database_url: str | None) -> tuple[Policy, str] |
     for dry_run in (False, True):
         records = RecordOptions(installation, database_url, dry_run)
         if not (database_url or DataFolder(records.name).path.exists()):
-            continue  # As in CI, which then need not wait for SQLAlchemy to load.
+            continue  # There is no database, as in CI, so do not spend time on importing SQLAlchemy.
         from cli.connect.database import database_for
         from store import schema
         from store.database import NoSchema

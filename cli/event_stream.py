@@ -1,17 +1,15 @@
 """Prints the log as it is read, so that its length does not matter."""
 
-import asyncio
 import json
 import sys
-from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from admin.audit.events import read_batches
 from cli.connect.log import reading_log
 from cli.options import Format, NatsOptions, RecordOptions
 from cli.output import Row, dump, instant, printable, to_second
 from tenantry import events, subjects
-from tenantry.errors import Unavailable
 from tenantry.events import LogCompacted, TenancyChanged
 from tenantry.log.reader import Record
 from tenantry.log.stream import Log
@@ -44,9 +42,7 @@ async def print_events(
             print(
                 f"The log was compacted: it is whole only from {to_second(instant(compacted.before))}.", file=sys.stderr
             )
-        # With no namespace, even a message on a malformed subject shows.
-        matching = subjects.matching(log.name, namespace=wanted.namespace) if wanted.namespace else log.everything
-        async for batch in _read(log, matching, follow):
+        async for batch in read_batches(log, wanted.namespace, follow=follow):
             for row in filter(wanted.passes, (_row(log, record) for record in batch)):
                 _print(row, output, first=not count, follow=follow)
                 count += 1
@@ -58,25 +54,6 @@ async def print_events(
             "[]" if output is Format.YAML else "No event matches.",
             file=sys.stdout if output is Format.YAML else sys.stderr,
         )
-
-
-async def _read(log: Log, matching: str, follow: bool) -> AsyncIterator[list[Record]]:
-    after, epoch = 0, ""
-    while True:
-        try:
-            state = await log.state()
-            after, epoch = after if state.epoch == epoch else 0, state.epoch
-            async with log.read(matching, after=after) as reader:
-                async for batch in reader.batches(follow=follow):
-                    after = batch[-1].sequence
-                    yield batch
-                    if not follow and after >= state.last_sequence:
-                        break
-            return
-        except Unavailable:
-            if not follow:
-                raise
-            await asyncio.sleep(1)
 
 
 def _row(log: Log, record: Record) -> Row:

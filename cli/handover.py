@@ -19,7 +19,6 @@ from tenantry.kube.client import Kube
 from tenantry.kube.credentials import PinnedCluster
 from tenantry.log.stream import Log
 from tenantry.settings import LogSettings
-from tenantry.timing import each
 
 
 def hand_over(
@@ -33,17 +32,14 @@ def hand_over(
 ) -> bool:
     """Returns whether anything was found. `surveyor_for` is told if this is the first look, when it may warn."""
 
-    # Two event loops, so that Ctrl-C at the question is an ordinary one.
+    # The question is asked between two event loops: inside one, Ctrl-C would not interrupt the wait for an answer.
     async def look() -> list[Work]:
         async with Kube.connect(cluster) as kube, surveyor_for(kube, True) as surveyor:
-            names = [namespace] if namespace else await surveyor.everywhere()
-            return await each(names, lambda name: steps.survey(surveyor, name))
+            return await steps.survey_all(surveyor, namespace)
 
     async def act() -> list[Work]:
         async with Kube.connect(cluster) as kube, surveyor_for(kube, False) as surveyor:
-            if not namespace:
-                await surveyor.everywhere()
-            return await each(to_do, lambda work: steps.perform(surveyor, work))
+            return await steps.perform_all(surveyor, namespace, to_do)
 
     surveyed = asyncio.run(look())
     to_do, failed = [work for work in surveyed if work.steps], [work for work in surveyed if work.problem]
@@ -79,6 +75,7 @@ def _show(works: Sequence[Work]) -> None:
 
 
 def _ask(question: str) -> None:
+    # typer.confirm cannot serve: it writes to standard output, and does not tell Ctrl-C from an empty pipe.
     print(f"{printable(question)} [y/N] ", end="", file=sys.stderr, flush=True)
     answer = sys.stdin.readline()
     if not (sys.stdin.isatty() and answer.endswith("\n")):

@@ -4,12 +4,12 @@ import atexit
 import gc
 import io
 import os
-import re
 import sys
 from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
+from typer.core import TyperOption
 
 from cli.commands import diagnosis, handover, listing, local, maintenance, preview, serving
 from cli.declare import VERSION, register
@@ -61,11 +61,11 @@ def main() -> NoReturn:
     except typer.Abort:
         _fail("stopped", 1)
     except typer.TyperException as error:
-        _fail(_usage_message(error, arguments), getattr(error, "exit_code", 2))
+        _fail(_usage_message(error, arguments), error.exit_code)
     except KeyboardInterrupt:
         sys.exit(130)
     except (BrokenPipeError, SystemExit) as error:
-        # The reader has what it wanted, as `head` does. Typer would call that a failure.
+        # A reader that leaves early, as `head` does, is no failure. Typer turns it into exit code 1, with no option.
         if isinstance(error, SystemExit) and not isinstance(error.__context__, BrokenPipeError):
             raise
         discard_output()
@@ -76,13 +76,23 @@ def main() -> NoReturn:
     sys.exit(code or 0)
 
 
-def _usage_message(error: Exception, arguments: list[str]) -> str:
-    message: str = getattr(error, "format_message", error.__str__)()
-    # Typer prints an option's variables as a Python list.
-    message = re.sub(r" \(env var: '\['(\w+)'.*?\]'\)", r" (or \1)", message)
+def _usage_message(error: typer.TyperException, arguments: list[str]) -> str:
+    if isinstance(error, typer.BadParameter) and isinstance(error.param, TyperOption):
+        return _bad_option(error, error.param)
     if len(arguments) > 1 and arguments[0].startswith("-"):
-        return message.partition(" (Possible options")[0] + "; options follow the command"
-    return message.replace(": Value error, ", ": ")
+        return f"{error.message}; options follow the command"
+    return error.format_message()
+
+
+def _bad_option(error: typer.BadParameter, option: TyperOption) -> str:
+    """Typer's own message shows the option's variables as a Python list, and pydantic's prefix before the cause."""
+    from pydantic import ValidationError
+
+    name = " / ".join(f"'{flag}'" for flag in option.opts) + (f" (or {option.envvar[0]})" if option.envvar else "")
+    cause: object = error.message
+    if isinstance(error.__cause__, ValidationError):
+        cause = error.__cause__.errors()[0].get("ctx", {}).get("error", cause)
+    return f"Invalid value for {name}: {cause}" if cause else f"Missing option {name}."
 
 
 def _fail(message: str, code: int) -> NoReturn:

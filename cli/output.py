@@ -54,7 +54,7 @@ def dump(value: object, output: Format) -> None:
 
 
 def show(rows: Sequence[Row], output: Format, columns: Columns, empty: str) -> None:
-    """A reader that leaves early does not stop the command, whose exit code may still have something to say."""
+    """Prints `empty` in place of a table with no rows. A closed pipe is ignored, to keep the command's exit code."""
     with unless_reader_gone():
         _show(rows, output, columns, empty)
 
@@ -80,7 +80,7 @@ def painted(text: str, style: str) -> str:
 
 
 def wrapped(text: str, margin: int) -> list[str]:
-    """The lines that fit beside a margin. For a pipe there is one, so that grep finds all of it."""
+    """Wraps text to fit beside a margin. In a pipe it stays one line, so that grep finds all of it."""
     if not sys.stdout.isatty():
         return [text]
     width = max(10, shutil.get_terminal_size().columns - margin)
@@ -88,7 +88,11 @@ def wrapped(text: str, margin: int) -> list[str]:
 
 
 def _table(headings: list[str], cells: list[list[str]]) -> None:
-    """Only the last column wraps: beside the others, else under them. Where even they do not fit, a row is a block."""
+    """Only the last column wraps: beside the others if there is room, or else under them.
+
+    If even the other columns do not fit, each row becomes a block of lines. Rich's Table cannot serve: in a narrow
+    terminal it cuts or folds names, which people need to copy, and it has neither of these two layouts.
+    """
     widths = [max(map(len, column)) for column in zip(headings, *cells, strict=True)][:-1]
     screen = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
     indent = sum(widths) + 2 * len(widths)
@@ -120,7 +124,7 @@ def _blocks(headings: list[str], cells: list[list[str]]) -> None:
 
 
 def discard_output() -> None:
-    """After a broken pipe, or Python would complain again when it flushes at exit."""
+    """Call this after a broken pipe. Otherwise Python reports it again when it flushes at exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 

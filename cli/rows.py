@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from admin.audit.history import periods
 from cli.output import Row, instant
 from tenantry.events import TenancyChanged
 from tenantry.reasons import REVOKED, State
@@ -50,18 +51,13 @@ def tenant_row(outcome: TenancyChanged, dry_run: bool) -> Row:
 
 def history_rows(entries: Sequence[TenancyChanged], dry_run: bool) -> list[Row]:
     """`until` is when the same tenancy next changed, and `endedBecause` the reason of that change."""
-    rows: list[Row] = []
-    open_rows: dict[str, Row] = {}
-    for entry in entries:
-        if before := open_rows.pop(entry.tenancy.key, None):
-            before.update(until=instant(entry.changed_at), endedBecause=entry.reason)
-        if entry.state or entry.revoked:
-            row = {"time": instant(entry.changed_at), "until": None, **_sides(entry)}
-            row |= {"state": REVOKED if entry.revoked else entry.state, **_why(entry, dry_run)}
-            rows.append(row | {"endedBecause": None, "recovered": entry.recovered} | _access(entry))
-            if entry.state:
-                open_rows[entry.tenancy.key] = rows[-1]
-    return rows
+    return [_history_row(period.start, period.end, dry_run) for period in periods(entries)]
+
+
+def _history_row(start: TenancyChanged, end: TenancyChanged | None, dry_run: bool) -> Row:
+    row = {"time": instant(start.changed_at), "until": instant(end.changed_at) if end else None, **_sides(start)}
+    row |= {"state": REVOKED if start.revoked else start.state, **_why(start, dry_run)}
+    return row | {"endedBecause": end.reason if end else None, "recovered": start.recovered} | _access(start)
 
 
 def manager_cell(row: Row) -> str:

@@ -1,4 +1,7 @@
-"""Reads durations, times, sizes and lists as people write them in options."""
+"""Reads durations, times, sizes and lists as people write them in options.
+
+pydantic's timedelta and ByteSize cannot serve: they do not take the forms of Kubernetes, such as 1h30m and 512Mi.
+"""
 
 import re
 from collections.abc import Sequence
@@ -67,7 +70,7 @@ def namespace(text: str) -> str:
 
 
 def optional_namespace(text: str | None) -> str | None:
-    """An empty one is refused: `-n "$UNSET"` must not mean all."""
+    """An empty name is refused: `-n "$UNSET"` must not mean all."""
     return None if text is None else namespace(text)
 
 

@@ -1,4 +1,7 @@
-"""The log's side of a release. A worker with no rights left in the namespace would never learn of it."""
+"""Records on the log that a release has ended a tenancy.
+
+No worker looks at a namespace that is no longer watched, so SQL would otherwise show its access forever.
+"""
 
 from datetime import timedelta
 from functools import partial
@@ -29,7 +32,7 @@ class Ledger:
         return {outcome.namespace for outcome, _ in await self._unended(None)}
 
     async def steps(self, namespace: str) -> list[Step]:
-        """For after all else is gone."""
+        """Run these steps after the cluster objects are removed."""
         return [
             Step(
                 "record",
@@ -40,7 +43,7 @@ class Ledger:
         ]
 
     async def _unended(self, namespace: str | None) -> list[tuple[TenancyChanged, int]]:
-        """Where a watcher is alive, the workers see for themselves."""
+        """Each open tenancy's last outcome and its sequence. In a watched namespace, a worker records the end."""
         log = self._log
         matching = subjects.matching(log.name, namespace=namespace, family=subjects.OUTCOME, kind=events.TENANCY)
         unwatched = [

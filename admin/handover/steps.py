@@ -1,11 +1,12 @@
-"""Work on a namespace that is first shown, and carried out only as far as it was shown."""
+"""Finds the steps for each namespace, and later carries out those that were approved, and no others."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from tenantry.errors import TenantryError
 from tenantry.kube.errors import Conflict
+from tenantry.timing import each
 
 _TRIES = 8
 
@@ -15,7 +16,7 @@ class Step:
     action: str
     target: str
     carry_out: Callable[[], Awaitable[object]] = field(compare=False, repr=False)
-    """Conditional on what was read: it raises Conflict if that has changed."""
+    """Raises Conflict if the object has changed since the survey read it."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,20 @@ class Surveyor(Protocol):
         """The namespaces that `--all` stands for."""
 
     async def survey(self, namespace: str) -> Work:
-        """Only reads."""
+        """The steps that this namespace needs now. It writes nothing."""
+
+
+async def survey_all(surveyor: Surveyor, namespace: str | None) -> list[Work]:
+    """`namespace` is None for `--all`. A problem in one namespace is noted in its Work, and stops no other."""
+    names = [namespace] if namespace else await surveyor.everywhere()
+    return await each(names, lambda name: survey(surveyor, name))
+
+
+async def perform_all(surveyor: Surveyor, namespace: str | None, approved: Sequence[Work]) -> list[Work]:
+    """Carries out what `survey_all` found for the same `namespace`."""
+    if not namespace:
+        await surveyor.everywhere()  # So that it again finds the list entries that only a cluster-wide search shows.
+    return await each(approved, lambda work: perform(surveyor, work))
 
 
 async def survey(surveyor: Surveyor, namespace: str) -> Work:

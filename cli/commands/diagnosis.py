@@ -1,4 +1,4 @@
-"""Commands that say why."""
+"""Commands that diagnose a namespace or a whole installation."""
 
 from typing import Annotated, Any
 
@@ -28,13 +28,13 @@ def explain(
 
     from admin.diagnosis.explain import explain as find
     from cli.connect.sources import open_sources
-    from cli.diagnosis_output import aimed, print_explanation
+    from cli.diagnosis_output import print_explanation, with_callers_options
 
     async def read() -> Any:
         async with open_sources(records, cluster, nats) as sources:
             return (await find(sources, namespace)).model_dump(mode="json")
 
-    answer = aimed(asyncio.run(read()), cluster, records.installation)
+    answer = with_callers_options(asyncio.run(read()), cluster, records.installation)
     if output is Format.TABLE:
         print_explanation(answer)
     else:
@@ -72,13 +72,13 @@ def doctor(
 
     from admin.diagnosis.doctor import Asked, examine
     from cli.connect.sources import open_sources
-    from cli.diagnosis_output import aimed, print_findings
+    from cli.diagnosis_output import print_findings, with_callers_options
 
     async def read() -> list[Any]:
         async with open_sources(records, cluster, nats) as sources:
             return [one.model_dump(mode="json") for one in await examine(sources, Asked(watcher, worker, namespaces))]
 
-    checks = aimed(asyncio.run(read()), cluster, records.installation)
+    checks = with_callers_options(asyncio.run(read()), cluster, records.installation)
     # A reader that leaves early, as `head` does, must not turn findings into success.
     with unless_reader_gone():
         if output is Format.TABLE:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from cli import values
 from cli.options import ClusterOptions, DatabaseUrl, InstallationOptions, NatsOptions
@@ -28,6 +28,7 @@ class HandoverOptions:
 
 
 def adopt(
+    invocation: Context,
     handover: HandoverOptions,
     installation: InstallationOptions,
     cluster: ClusterOptions,
@@ -47,7 +48,7 @@ def adopt(
     from cli.handover import adopter, hand_over
 
     pinned = announce_cluster(cluster)
-    surveyor = partial(adopter, choose_policy(policy, installation.installation, database_url))
+    surveyor = partial(adopter, choose_policy(invocation, policy, installation.installation, database_url))
     hand_over("adopt", pinned, surveyor, target, dry_run=handover.dry_run, yes=handover.yes)
 
 

@@ -133,7 +133,7 @@ def watchers(records: RecordOptions, nats: NatsOptions, output: Output = Format.
             "pid": heartbeat.pid,
         }
         for namespace, heartbeat in sorted(found.items())
-        # One that was stopped in favour of a watcher of all namespaces is no gap.
+        # Leave out a stopped watcher if a watcher of all namespaces has taken over from it.
         if not (heartbeat.stopped and liveness.is_watched(found, namespace))
     ]
     show(

@@ -3,7 +3,7 @@
 import sys
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import Context, Exit, Option
 
 from cli import values
 from cli.options import ClusterOptions, DatabaseUrl, Format, InstallationOptions, Output, ScopeOptions
@@ -15,6 +15,7 @@ ACCESS_WOULD_CHANGE = 3
 
 
 def plan(
+    invocation: Context,
     filename: Annotated[
         list[str],
         Option("--filename", "-f", metavar="FILE", help="YAML or JSON; a folder; or - for standard input. Repeatable."),
@@ -62,7 +63,7 @@ def plan(
 
     given, source = ScopeOptions(watch_namespace).namespaces()
     scope = parse_scope(given, None, source)
-    chosen = choose_policy(policy, installation.installation, database_url)
+    chosen = choose_policy(invocation, policy, installation.installation, database_url)
     print(
         f"Scope: {scope}. Objects that bear on access: {len(found.bodies)} of {len(found.bodies) + found.others}.",
         file=sys.stderr,

@@ -38,7 +38,7 @@ def nats_even_if_stopped(options: NatsOptions, name: str) -> Iterator[NatsSettin
 
 @contextlib.asynccontextmanager
 async def reading_log(options: NatsOptions, installation: str, dry_run: bool = False) -> AsyncIterator[Log]:
-    """`run --dry-run` has a log of its own, and `work --dry-run` reads the real one: this takes the one that exists."""
+    """Opens the log that was asked for, or else the other: `run --dry-run` has its own, but `work --dry-run` none."""
     first, second = records_name(installation, dry_run), records_name(installation, not dry_run)
     nats = find_nats(options, first, second)
     async with Log.open(LogSettings(nats, first)) as log:

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from cli.diagnosis_output import aimed, print_explanation
+from cli.diagnosis_output import print_explanation, with_callers_options
 from cli.options import ClusterOptions, Format
 from cli.output import show
 
@@ -87,10 +87,10 @@ def test_a_users_text_is_neither_markup_nor_a_control_sequence(terminal):
     ],
 )
 def test_a_printed_command_goes_to_the_cluster_that_was_asked_about(command, pasted):
-    answer = aimed([{"fix": {"commands": [command]}}], ClusterOptions(context="my prod"), "gray")
+    answer = with_callers_options([{"fix": {"commands": [command]}}], ClusterOptions(context="my prod"), "gray")
     assert answer == [{"fix": {"commands": [pasted]}}]
 
 
 def test_a_printed_kubectl_command_gets_a_list_of_kubeconfigs_as_the_variable():
-    answer = aimed({"commands": ["kubectl get pods"]}, ClusterOptions("a b:c", "prod"), "default")
+    answer = with_callers_options({"commands": ["kubectl get pods"]}, ClusterOptions("a b:c", "prod"), "default")
     assert answer == {"commands": ["KUBECONFIG='a b:c' kubectl --context prod get pods"]}
