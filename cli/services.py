@@ -222,5 +222,6 @@ async def _work(
     from reconciler.runtime.worker import Worker
 
     with database_for(records) as database:
+        health.add_check(database.stuck)
         async with Transport.open(cluster) as transport, Log.open(log_settings) as log:
             await Worker(transport, log, database, settings, health).run()

@@ -1,23 +1,35 @@
-"""Transactions on SQLite or PostgreSQL, with errors translated."""
+"""Transactions on SQLite or PostgreSQL, each with a deadline, and with errors translated."""
 
 import asyncio
 import contextlib
 import sqlite3
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy import Connection, text
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
-from tenantry.errors import Unavailable, UsageError, one_line
+from store import engines, errors
+from store.deadlines import Deadline, Watchdog
+
+# Whoever catches these has a Database, and takes them from here.
+from store.errors import DatabaseUnavailable as DatabaseUnavailable
+from store.errors import NoSchema as NoSchema
+from store.errors import Rejected as Rejected
+from tenantry.clock import SYSTEM_CLOCK, Clock
+from tenantry.errors import TenantryError
 from tenantry.settings import records_name, redacted
 
 T = TypeVar("T")
-_DEADLOCK, _LOCK_TIMEOUT = "40P01", "55P03"
-_NO_TABLE = ("42P01", "3F000")
+TRANSACTION_SECONDS = 10.0
+"""As long as a lease: a worker has no use for a later answer."""
+UNREADABLE = "unreadable"
+"""The key, in a connection's `info`, of its Database's `unreadable`."""
+_FAILURES = (DBAPIError, PoolTimeout, sqlite3.Error, UnicodeEncodeError, OverflowError)
 # A worker frozen inside a transaction holds its locks. PostgreSQL's own timeout ends it between two statements,
 # but not within a batch of them, nor after the Flush that may follow one, though the session then shows as idle.
 _END_STALLED = """
@@ -26,27 +38,32 @@ _END_STALLED = """
       AND application_name = current_setting('application_name') AND xact_start IS NOT NULL
       AND wait_event IN ('ClientRead', 'ClientWrite') AND state_change < now() - interval '4s'
 """
-
-
-class DatabaseUnavailable(Unavailable):
-    """The database did not answer, or refused."""
-
-
-class NoSchema(DatabaseUnavailable):
-    """The tables are not there."""
+# A session that waits for its client looks the same whether the client is slow or cut off, so that has a limit.
+_IS_WORKING = text("""
+    SELECT state = 'active' AND wait_event_type IS DISTINCT FROM 'Client'
+        OR state_change > now() - CASE wait_event WHEN 'ClientWrite' THEN interval '60s' ELSE interval '4s' END
+    FROM pg_stat_activity WHERE pid = :backend AND application_name = current_setting('application_name')
+""")
 
 
 class Database:
-    """One installation's records: a SQLite file, or a PostgreSQL schema."""
+    """One installation's records: a SQLite file, or a PostgreSQL schema. It connects at first use."""
 
-    def __init__(self, url: str, installation: str, *, dry_run: bool = False) -> None:
+    def __init__(self, url: str, installation: str, *, dry_run: bool = False, clock: Clock = SYSTEM_CLOCK) -> None:
         self.installation, self.dry_run = installation, dry_run
-        parsed = _parse(url)
+        parsed = engines.parse_url(url)
         self.is_sqlite = parsed.get_backend_name() == "sqlite"
         self.file = Path(parsed.database or "") if self.is_sqlite else None
         self.schema = "tenantry_" + records_name(installation, dry_run).replace("-", "_")
         self.address = str(self.file or redacted(url))
-        self._engine = _sqlite(parsed) if self.is_sqlite else _postgresql(parsed, self.schema)
+        self.unreadable: set[str] = set()
+        """The namespaces of the rows that queries have left out, because they do not parse."""
+        self._watchdog = Watchdog(clock)
+        self._writes = False
+        if self.is_sqlite:
+            self._engine = engines.sqlite(parsed)
+        else:
+            self._engine = engines.postgresql(parsed, self.schema, lambda: self._writes, self._watchdog.attach)
         # SQLite has one writer, and waiting in line here is fairer than its polling for the lock.
         self._threads = ThreadPoolExecutor(1 if self.is_sqlite else 4, "sql")
         self._inode: int | None = None
@@ -55,42 +72,97 @@ class Database:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._threads.shutdown(cancel_futures=True)
+        """Transactions that are still open are cut, and roll back."""
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._watchdog.close()
+        self._threads.shutdown()
         self._engine.dispose()
 
     @contextlib.contextmanager
-    def transaction(self, *, write: bool = True) -> Iterator[Connection]:
-        self._follow_file()
-        try:
-            with self._engine.connect() as connection, connection.begin():
-                if self.is_sqlite:
-                    # A reader that turns writer fails at once if another wrote meanwhile; this waits instead.
-                    connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
-                yield connection
-        except (DBAPIError, PoolTimeout, sqlite3.Error) as error:
-            raise self._translated(error) from error
+    def transaction(self, *, write: bool = True, patient: bool = True) -> Iterator[Connection]:
+        """One transaction in this thread. It raises what `run` does, and tries nothing again.
+
+        A patient one, such as a migration or a long listing, outlasts TRANSACTION_SECONDS for as long as the
+        database is seen to work on it.
+        """
+        self._writes |= write
+        with self._watchdog.watching(TRANSACTION_SECONDS, self._is_working if patient else None) as deadline:
+            self._follow_file()
+            try:
+                with self._connected(deadline) as connection, connection.begin():
+                    if self.is_sqlite:
+                        # A reader that turns writer fails at once if another wrote meanwhile; this waits instead.
+                        connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+                    yield connection
+            except _FAILURES as error:
+                if deadline.was_cut:
+                    raise DatabaseUnavailable(
+                        f"cannot use the database at {self.address}: no answer in {TRANSACTION_SECONDS:g} s"
+                    ) from error
+                raise errors.translated(error, self.address, self.file, self._engine.url.password) from error
 
     async def run(self, action: Callable[[Connection], T], *, write: bool = True) -> T:
-        """One transaction, off the event loop."""
+        """Runs `action` in one transaction, off the event loop, and returns its result once that has committed.
+
+        `action` is run again after a deadlock, a lock timeout or a fail-over, so it must change nothing but SQL.
+
+        Rejected: a value was refused. Nothing is stored, and other transactions will work.
+        DatabaseUnavailable: anything else, also no answer in TRANSACTION_SECONDS. It may still have committed.
+        Cancelled: the same doubt. A transaction that has begun runs on, to its end or its deadline.
+        """
 
         def attempt() -> T:
-            for _ in range(10):
+            tries_left = 10
+            while True:
+                tries_left -= 1
                 try:
-                    with self.transaction(write=write) as connection:
+                    with self.transaction(write=write, patient=False) as connection:
                         return action(connection)
-                except Unavailable as error:
-                    if (cause := _sqlstate(error.__cause__)) not in (_DEADLOCK, _LOCK_TIMEOUT):
+                except DatabaseUnavailable as error:
+                    cause = errors.sqlstate(error.__cause__)
+                    if not tries_left or cause not in (errors.DEADLOCK, errors.LOCK_TIMEOUT, errors.READ_ONLY):
                         raise
-                if cause == _LOCK_TIMEOUT:
-                    with self.transaction() as connection:
+                if cause == errors.LOCK_TIMEOUT:
+                    with self.transaction(write=write, patient=False) as connection:
                         connection.exec_driver_sql(_END_STALLED)
-            raise DatabaseUnavailable(f"the database at {self.address} stays locked")
 
         return await asyncio.get_running_loop().run_in_executor(self._threads, attempt)
 
     async def call(self, action: Callable[["Database"], T]) -> T:
-        """Something that opens transactions of its own, off the event loop."""
-        return await asyncio.to_thread(action, self)
+        """Runs something that opens transactions of its own, off the event loop."""
+        return await asyncio.get_running_loop().run_in_executor(self._threads, action, self)
+
+    def stuck(self) -> str | None:
+        """For `Health`. A server that is away is no such case, since those transactions end at their deadline."""
+        return "a thread is stuck in the database's driver" if self._watchdog.is_stuck() else None
+
+    @contextlib.contextmanager
+    def _connected(self, deadline: Deadline) -> Iterator[Connection]:
+        with self._engine.connect() as connection:
+            deadline.attach(connection.connection.driver_connection, connection.info.get(engines.BACKEND))
+            connection.info[UNREADABLE] = self.unreadable
+            try:
+                yield connection
+            finally:
+                # Before the pool hands the connection to another thread.
+                deadline.detach()
+                if deadline.was_cut:
+                    connection.invalidate()
+
+    def _is_working(self, backend: int | None) -> bool:
+        """Asks PostgreSQL on another connection. That takes a thread, for the watchdog's has to cut this one too."""
+        if self.is_sqlite:
+            return True
+        answers: list[bool | None] = []
+
+        def ask() -> None:
+            with contextlib.suppress(TenantryError), self.transaction(write=False, patient=False) as connection:
+                answers.append(connection.scalar(_IS_WORKING, {"backend": backend}))
+
+        asking = threading.Thread(target=ask, daemon=True)
+        asking.start()
+        asking.join(TRANSACTION_SECONDS)
+        return any(answers)
 
     def _follow_file(self) -> None:
         # Open connections would go on writing to a deleted or replaced file, where nobody can read it.
@@ -102,63 +174,3 @@ class Database:
             if self._inode not in (None, inode):
                 self._engine.dispose()
             self._inode = inode
-
-    def _translated(self, error: BaseException) -> Unavailable:
-        cause = one_line(getattr(error, "orig", error)).partition(" Is the server running")[0]
-        if _sqlstate(error) in _NO_TABLE or "no such table" in cause:
-            return NoSchema(f"the database at {self.address} has no tables: run `tenantry db upgrade`")
-        if password := self._engine.url.password:
-            cause = cause.replace(password, "***") if len(password) > 3 else cause
-        return DatabaseUnavailable(f"cannot use the database at {self.address}: {cause[:400]}")
-
-
-def _sqlstate(error: BaseException | None) -> str | None:
-    return getattr(getattr(error, "orig", None), "sqlstate", None)
-
-
-def _parse(url: str) -> URL:
-    usage = "--database-url must be sqlite:///PATH or postgresql://[USER:PASSWORD@]HOST[:PORT]/NAME"
-    try:
-        parsed = make_url(url)
-    except (ArgumentError, ValueError):
-        raise UsageError(usage) from None
-    if parsed.get_backend_name() in ("postgresql", "postgres"):
-        if "@" in (parsed.host or "") + (parsed.database or ""):
-            raise UsageError(f'{usage}, with any "@" or "/" in the password percent-encoded')
-        return parsed.set(drivername="postgresql+psycopg")
-    if parsed.get_backend_name() != "sqlite" or parsed.host or parsed.database in (None, "", ":memory:"):
-        raise UsageError(usage)
-    return parsed.set(drivername="sqlite")
-
-
-def _sqlite(url: URL) -> Engine:
-    engine = create_engine(url, connect_args={"timeout": 5, "isolation_level": None}, hide_parameters=True)
-
-    @event.listens_for(engine, "connect")
-    def prepare(connection: Any, _: Any) -> None:
-        connection.execute("PRAGMA journal_mode=WAL")
-        # A power cut may lose the last commits, cursors included, and the log then supplies them again.
-        connection.execute("PRAGMA synchronous=NORMAL")
-
-    return engine
-
-
-def _postgresql(url: URL, schema: str) -> Engine:
-    patience = {
-        "connect_timeout": 5,
-        "keepalives_idle": 5,
-        "keepalives_interval": 2,
-        "tcp_user_timeout": 10_000,
-        "application_name": schema,
-    }
-    given = {key: value for key, value in patience.items() if key not in url.query}
-    engine = create_engine(url, connect_args=given, hide_parameters=True)
-
-    @event.listens_for(engine, "connect")
-    def prepare(connection: Any, _: Any) -> None:
-        # The timeout frees the locks of a worker that was frozen inside a transaction.
-        connection.execute(f'SET search_path = "{schema}"; SET idle_in_transaction_session_timeout = 4000')
-        connection.execute("SET lock_timeout = 1500")
-        connection.commit()
-
-    return engine

@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection, and_, func, select
 
+from store.bodies import parsed
 from store.tables import history, objects, partitions, set_aside, tenancies
 from tenantry.conditions import timestamp
 from tenantry.errors import TenantryError
@@ -16,10 +17,10 @@ from tenantry.subjects import partition_of
 
 def tenants(connection: Connection, namespace: str | None = None) -> list[TenancyChanged]:
     """The last outcome of each consent that exists, and of each revocation that is blocked."""
-    query = select(tenancies.c.body).where(tenancies.c.state.is_not(None))
+    query = select(tenancies.c.namespace, tenancies.c.body).where(tenancies.c.state.is_not(None))
     if namespace:
         query = query.where(tenancies.c.namespace == namespace)
-    return _in_order(map(TenancyChanged.model_validate_json, connection.scalars(query)))
+    return _in_order(parsed(connection, TenancyChanged, query))
 
 
 def tenants_at(connection: Connection, time: datetime, namespace: str | None = None) -> list[TenancyChanged]:
@@ -36,8 +37,8 @@ def tenants_at(connection: Connection, time: datetime, namespace: str | None = N
         .group_by(history.c.namespace, history.c.key)
         .subquery()
     )
-    query = select(history.c.body).join(last, and_(*(history.c[column.name] == column for column in last.c)))
-    found = map(TenancyChanged.model_validate_json, connection.scalars(query))
+    is_last = and_(*(history.c[column.name] == column for column in last.c))
+    found = parsed(connection, TenancyChanged, select(history.c.namespace, history.c.body).join(last, is_last))
     return _in_order(outcome for outcome in found if outcome.state)
 
 
@@ -47,8 +48,8 @@ def _in_order(outcomes: Any) -> list[TenancyChanged]:
 
 def history_of(connection: Connection, namespace: str) -> list[TenancyChanged]:
     """Oldest first. An entry with no state and no revocation is the end of a consent that gave nothing."""
-    bodies = connection.scalars(select(history.c.body).where(history.c.namespace == namespace))
-    found = map(TenancyChanged.model_validate_json, bodies)
+    query = select(history.c.namespace, history.c.body).where(history.c.namespace == namespace)
+    found = parsed(connection, TenancyChanged, query)
     return sorted(found, key=lambda entry: (entry.changed_at, not entry.revoked, entry.tenancy.key))
 
 
@@ -73,7 +74,8 @@ def watched_objects(connection: Connection, namespace: str | None = None) -> lis
 
 def count_by_state(connection: Connection) -> dict[State, int]:
     rows = connection.execute(select(tenancies.c.state, func.count()).group_by(tenancies.c.state))
-    return dict.fromkeys(State, 0) | {State(state): count for state, count in rows if state}
+    counts = {row[0]: row[1] for row in rows}
+    return {state: counts.get(state, 0) for state in State}
 
 
 def events_set_aside(connection: Connection) -> list[tuple[int, str, str]]:

@@ -1,17 +1,16 @@
 """Rebuilds SQL from the log alone."""
 
-import time
 from collections.abc import Callable
-from functools import partial
 
 from sqlalchemy import Connection, delete, select, update
 
-from store import membership, projection, tables
+from store import batches, membership, projection, tables
 from store.database import Database
 from store.membership import Cursor
 from store.projection import Batch
 from store.schema import REPLAY_UNFINISHED, finish_replay, replay_is_unfinished, write_setting
 from tenantry import subjects
+from tenantry.clock import SYSTEM_CLOCK
 from tenantry.errors import TenantryError
 from tenantry.events import LogCompacted
 from tenantry.log.compaction import PROJECTION
@@ -24,7 +23,13 @@ _PROJECTED = (tables.objects, tables.tenancies, tables.history, tables.set_aside
 async def replay(log: Log, database: Database, *, replace: bool, progress: Callable[[int, int], None]) -> int:
     """Returns how many events it applied. Each batch is a transaction, so another run continues a broken one."""
     state, compacted = await log.state(), await log.compaction()
-    cursors = await database.run(partial(_begin, database=database, replace=replace, state=state, compacted=compacted))
+
+    def begin(_: Database) -> dict[int, Cursor]:
+        # Not `run`: emptying large tables may take longer than its deadline.
+        with database.transaction() as connection:
+            return _begin(connection, database, replace, state, compacted)
+
+    cursors = await database.call(begin)
     applied = 0
     # One reader in the log's own order gives full batches; each partition still has its own cursor.
     after = min(cursor.sequence for cursor in cursors.values())
@@ -33,11 +38,11 @@ async def replay(log: Log, database: Database, *, replace: bool, progress: Calla
         if await log.compaction() != compacted:
             raise TenantryError("the log was compacted just now: replay again")
         async for records in reader.batches():
-            batches = _by_partition(records, cursors)
-            projected = await database.run(partial(projection.project, log=log.name, batches=batches))
+            parts = _by_partition(records, cursors)
+            projected = await batches.apply(database, log.name, parts)
             if projected.overtaken:
                 raise TenantryError(f"something else is writing to {database.address}: stop it, and replay again")
-            for batch in batches:
+            for batch in parts:
                 cursors[batch.partition] = Cursor(state.epoch, batch.records[-1].sequence)
             applied += projected.applied
             progress(applied, applied + reader.pending)
@@ -56,7 +61,7 @@ def _begin(
             f"the database at {database.address} already holds rows of the installation {database.installation}: "
             "give --replace to rebuild it, which drops any history that the log no longer has"
         )
-    if membership.living(connection, time.time()):
+    if membership.living(connection, SYSTEM_CLOCK.time()):
         raise TenantryError(
             f"a worker is using the database at {database.address}: stop it, or replay into another database"
         )

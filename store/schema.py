@@ -1,4 +1,4 @@
-"""Whether a database is this installation's and this release's, and making it so."""
+"""Checks that a database belongs to this installation and this release, and migrates it."""
 
 from sqlalchemy import Connection, delete, inspect, select, text
 
@@ -24,7 +24,8 @@ def upgrade(database: Database) -> str | None:
             raise TenantryError(f"cannot use the database at {database.address}: {error.strerror}") from error
     with database.transaction() as connection:
         if not database.is_sqlite:
-            connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = 0"))
+            # Generous, but finite: an upgrade that was cut off must not hold the lock for ever.
+            connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = '60s'"))
             connection.execute(text("SET LOCAL lock_timeout = 0"))
             connection.execute(text("SELECT pg_advisory_xact_lock(hashtext(:name))"), {"name": database.schema})
             if not inspect(connection).has_schema(database.schema):

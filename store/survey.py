@@ -5,24 +5,33 @@ from collections.abc import Iterable
 from sqlalchemy import Connection, func, or_, select
 
 from store import queue
+from store.bodies import parsed
 from store.tables import objects, work
 from tenantry.events import ObjectSeen
 from tenantry.facts import ManagerFacts, NamespaceFacts
 from tenantry.kinds import CONSENT_KIND_OF, NAMESPACE
 
+# A deleted Namespace keeps a row, with no intent, whose body says that it is gone.
+_SEEN = select(objects.c.namespace, objects.c.body).where(objects.c.intent != "")
+
 
 def managers(connection: Connection) -> list[ManagerFacts]:
-    bodies = connection.scalars(select(objects.c.body).where(objects.c.kind.in_(list(CONSENT_KIND_OF))))
-    found = (ObjectSeen.model_validate_json(body).object for body in bodies)
+    query = _SEEN.where(objects.c.kind.in_(list(CONSENT_KIND_OF)))
+    found = (seen.object for seen in parsed(connection, ObjectSeen, query))
     return sorted((one for one in found if isinstance(one, ManagerFacts)), key=lambda one: one.ref.mark)
 
 
 def namespaces_labelled(connection: Connection, keys: Iterable[str]) -> list[NamespaceFacts]:
     """At least those that have one of these labels."""
     mentions = or_(*(objects.c.body.contains(key, autoescape=True) for key in keys))
-    bodies = connection.scalars(select(objects.c.body).where(objects.c.kind == NAMESPACE.name, mentions))
-    found = (ObjectSeen.model_validate_json(body).object for body in bodies)
+    query = _SEEN.where(objects.c.kind == NAMESPACE.name, mentions)
+    found = (seen.object for seen in parsed(connection, ObjectSeen, query))
     return sorted((one for one in found if isinstance(one, NamespaceFacts)), key=lambda one: one.name)
+
+
+def read_objects(connection: Connection, partition: int) -> int:
+    """Parses each object of a partition, so that `Database.unreadable` comes to name the damaged ones."""
+    return sum(1 for _ in parsed(connection, ObjectSeen, _SEEN.where(objects.c.partition == partition)))
 
 
 def overdue(connection: Connection, before: float) -> int:

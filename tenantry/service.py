@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import faulthandler
 import os
 import signal
 import sys
@@ -14,11 +15,15 @@ from tenantry.health import Health
 from tenantry.logs import logger
 from tenantry.timing import run_until_first
 
+STOP_SECONDS = 15
 _PR_SET_PDEATHSIG = 1
 
 
 def serve(main: Coroutine[Any, Any, object], health: Health, signals: tuple[int, ...]) -> None:
-    """Returns when `main` does, or once a signal has cancelled it and it has cleaned up."""
+    """Returns when `main` does, or once a signal has cancelled it and it has cleaned up.
+
+    A process that is still there STOP_SECONDS after the signal prints where its threads are, and exits with code 1.
+    """
 
     async def pulse() -> None:
         while True:
@@ -26,10 +31,20 @@ def serve(main: Coroutine[Any, Any, object], health: Health, signals: tuple[int,
             await asyncio.sleep(2)
 
     async def until_stopped() -> None:
-        stop = asyncio.Event()
-        asyncio.get_running_loop().set_exception_handler(_on_loop_error)
+        loop, stop, asked = asyncio.get_running_loop(), asyncio.Event(), False
+
+        def on_signal(*_: object) -> None:
+            nonlocal asked
+            if not (asked or loop.is_closed()):
+                asked = True
+                # Its timer runs outside the interpreter, so no stuck thread can hold it up.
+                faulthandler.dump_traceback_later(STOP_SECONDS, exit=True)
+                loop.call_soon_threadsafe(stop.set)
+
+        loop.set_exception_handler(_on_loop_error)
         for number in signals:
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+            # Not the loop's own signal handlers, which never run while the loop is blocked.
+            signal.signal(number, on_signal)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, signals)
         await run_until_first(main, stop.wait(), pulse())
 
@@ -37,8 +52,8 @@ def serve(main: Coroutine[Any, Any, object], health: Health, signals: tuple[int,
 
 
 def _on_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    # uvloop reports a TLS connection that was closed in mid-read as fatal. The call that used it says what matters.
-    if context.get("message") == "Fatal error on SSL protocol":
+    # uvloop reports here a TLS connection that was closed in mid-read. The call that used it gets the error too.
+    if "transport" in context:
         logger.debug("connection closed", error=str(context.get("exception")))
     else:
         loop.default_exception_handler(context)

@@ -1,16 +1,16 @@
-"""Back-off, jitter, and waiting on tasks."""
+"""Back-off, jitter, deadlines, and waiting on tasks."""
 
 import asyncio
 import contextlib
 import random
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 ECHO_SECONDS = 0.25
-"""How long a watcher, and then a worker, may each gather the echoes of our own writes."""
+"""How long a watcher, and then a worker, may each wait to batch the events that our own writes cause."""
 
 
 def jittered(seconds: float) -> float:
@@ -20,6 +20,24 @@ def jittered(seconds: float) -> float:
 
 def backoff(failures: int, *, most: float, first: float = 0.5) -> float:
     return jittered(min(most, first * 2.0 ** min(failures, 30)))
+
+
+@contextlib.asynccontextmanager
+async def deadline(seconds: float) -> AsyncIterator[None]:
+    """`asyncio.timeout` for library code that may swallow a cancellation: it is raised again as the block ends.
+
+    nats-py swallows one while it flushes or closes. So does Python 3.11's `asyncio.wait_for`, if the result
+    arrives at the same moment.
+    """
+    task = asyncio.current_task()
+    assert task
+    before = task.cancelling()
+    async with asyncio.timeout(seconds):
+        try:
+            yield
+        finally:
+            if task.cancelling() > before:
+                raise asyncio.CancelledError
 
 
 async def wait_for_event(event: asyncio.Event, seconds: float) -> None:
@@ -40,17 +58,15 @@ async def run_until_first(*coroutines: Coroutine[Any, Any, object]) -> None:
 
 
 async def cancel(tasks: Iterable["asyncio.Future[Any]"]) -> None:
-    pending = set(tasks)
-    everything, interrupted = list(pending), None
-    while pending:
-        # Again and again, because nats-py swallows a cancellation that arrives during a flush.
-        for task in pending:
-            task.cancel()
+    """Cancels each task once, and waits until all have cleaned up, even if the caller is cancelled meanwhile."""
+    everything, interrupted = list(tasks), None
+    for task in everything:
+        task.cancel()
+    while pending := [task for task in everything if not task.done()]:
         try:
-            _, pending = await asyncio.wait(pending, timeout=1)
+            await asyncio.wait(pending)
         except asyncio.CancelledError as error:
             interrupted = error  # Leaving now would let them outlive the connections that they use.
-            pending = {task for task in pending if not task.done()}
     for task in everything:
         if not task.cancelled():
             task.exception()

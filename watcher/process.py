@@ -72,7 +72,7 @@ class WatcherProcess:
         try:
             await cancel([task for key in keys for task in self._tasks.pop(key)])
         finally:
-            # If a watch is slow to end, we are cancelled again meanwhile. Without these, a stop looks like a death.
+            # Also if the process is told to stop just now. Without these heartbeats, a stop looks like a death.
             for key in keys:
                 logger.info("watcher stopped", namespace="*" if key == liveness.ALL_NAMESPACES else key)
             with contextlib.suppress(Unavailable):

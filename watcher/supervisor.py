@@ -1,4 +1,4 @@
-"""Forks child processes, starts dead ones again, and takes them all along when it ends.
+"""Forks child processes, starts dead ones again, and stops them all when it ends.
 
 It has no event loop of its own, which keeps forking safe. Children share its memory copy-on-write.
 """
@@ -62,7 +62,7 @@ class Supervisor:
             resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
     def __enter__(self) -> "Supervisor":
-        # From here a signal only asks. An exception in the middle of a fork would lose track of the child.
+        # From here a signal only sets a flag. An exception in the middle of a fork would lose track of the child.
         for number in _STOP_SIGNALS:
             if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:
                 signal.signal(number, self._ask_to_stop)
@@ -97,7 +97,7 @@ class Supervisor:
         while not self.stopping:
             self._listen()
             self._tend()
-            time.sleep(0.05)  # Hundreds of reports a second must not each cost a round of all children.
+            time.sleep(0.05)  # Batch the reports: with hundreds a second, checking every child after each is too slow.
 
     def _ask_to_stop(self, *_: object) -> None:
         self.stopping = True
@@ -127,7 +127,7 @@ class Supervisor:
         paused, self._ticked_at = now - self._ticked_at > STALL_SECONDS, now
         for child in list(self._children):
             if paused:
-                child.heard_at = now  # The machine slept; the silence is not the child's.
+                child.heard_at = now  # The machine was suspended, so the child is not to blame for its silence.
             if (code := _exit_code(child)) is not None:
                 self._bury(child, code)
             elif child.pid and not child.is_program and now - child.heard_at > _SILENT_SECONDS:
@@ -155,7 +155,7 @@ class Supervisor:
         try:
             self._fork(child)
         except OSError as error:
-            # Running out of processes, memory or descriptors must not end the children that have theirs.
+            # Running out of processes, memory or descriptors must not end the children that are running.
             problem = f"{error.strerror}: a higher --namespaces-per-process needs fewer processes"
             child.report = HealthReport(unready=(problem,))
             logger.error("cannot start a child process", child=child.name, error=problem, restart_in=_back_off(child))
@@ -164,7 +164,7 @@ class Supervisor:
         ours, theirs = Pipe()
         parent = os.getpid()
         gc.freeze()  # Or the collector's bookkeeping would copy every shared page.
-        # Until the child has its own handlers, a signal for it would run ours.
+        # Block signals until the child has its own handlers, or one that is sent to it would run ours.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
         try:
             with self._endpoints.answering:

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
-from admin.diagnosis import notes, pipeline, rights
+from admin.diagnosis import notes, pipeline, rights, storage
 from admin.diagnosis.answers import Check, Fix, do, failed, kubectl, passed, skipped, some
 from admin.diagnosis.fixes import beside_operator, on, patch, watch
 from admin.diagnosis.rights import EVERYWHERE, Identity, Need
@@ -36,7 +36,7 @@ CHECKS = {
     "watchers": ("all are watching", "NATS"),
     "workers": ("every partition has one", "the database"),
     "lag": ("the database follows the log", "the database and NATS"),
-    "setAside": ("every event could be read", "the database"),
+    "setAside": ("every event and row could be read", "the database"),
     "retries": ("nothing keeps failing", "the database"),
     "grants": ("both sides of each are watched", "the database and NATS"),
     "operator": ("no argocd-operator is in the way", "the database, or --namespace"),
@@ -227,6 +227,7 @@ async def examine(sources: Sources, asked: Asked) -> list[Check]:
     await sources.prepare()
     exam = _Examination(sources, asked)
     await exam.read()
+    await storage.examine(sources)
     kube, database, log = None if CLUSTER in sources.problems else sources.kube, sources.database, sources.log
     addresses = {
         CLUSTER: kube.server if kube else "",
@@ -234,7 +235,9 @@ async def examine(sources: Sources, asked: Asked) -> list[Check]:
         NATS: log.connection.address if log else "",
     }
     found = [
-        failed(name, sources.problems[name], do(fix)) if name in sources.problems else passed(name, addresses[name])
+        failed(name, sources.problems[name], storage.fix_for(sources.errors.get(name)) or do(fix))
+        if name in sources.problems
+        else passed(name, addresses[name])
         for name, fix in _CONNECTION_FIXES.items()
     ]
 

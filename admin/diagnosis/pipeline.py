@@ -1,18 +1,18 @@
 """Findings about Tenantry's own parts: watchers, workers, the log and the work queue."""
 
 import shlex
-import time
 from datetime import UTC, datetime
 
+from admin.diagnosis import storage
 from admin.diagnosis.answers import Check, do, failed, some
 from admin.diagnosis.fixes import watch
 from admin.diagnosis.sources import Sources
 from store import membership, queries, queue, survey
 from store.database import Database
 from store.membership import Cursor
+from tenantry.clock import SYSTEM_CLOCK
 from tenantry.conditions import timestamp
 from tenantry.kinds import TENANCY_KINDS
-from tenantry.log.connection import JetStreamError
 from tenantry.log.liveness import ALL_NAMESPACES, Heartbeat, WatcherState
 from tenantry.log.stream import Log
 from tenantry.subjects import PARTITIONS
@@ -22,7 +22,6 @@ LAG_SECONDS = 10
 OVERDUE_SECONDS = 60
 _FAILURES = 3
 """Fewer may be a conflict or a blip, which is no finding."""
-_NO_MESSAGE = 10037
 
 
 def watchers(sources: Sources) -> list[Check]:
@@ -51,7 +50,7 @@ def watchers(sources: Sources) -> list[Check]:
 
 
 async def workers(database: Database) -> list[Check]:
-    living = await database.run(lambda sql: membership.living(sql, time.time()), write=False)
+    living = await database.run(lambda sql: membership.living(sql, SYSTEM_CLOCK.time()), write=False)
     if not living:
         return [failed("workers", "no worker is running", do("Start `tenantry run`, or `tenantry work`"))]
     orphans = ",".join(map(str, sorted(set(range(PARTITIONS)) - membership.share(living).keys())))
@@ -63,7 +62,7 @@ async def workers(database: Database) -> list[Check]:
 
 async def lag(database: Database, log: Log) -> list[Check]:
     cursors, overdue = await database.run(
-        lambda sql: (membership.cursors(sql), survey.overdue(sql, time.time() - OVERDUE_SECONDS)), write=False
+        lambda sql: (membership.cursors(sql), survey.overdue(sql, SYSTEM_CLOCK.time() - OVERDUE_SECONDS)), write=False
     )
     epoch = (await log.state()).epoch
 
@@ -75,9 +74,9 @@ async def lag(database: Database, log: Log) -> list[Check]:
             waiting = reader.pending
             async for batch in reader.batches():
                 return waiting, batch[0].stored_ns / 1e9
-        return 0, time.time()
+        return 0, SYSTEM_CLOCK.time()
 
-    started, partitions = time.time(), await each(range(PARTITIONS), behind)
+    started, partitions = SYSTEM_CLOCK.time(), await each(range(PARTITIONS), behind)
     oldest, found = min(stored for _, stored in partitions), []
     fix = do("Read the workers' log for an outage; if they are only busy, start more, or raise --concurrency")
     if started - oldest > LAG_SECONDS:
@@ -91,23 +90,19 @@ async def lag(database: Database, log: Log) -> list[Check]:
 
 async def set_aside(database: Database, log: Log | None) -> list[Check]:
     async def remains(sequence: int) -> bool:
-        try:
-            return log is None or bool(await log.connection.api(f"STREAM.MSG.GET.{log.stream}", {"seq": sequence}))
-        except JetStreamError as error:
-            if error.code != _NO_MESSAGE:
-                raise
-            return False
+        return log is None or await log.holds(sequence)
 
     rows = await database.run(queries.events_set_aside, write=False)
     there = await each([sequence for sequence, _, _ in rows], remains)
     stream = log.stream if log else "STREAM"
-    return [
+    return await storage.damaged_rows(database) + [
         failed(
             "setAside",
             f"event {sequence} on {subject} was set aside: {problem}",
             do(
                 "If a newer release wrote it, upgrade the workers and run `tenantry replay --replace`. "
-                "If not, find who else publishes there, and remove it with NATS's own client",
+                "If the database rejects it, remove that cause and replay likewise. "
+                "Otherwise find who else publishes there, and remove it with NATS's own client",
                 shlex.join(["nats", "stream", "rmm", stream, str(sequence)]),
             ),
         )

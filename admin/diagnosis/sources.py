@@ -30,6 +30,8 @@ class Sources:
     log: Log | None = None
     problems: dict[str, str] = field(default_factory=dict)
     """Why each thing that could not be read could not."""
+    errors: dict[str, TenantryError] = field(default_factory=dict)
+    """The errors behind `problems`."""
     stored_policy: Policy | None = None
     watchers: dict[str, Heartbeat] | None = None
 
@@ -74,8 +76,12 @@ class Sources:
         try:
             return await answer
         except TenantryError as error:
-            self.problems.setdefault(what, str(error))
+            self.note(what, error)
             return None
+
+    def note(self, what: str, error: TenantryError) -> None:
+        self.problems.setdefault(what, str(error))
+        self.errors.setdefault(what, error)
 
     async def _heartbeats(self) -> list[Heartbeat] | None:
         return await self.attempt(NATS, self.log.heartbeats.read()) if self.log else None

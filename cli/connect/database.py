@@ -9,6 +9,7 @@ from cli.options import RecordOptions
 from store import schema
 from store.database import Database, NoSchema
 from tenantry.errors import TenantryError
+from tenantry.names import plain
 
 
 def database_for(options: RecordOptions, *, create: bool = False) -> Database:
@@ -41,3 +42,6 @@ def reading_database(options: RecordOptions) -> Iterator[Database]:
                     f"the replay into {database.address} is unfinished: run `tenantry replay` again, or start a worker"
                 )
         yield database
+        if database.unreadable:
+            places = plain(", ".join(sorted(database.unreadable)))
+            print(f"Damaged rows of {places} were left out: see `tenantry doctor`.", file=sys.stderr)

@@ -29,7 +29,7 @@ async def open_sources(records: RecordOptions, cluster: ClusterOptions, nats: Na
         except UsageError:
             raise
         except TenantryError as error:
-            sources.problems[what] = str(error)
+            sources.note(what, error)
 
     async with contextlib.AsyncExitStack() as stack:
         with noting(DATABASE):

@@ -8,19 +8,21 @@ from functools import partial
 from sqlalchemy import Connection
 
 from store import queue, records
-from store.database import Database
+from store.database import Database, Rejected
 from store.queue import Lease, Result
 from store.records import TenantRecord
 from tenantry import metrics
 from tenantry.clock import Clock
 from tenantry.errors import TenantryError, one_line
-from tenantry.health import Health
+from tenantry.health import STALL_SECONDS, Health
 from tenantry.logs import logger
 from tenantry.names import plain
 from tenantry.timing import cancel, wait_for_event
 
 # Work that other workers mark, or whose time has come, is found by looking.
 _BUSY_POLL_SECONDS, _IDLE_POLL_SECONDS, _BUSY_FOR_SECONDS = 0.1, 0.5, 3.0
+PASS_SECONDS = 120
+"""Tenancy work is cancelled after this long, and tried again. A retry gets up to eight times as long."""
 
 
 @dataclass(frozen=True)
@@ -72,11 +74,27 @@ class Dispatcher:
         free = {kind: slots for kind, slots in free.items() if slots}
         if not (done or free):
             return False
-        leases, loaded = await self._database.run(partial(self._trade, done, free))
+        try:
+            leases, loaded = await self._database.run(partial(self._trade, done, free))
+        except Rejected:
+            for lease, result in done:
+                await self._finish_alone(lease, result)
+            leases, loaded = await self._database.run(partial(self._trade, [], free))
         for lease in leases:
             record = loaded[lease.key.namespace] if lease.key.kind == queue.TENANT else TenantRecord()
             self._running[lease.key.kind].add(asyncio.create_task(self._work(lanes[lease.key.kind], lease, record)))
         return bool(done or leases)
+
+    async def _finish_alone(self, lease: Lease, result: Result) -> None:
+        """A result that the database rejects becomes a failure of that work, and of no other."""
+        try:
+            await self._database.run(partial(self._trade, [(lease, result)], {}))
+        except Rejected as error:
+            logger.warning("result not stored", work=lease.key.kind, namespace=lease.key.namespace, error=str(error))
+            failure = Result(
+                error="the database rejects its result: see the worker's log", verify_at=0, memo=lease.memo
+            )
+            await self._database.run(partial(self._trade, [(lease, failure)], {}))
 
     def _trade(
         self, done: list[tuple[Lease, Result]], free: dict[str, int], sql: Connection
@@ -93,11 +111,28 @@ class Dispatcher:
             sql, [lease.key.namespace for lease in leases if lease.key.kind == queue.TENANT]
         )
 
+    async def _in_time(self, lane: Lane, lease: Lease, record: TenantRecord) -> Result:
+        if lease.key.kind not in queue.TENANCY_WORK:
+            return await lane.run(lease, record)  # A handler has a limit of its own.
+        seconds, name = PASS_SECONDS * 2 ** min(lease.attempts, 3), f"the work on {'/'.join(filter(None, lease.key))}"
+        # If even the cancellation does not end it, only a restart will.
+        self._health.beat(name, within=seconds + STALL_SECONDS)
+        limit = asyncio.timeout(seconds)
+        try:
+            async with limit:
+                return await lane.run(lease, record)
+        except TimeoutError as error:
+            if not limit.expired():
+                raise
+            raise TenantryError(f"it did not finish in {seconds:g} s") from error
+        finally:
+            self._health.forget(name)
+
     async def _work(self, lane: Lane, lease: Lease, record: TenantRecord) -> None:
         kind, namespace, name = lease.key
         started = self._clock.monotonic()
         try:
-            result = await lane.run(lease, record)
+            result = await self._in_time(lane, lease, record)
         except Exception as error:
             # Whatever one namespace provokes, it stays that namespace's trouble.
             if not isinstance(error, TenantryError):

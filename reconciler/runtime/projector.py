@@ -4,14 +4,13 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
 
 from sqlalchemy import Connection
 
-from store import membership, projection, queue
+from store import batches, membership, projection, queue
 from store.database import Database, DatabaseUnavailable
 from store.membership import Cursor, LeaseLost
-from store.projection import Batch, Projected
+from store.projection import Batch
 from tenantry import metrics, subjects
 from tenantry.clock import SYSTEM_CLOCK, Clock
 from tenantry.errors import Unavailable
@@ -37,6 +36,14 @@ class _Feed:
 
 
 class Projector:
+    """Keeps SQL level with the log, for the partitions that fall to this worker. It lives as long as one lease.
+
+    Each event is applied exactly once, in its partition's order, in the transaction that moves the cursor and queues
+    its work. `marked` is then told which kinds of work are urgent. An event that cannot be read or stored is set
+    aside. A log that cannot continue the cursor, because it was lost or compacted, is read from its start.
+    `caught_up` is set the first time that nothing is left to read.
+    """
+
     def __init__(
         self,
         log: Log,
@@ -55,11 +62,11 @@ class Projector:
         self._outage = Outage("waiting for the log")
 
     def has_every_partition(self) -> bool:
-        """True only of the one living worker, and only while it can read the log."""
+        """Whether this worker reads the whole log now, which means that no other worker is alive."""
         return len(self._feeds) == subjects.PARTITIONS
 
     async def run(self) -> None:
-        """Outlasts the log's outages. The database's end it, along with the lease."""
+        """Never returns. It waits out an outage of the log, and raises DatabaseUnavailable for one of the database."""
         try:
             while True:
                 try:
@@ -85,20 +92,20 @@ class Projector:
             await self._gather_echoes()
             # Each busy partition gets an equal part of a transaction, so a noisy one starves no other.
             limit = _TRANSACTION_EVENTS // max(1, sum(bool(feed.reader.buffered) for feed in self._feeds.values()))
-            batches = [
+            taken = [
                 Batch(partition, feed.cursor, records)
                 for partition, feed in self._feeds.items()
                 if (records := await feed.reader.take(limit))
             ]
-            if batches:
-                await self._apply(batches)
+            if taken:
+                await self._apply(taken)
                 continue
             if not any(feed.reader.pending for feed in self._feeds.values()):
                 self.caught_up.set()
             await wait_for_event(self._arrived, share_at - self._clock.monotonic())
 
     async def _gather_echoes(self) -> None:
-        """A grant comes back as several events. One transaction for them all leaves the CPU to the grant itself."""
+        """Waits briefly while all that has arrived may be caused by our own writes, to apply it in one transaction."""
         until, seen = self._clock.monotonic() + ECHO_SECONDS, dict.fromkeys(self._feeds, 0)
         while True:
             self._arrived.clear()
@@ -131,7 +138,7 @@ class Projector:
         if missing := cursors.keys() - self._feeds.keys():
             compacted = await self._log.compaction()
             await each(missing, lambda p: self._open(p, cursors[p], state, compacted), at_once=len(missing))
-            # A reader must belong to the log that its cursor does.
+            # If the log changed while the readers opened, their cursors may belong to the one before.
             if (await self._log.state()).epoch != state.epoch or await self._log.compaction() != compacted:
                 raise Unavailable("the log was made anew or compacted just now")
         for partition, feed in self._feeds.items():
@@ -161,12 +168,12 @@ class Projector:
             metrics.PROJECTION_LAG.labels(partition).set(0)
             await self._feeds.pop(partition).closer.aclose()
 
-    async def _apply(self, batches: list[Batch]) -> None:
-        projected = await self._database.run(partial(self._project, batches))
-        for batch in batches:
+    async def _apply(self, taken: list[Batch]) -> None:
+        projected = await batches.apply(self._database, self._log.name, taken, now=self._clock.time)
+        for batch in taken:
             self._feeds[batch.partition].cursor = Cursor(batch.cursor.epoch, batch.records[-1].sequence)
         await self._close(projected.overtaken)
-        # The rest can wait for the dispatcher's next look.
+        # Less urgent work can wait until the dispatcher next polls.
         self._marked(mark.key.kind for mark in projected.marks if mark.priority <= queue.Priority.GRANT)
         metrics.EVENTS_PROJECTED.inc(projected.applied)
         metrics.EVENTS_SET_ASIDE.inc(len(projected.set_aside))
@@ -184,8 +191,3 @@ class Projector:
                 name=event.name,
                 deleted=isinstance(event, ObjectGone),
             )
-
-    def _project(self, batches: list[Batch], sql: Connection) -> Projected:
-        projected = projection.project(sql, self._log.name, batches, dry_run=self._database.dry_run)
-        queue.mark(sql, projected.marks, self._clock.time())
-        return projected

@@ -26,13 +26,13 @@ from reconciler.tenant_lists.config_maps import Publisher
 from reconciler.tenant_lists.reconciler import ListReconciler, wake_tenants
 from reconciler.tenant_lists.roster import Roster
 from store import membership, queries, queue, records, schema
-from store.database import Database, DatabaseUnavailable, NoSchema
+from store.database import Database, DatabaseUnavailable, NoSchema, Rejected
 from store.membership import LeaseLost
 from store.queue import Key, Lease, Mark, Priority, Result
 from store.records import TenantRecord
 from tenantry import metrics
 from tenantry.clock import SYSTEM_CLOCK, Clock
-from tenantry.errors import TenantryError, Unavailable
+from tenantry.errors import TenantryError
 from tenantry.handlers import Handler
 from tenantry.health import Health
 from tenantry.kube.client import Kube
@@ -96,7 +96,8 @@ class Worker:
             try:
                 await self._prepare_database()
                 await self._hold_lease(f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}")
-            except DatabaseUnavailable as error:
+            # A rejected event or result never gets here. Any other rejection concerns this worker's own rows.
+            except (DatabaseUnavailable, Rejected) as error:
                 self._outage.began(str(error))
                 self._health.set_problem("database", str(error))
                 await asyncio.sleep(0.5)
@@ -131,8 +132,9 @@ class Worker:
             self._valid_until = 0.0
             # A handler that will not stop keeps its objects until the lease runs out by itself.
             if await self._host.is_idle():
-                with contextlib.suppress(Unavailable, TimeoutError):
-                    await asyncio.wait_for(self._database.run(lambda sql: membership.leave(sql, name)), 3)
+                with contextlib.suppress(TenantryError, TimeoutError):
+                    async with asyncio.timeout(3):
+                        await self._database.run(lambda sql: membership.leave(sql, name))
 
     def _join(self, name: str, mask: int, sql: Connection) -> None:
         now = self._clock.time()

@@ -46,10 +46,11 @@ async def compact(log: Log, before: datetime, progress: Callable[[int, int], Non
     removed = 0
     if cuts:
         try:
-            # First, so that an interruption never leaves a shortened log that looks whole.
+            # Announce first, so that an interruption never leaves a shortened log that looks whole.
             await _announce(log, before, cuts)
         except LogFull:
-            # Old observations can go unannounced: a later one stays, and history is made of outcomes alone.
+            # Make room for the announcement by removing superseded observations. That is safe without one, since
+            # a later observation stays, and history is made of outcomes alone.
             removed += await _remove(log, {s: cut.superseded for s, cut in cuts.items() if _observes(s)})
             await _announce(log, before, cuts)
             cuts = {s: _Cut(last=cut.last, gone=cut.gone) if _observes(s) else cut for s, cut in cuts.items()}
@@ -57,7 +58,7 @@ async def compact(log: Log, before: datetime, progress: Callable[[int, int], Non
         # A reader may have opened since the plan was made.
         cuts = {subject: cut for subject, cut in cuts.items() if has_read(subject, cut.last)}
         removed += await _remove(log, {subject: cut.superseded for subject, cut in cuts.items()})
-        # Last, or a reader that began just now could see an object, and never see it go.
+        # Remove deletions last, or a reader that began just now could see an object and miss its deletion.
         has_read = await _readers(log)
         removed += await _remove(log, {s: [cut.last] for s, cut in cuts.items() if cut.gone and has_read(s, cut.last)})
     return Compacted(removed, (await log.state()).messages)
@@ -72,7 +73,7 @@ def _partition_in(subject: str) -> str:
 
 
 async def _remove(log: Log, sequences: Mapping[str, Sequence[int]]) -> int:
-    """Each subject's oldest first, so that an interruption leaves no hole in its story."""
+    """Removes each subject's oldest event first, so that an interruption leaves no gap in its history."""
 
     async def of_one_subject(found: Sequence[int]) -> int:
         return sum([await log.remove(sequence) for sequence in found])
@@ -133,6 +134,6 @@ async def _announce(log: Log, before: datetime, cuts: dict[str, _Cut]) -> None:
         partition = int(_partition_in(subject))
         through[partition] = max(through.get(partition, 0), cut.highest_removed)
     try:
-        await log.append(events.LogCompacted(time=events.now(), before=before, through=through), after=last.sequence)
+        await log.append(events.LogCompacted(time=log.clock.now(), before=before, through=through), after=last.sequence)
     except Overtaken as error:
         raise TenantryError("another `tenantry compact` is running: try again when it has ended") from error

@@ -1,196 +1,225 @@
-"""One connection to NATS that outlasts any outage."""
+"""One connection to NATS that outlasts any outage. Every use of nats-py goes through it, and has a deadline."""
 
 import asyncio
 import contextlib
 import logging
-import re
-import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
-from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 import nats.errors
+import nats.js.errors
 import orjson
 from nats.aio.client import Client
 from nats.aio.msg import Msg
-from nats.aio.subscription import Subscription
+from nats.js import JetStreamContext
 
-from tenantry.errors import TenantryError, Unavailable, UsageError, one_line
+from tenantry.clock import SYSTEM_CLOCK, Clock
+from tenantry.errors import Unavailable, one_line
+from tenantry.log.login import client_options
 from tenantry.settings import NatsSettings, redacted
-from tenantry.subjects import encode
+from tenantry.timing import cancel, deadline
 
 TIMEOUT = 5.0
-# The client upgrades a plain stream to TLS, and asyncio then warns, of nothing, each time that one is closed.
+_CLOSE_SECONDS = 2
+_WEDGED_SECONDS = 15
+"""Longer than one attempt to connect can take."""
+_BEHAVIOUR: dict[str, Any] = {
+    "connect_timeout": 3,
+    "max_reconnect_attempts": -1,
+    "reconnect_time_wait": 0.5,
+    "ping_interval": 5,
+    "max_outstanding_pings": 3,
+    # With no limit on these two buffers, no call waits for a full socket. Unanswered pings end such a connection.
+    "pending_size": 0,
+    "flusher_queue_size": 0,
+}
+_STORE_FAILED = (10057, 10077)
+_FAILURES = (nats.errors.Error, OSError)  # TimeoutError is an OSError.
+# nats-py upgrades a plain stream to TLS, and asyncio then logs a harmless warning whenever one is closed.
+# Only its text tells that warning from others.
 logging.getLogger("asyncio").addFilter(lambda record: "eof_received() has no effect" not in str(record.msg))
 
 
 class JetStreamError(Unavailable):
+    """JetStream answered with an error. `code` is its `err_code`."""
+
     def __init__(self, code: int, description: str) -> None:
         super().__init__(f"NATS JetStream answered: {description}")
         self.code = code
 
 
+class NotStoring(Unavailable):
+    """NATS is connected, but does not store or answer. One failed write can leave it so until it is restarted."""
+
+    def __init__(self, address: str, symptom: str) -> None:
+        super().__init__(f"NATS at {address} {symptom}: if its disk has been full, make room and restart NATS")
+
+
 class Connection:
-    def __init__(self, settings: NatsSettings) -> None:
-        self._options = _options(settings)
+    """Its calls raise Unavailable, at once while NATS is known to be away, and otherwise within their deadline."""
+
+    def __init__(self, settings: NatsSettings, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._clock = clock
+        self._options = client_options(settings)
         self.address = ", ".join(map(redacted, self._options["servers"]))
         self._client = Client()
-        self._dialling = asyncio.Lock()
-        self._last_error: BaseException | None = None
+        self._dialling: asyncio.Task[None] | None = None
+        self._last_error: Exception | None = None
+        self._alive_at = 0.0
         self._dials = 0
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def open(cls, settings: NatsSettings) -> AsyncIterator["Connection"]:
+    async def open(cls, settings: NatsSettings, clock: Clock = SYSTEM_CLOCK) -> AsyncIterator["Connection"]:
         """Nothing is dialled until first use."""
-        connection = cls(settings)
+        connection = cls(settings, clock)
         try:
             yield connection
         finally:
-            await connection._close()
+            await cancel(filter(None, [connection._dialling]))
+            await _close(connection._client)
 
     @property
     def generation(self) -> tuple[int, int]:
-        """Changes with each reconnect, in which anything may have been missed."""
+        """Changes with each reconnect, in which messages and subscriptions may have been lost."""
         return self._dials, self._client.stats["reconnects"]
 
     async def client(self) -> Client:
-        if not self._client.is_connected:
-            async with self._dialling:
-                # The client closes for good on some errors, whatever its patience.
-                if not self._dials or self._client.is_closed:
-                    await self._dial()
-        if not self._client.is_connected:
-            # Buffering for later would send stale requests after the outage.
-            raise Unavailable(f"cannot reach NATS at {self.address}: reconnecting")
-        return self._client
+        if self._client.is_connected:
+            self._alive_at = self._clock.monotonic()
+            return self._client
+        # The client reconnects by itself, with two exceptions. Some errors close it for good. And it first waits,
+        # with no limit, for the old socket to drain, which one to a silent peer never does.
+        wedged = self._clock.monotonic() - self._alive_at > _WEDGED_SECONDS
+        if not self._dials or self._client.is_closed or wedged:
+            if self._dialling is None or self._dialling.done():
+                self._dialling = asyncio.create_task(self._dial())
+                self._dialling.add_done_callback(_take_error)
+            # Only the first connection is waited for: a pass that is revoking must not wait out an outage.
+            if not self._dials:
+                await asyncio.shield(self._dialling)
+                return self._client
+        raise Unavailable(f"cannot reach NATS at {self.address}: reconnecting")
 
-    async def request(
-        self, subject: str, data: bytes = b"", headers: dict[str, str] | None = None, *, seconds: float = TIMEOUT
-    ) -> Msg:
+    @contextlib.asynccontextmanager
+    async def _using(self, seconds: float = TIMEOUT) -> AsyncIterator[Client]:
+        """The client, for one call: this sets its deadline and translates its errors."""
         client = await self.client()
-        self._last_error = None
+        earlier = self._last_error
         try:
-            return await client.request(subject, data, seconds, headers=headers)
-        except nats.errors.NoRespondersError as error:
-            raise Unavailable(f"NATS at {self.address} has no such stream, or JetStream is off") from error
-        except (nats.errors.Error, OSError, TimeoutError) as error:
+            # The client's own timeout comes first where it has one, for only then does it forget the request.
+            async with deadline(seconds + 1):
+                yield client
+        except _FAILURES as error:
             # A refused permission shows only as an asynchronous error, and then a timeout.
-            raise self._unreachable(error) from error
+            refusal = self._last_error if isinstance(error, TimeoutError) and self._last_error is not earlier else None
+            raise self._explained(client, refusal or error) from error
 
-    async def call(
-        self, subject: str, data: bytes, headers: dict[str, str] | None = None, *, seconds: float = TIMEOUT
-    ) -> dict[str, Any]:
-        answer: dict[str, Any] = orjson.loads((await self.request(subject, data, headers, seconds=seconds)).data)
+    def _explained(self, client: Client, error: Exception) -> Unavailable:
+        if isinstance(error, nats.js.errors.APIError) and error.description:
+            return self._refusal(error.err_code or 0, error.description)
+        if isinstance(error, nats.errors.NoRespondersError | nats.js.errors.Error):
+            return Unavailable(f"NATS at {self.address} has no such stream, or JetStream is off")
+        if isinstance(error, TimeoutError) and client.is_connected:
+            # After a write error, NATS 2.9 answers nothing about that stream, and a current NATS no append.
+            return NotStoring(self.address, "took the connection, but gives no answer in time")
+        return self._unreachable(error)
+
+    @contextlib.asynccontextmanager
+    async def jetstream(self, seconds: float = TIMEOUT) -> AsyncIterator[JetStreamContext]:
+        """nats-py's JetStream API, for one call."""
+        async with self._using(seconds) as client:
+            yield client.jetstream(timeout=seconds)
+
+    async def request(self, subject: str, data: bytes = b"") -> Msg:
+        async with self._using() as client:
+            return await client.request(subject, data, TIMEOUT)
+
+    async def call(self, subject: str, data: bytes) -> dict[str, Any]:
+        """A request that JetStream answers in JSON."""
+        answer: dict[str, Any] = orjson.loads((await self.request(subject, data)).data)
         if error := answer.get("error"):
-            raise JetStreamError(error.get("err_code", 0), error.get("description", ""))
+            raise self._refusal(error.get("err_code", 0), error.get("description", ""))
         return answer
 
-    async def api(
-        self, operation: str, body: dict[str, Any] | None = None, *, seconds: float = TIMEOUT
-    ) -> dict[str, Any]:
-        return await self.call(f"$JS.API.{operation}", orjson.dumps(body) if body else b"", seconds=seconds)
+    async def api(self, operation: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
+        """JetStream's API as plain JSON, for what `jetstream` cannot do."""
+        return await self.call(f"$JS.API.{operation}", orjson.dumps(body) if body else b"")
 
     async def send(self, subject: str, data: bytes, reply: str = "") -> None:
-        try:
-            await (await self.client()).publish(subject, data, reply)
-        except (nats.errors.Error, OSError) as error:
-            raise self._unreachable(error) from error
+        """Publishes, and waits for no answer."""
+        async with self._using() as client:
+            await client.publish(subject, data, reply)
 
-    async def subscribe(self, subject: str, receive: Callable[[Msg], Awaitable[None]]) -> Subscription:
+    @contextlib.asynccontextmanager
+    async def subscribed(self, subject: str, receive: Callable[[Msg], Awaitable[None]]) -> AsyncIterator[None]:
+        """Subscribe again when `generation` changes."""
+        async with self._using() as client:
+            subscription = await client.subscribe(subject, cb=receive)
         try:
-            return await (await self.client()).subscribe(subject, cb=receive)
-        except (nats.errors.Error, OSError) as error:
-            raise self._unreachable(error) from error
+            yield
+        finally:
+            with contextlib.suppress(*_FAILURES):
+                async with deadline(_CLOSE_SECONDS):
+                    await subscription.unsubscribe()
 
     async def _dial(self) -> None:
-        async def remember(error: Exception) -> None:
-            self._last_error = error
+        """Replaces the client. The new one would try for ever, so this gives up after two tries for each server."""
+        await _close(self._client)
+        client, tries = Client(), 2 * len(self._options["servers"])
+        failures: list[Exception] = []
+        enough = asyncio.Event()
 
-        client = Client()
+        async def on_error(error: Exception) -> None:
+            if client is self._client:
+                self._last_error, self._alive_at = error, self._clock.monotonic()
+                return
+            failures.append(error)
+            if len(failures) >= tries:
+                enough.set()
+
+        connecting = asyncio.create_task(client.connect(**self._options, **_BEHAVIOUR, error_cb=on_error))
+        connecting.add_done_callback(lambda _: enough.set())
+        connecting.add_done_callback(_take_error)
         try:
-            await client.connect(**self._options, error_cb=remember)
-        except (nats.errors.Error, OSError, TimeoutError, ValueError) as error:
+            async with asyncio.timeout(tries * _WEDGED_SECONDS):
+                await enough.wait()
+            if not connecting.done():
+                raise failures[-1]
+            connecting.result()
+            self._client, self._alive_at = client, self._clock.monotonic()
+            self._dials += 1
+        except (*_FAILURES, ValueError) as error:
             raise self._unreachable(error) from error
-        # The first dial fails fast; after it, the client never gives up.
-        client.options["max_reconnect_attempts"] = -1
-        client.options["reconnect_time_wait"] = 0.5
-        self._client = client
-        self._dials += 1
+        finally:
+            # Cancelled until it ends, for `connect` can swallow a cancellation and go on to its next try.
+            while connecting.cancel():
+                await asyncio.wait([connecting], timeout=0.1)
+            if client is not self._client:
+                await _close(client)
 
-    def _unreachable(self, error: BaseException) -> Unavailable:
-        cause = self._last_error or error
+    def _refusal(self, code: int, description: str) -> Unavailable:
+        # A write error has no code of its own, only that of a failed append or deletion. But it alone names a file.
+        if code in _STORE_FAILED and "/" in description:
+            return NotStoring(self.address, f"cannot write to its store ({description})")
+        return JetStreamError(code, description)
+
+    def _unreachable(self, cause: Exception) -> Unavailable:
         said = "no answer in time" if isinstance(cause, TimeoutError) else one_line(cause)
         if not self._dials and isinstance(cause, BrokenPipeError | ConnectionResetError):
             # Over TLS the server may hang up before its reason has been read.
             said = "it hung up, as it does for an Authorization Violation or a certificate that it refuses"
         return Unavailable(f"cannot reach NATS at {self.address}: {said}")
 
-    async def _close(self) -> None:
-        if self._dials:
-            with contextlib.suppress(nats.errors.Error, OSError, TimeoutError):
-                await asyncio.wait_for(self._client.close(), 2)
+
+def _take_error(task: "asyncio.Task[None]") -> None:
+    """Nobody may be waiting for this task any more, and asyncio would log its error as a crash."""
+    if not task.cancelled():
+        task.exception()
 
 
-def _options(settings: NatsSettings) -> dict[str, Any]:
-    servers, user, password, token = [], settings.user, settings.password, None
-    for url in settings.url.split(","):
-        try:
-            parts = urlsplit(url.strip() if "://" in url else f"nats://{url.strip()}")
-            if parts.scheme not in ("nats", "tls") or not parts.hostname or parts.path.strip("/"):
-                raise ValueError(url)
-            host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
-            servers.append(f"{parts.scheme}://{host}:{parts.port or 4222}")
-        except ValueError as error:
-            raise UsageError(
-                "--nats-url is not of the form nats://[USER:PASSWORD@]HOST:PORT "
-                "(percent-encode a password, or give it as TENANTRY_NATS_PASSWORD)"
-            ) from error
-        if parts.username and parts.password is None and not password:
-            token = unquote(parts.username)
-        elif parts.username:
-            user, password = user or unquote(parts.username), password or unquote(parts.password or "")
-    options: dict[str, Any] = {
-        "servers": servers,
-        "name": "tenantry",
-        "user": user,
-        "password": password,
-        "token": token,
-        # A private inbox, so that one user cannot read the answers to another.
-        "inbox_prefix": f"_INBOX.{encode(user).replace('_5f', '_')}" if user else "_INBOX",
-        "connect_timeout": 3,
-        "max_reconnect_attempts": 1,
-        "reconnect_time_wait": 0.1,
-        "ping_interval": 5,
-        "max_outstanding_pings": 3,
-    }
-    for path in (settings.credentials, settings.ca, settings.cert, settings.key):
-        if path and not path.is_file():
-            raise TenantryError(f"the file {path}, given for NATS, does not exist")
-    if settings.credentials:
-        _check_credentials(settings.credentials)
-        options["user_credentials"] = str(settings.credentials)
-    if settings.ca or settings.cert or any(server.startswith("tls:") for server in servers):
-        options["tls"] = _tls(settings)
-    return options
-
-
-def _check_credentials(file: Path) -> None:
-    """The client reads it only while it dials, and there hangs or crashes on one that is cut short."""
-    try:
-        text = file.read_bytes()
-    except OSError as error:
-        raise TenantryError(f"cannot read {file}: {error.strerror}") from error
-    if not re.search(rb"BEGIN NATS USER JWT-+\s+\S+\s.*BEGIN USER NKEY SEED-+\s+SU[A-Z2-7]{56}\s", text, re.DOTALL):
-        raise TenantryError(f"{file} is not a NATS credentials file")
-
-
-def _tls(settings: NatsSettings) -> ssl.SSLContext:
-    try:
-        context = ssl.create_default_context(cafile=settings.ca)
-        if settings.cert:
-            context.load_cert_chain(settings.cert, settings.key)
-    except OSError as error:
-        raise TenantryError(f"cannot use --nats-ca, --nats-cert or --nats-key: {one_line(error)}") from error
-    return context
+async def _close(client: Client) -> None:
+    # uvloop raises RuntimeError for a write to a socket that is already closed.
+    with contextlib.suppress(*_FAILURES, RuntimeError):
+        async with deadline(_CLOSE_SECONDS):
+            await client.close()

@@ -6,7 +6,6 @@ from datetime import datetime
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
-import nats.errors
 from nats.aio.msg import Msg
 from pydantic import AwareDatetime, Field, ValidationError
 
@@ -57,7 +56,10 @@ class Heartbeat(Frozen):
 
 
 class Heartbeats:
-    """The bucket. Get it as `log.heartbeats`."""
+    """The bucket. Get it as `log.heartbeats`.
+
+    nats-py's KeyValue is not used, since it reads through a consumer, which the chart's NATS users may not create.
+    """
 
     def __init__(self, log: "Log") -> None:
         self._log, self._prefix = log, f"$KV.{log.bucket}."
@@ -82,14 +84,10 @@ class Heartbeats:
             if heartbeat := self._parse(message.subject, message.data):
                 receive(heartbeat)
 
-        subscription = await self._log.connection.subscribe(f"{self._prefix}>", on_message)
-        try:
+        async with self._log.connection.subscribed(f"{self._prefix}>", on_message):
             for heartbeat in await self.read():
                 receive(heartbeat)
             yield
-        finally:
-            with contextlib.suppress(nats.errors.Error):
-                await subscription.unsubscribe()
 
     def _parse(self, subject: str, data: bytes) -> Heartbeat | None:
         try:

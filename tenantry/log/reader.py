@@ -2,15 +2,15 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import nats.errors
 import orjson
 from nats.aio.msg import Msg
+from nats.js.api import AckPolicy, ConsumerConfig, ConsumerInfo, DeliverPolicy
 
 from tenantry.errors import Unavailable
+from tenantry.log.connection import TIMEOUT
 from tenantry.timing import wait_for_event
 
 if TYPE_CHECKING:
@@ -28,16 +28,19 @@ class Record(NamedTuple):
     stored_ns: int
 
 
-async def _create_consumer(log: "Log", config: dict[str, Any]) -> dict[str, Any]:
-    """A cluster places it on a node at random, for minutes even on a dead one, and then nobody answers."""
-    operation, body = f"CONSUMER.CREATE.{log.stream}", {"stream_name": log.stream, "config": config}
+async def _create_consumer(log: "Log", config: ConsumerConfig) -> ConsumerInfo:
+    async def create(seconds: float) -> ConsumerInfo:
+        async with log.connection.jetstream(seconds) as jetstream:
+            return await jetstream.add_consumer(log.stream, config)
+
+    # A cluster places a consumer on a random node. For minutes that can be a dead one, and then nobody answers.
     for seconds in _PLACEMENT_SECONDS if log.is_replicated else ():
         try:
-            return await log.connection.api(operation, body, seconds=seconds)
+            return await create(seconds)
         except Unavailable as error:
             if not isinstance(error.__cause__, TimeoutError):
                 raise
-    return await log.connection.api(operation, body)
+    return await create(TIMEOUT)
 
 
 class Reader:
@@ -61,29 +64,26 @@ class Reader:
     async def open(
         cls, log: "Log", matching: str, *, after: int = 0, arrived: asyncio.Event | None = None, purpose: str = ""
     ) -> AsyncIterator["Reader"]:
-        config = {
-            "description": purpose,
-            "filter_subject": matching,
-            "deliver_policy": "by_start_sequence",
-            "opt_start_seq": after + 1,
-            "ack_policy": "none",
-            "mem_storage": True,
-            "num_replicas": 1,
-            "inactive_threshold": 30 * 10**9,
-        }
+        config = ConsumerConfig(
+            description=purpose,
+            filter_subject=matching,
+            deliver_policy=DeliverPolicy.BY_START_SEQUENCE,
+            opt_start_seq=after + 1,
+            ack_policy=AckPolicy.NONE,
+            mem_storage=True,
+            num_replicas=1,
+            inactive_threshold=30,
+        )
         info = await _create_consumer(log, config)
         inbox = (await log.connection.client()).new_inbox()
-        reader = cls(log, info["name"], inbox, info["num_pending"], arrived or asyncio.Event())
-        subscription = await log.connection.subscribe(f"{inbox}.*", reader._receive)
+        reader = cls(log, info.name, inbox, info.num_pending or 0, arrived or asyncio.Event())
         try:
-            yield reader
+            async with log.connection.subscribed(f"{inbox}.*", reader._receive):
+                yield reader
         finally:
-            with contextlib.suppress(nats.errors.Error, Unavailable):
-                await subscription.unsubscribe()
-                # Nobody waits for the answer: the server also drops an idle consumer by itself.
-                await log.connection.send(
-                    f"$JS.API.CONSUMER.DELETE.{log.stream}.{reader._consumer}", b"", reader._inbox
-                )
+            # Not `delete_consumer`, which waits for the answer. The server also drops an idle consumer by itself.
+            with contextlib.suppress(Unavailable):
+                await log.connection.send(f"$JS.API.CONSUMER.DELETE.{log.stream}.{info.name}", b"", inbox)
 
     @property
     def buffered(self) -> int:
@@ -101,7 +101,7 @@ class Reader:
             return records
         if self._asked <= 0:
             await self._pull()
-        elif not records and time.monotonic() > self._answer_due:
+        elif not records and self._log.clock.monotonic() > self._answer_due:
             # On NATS 2.9 a deleted consumer looks just like an idle one, except that no pull ever expires.
             # But 2.9.10 also drops a pull without a word if a message comes just as it expires, so ask once more.
             if self._in_doubt:
@@ -112,7 +112,8 @@ class Reader:
 
     async def _pull(self) -> None:
         self._pulls += 1
-        self._asked, self._answer_due = BATCH, time.monotonic() + _PULL_SECONDS + (2 if self._in_doubt else 0.1)
+        self._asked = BATCH
+        self._answer_due = self._log.clock.monotonic() + _PULL_SECONDS + (2 if self._in_doubt else 0.1)
         await self._log.connection.send(
             f"$JS.API.CONSUMER.MSG.NEXT.{self._log.stream}.{self._consumer}",
             orjson.dumps({"batch": BATCH, "expires": _PULL_SECONDS * 10**9}),
@@ -132,11 +133,12 @@ class Reader:
         self._in_doubt = False
         if message.reply.startswith("$JS.ACK."):
             tokens = message.reply.split(".")
+            # Not `message.metadata`, which builds three objects for each event and rounds the time.
             # The longer form has a domain and an account before the stream's name.
             sequence, delivered, stored_ns, pending = map(int, tokens[5:9] if len(tokens) == 9 else tokens[7:11])
             self._delivered += 1
             self._asked -= 1
-            self._answer_due = max(self._answer_due, time.monotonic() + 0.5)
+            self._answer_due = max(self._answer_due, self._log.clock.monotonic() + 0.5)
             self.pending = pending
             if delivered != self._delivered:
                 self._broken = "a message went missing"

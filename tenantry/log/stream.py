@@ -2,31 +2,33 @@
 
 import asyncio
 import contextlib
-import re
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from nats.js.api import Header, StreamInfo
+from nats.js.errors import NotFoundError
+
 from tenantry import events, metrics, subjects
+from tenantry.clock import SYSTEM_CLOCK, Clock
 from tenantry.errors import TenantryError, Unavailable
 from tenantry.events import Event
+from tenantry.log import provisioning
 from tenantry.log.connection import Connection, JetStreamError
 from tenantry.log.liveness import Heartbeats
+from tenantry.log.provisioning import NO_STORAGE, USABLE
 from tenantry.log.reader import Reader
 from tenantry.settings import LogSettings
 
-_STREAM_NOT_FOUND, _NAME_IN_USE, _WRONG_SEQUENCE = 10059, 10058, (10071, 10164)
-_FULL = (10077, 10002, 10023, 10047)
-_NO_MESSAGE = (10037, 10043, 10057)
+_STREAM_NOT_FOUND, _WRONG_SEQUENCE = 10059, (10071, 10164)
+_FULL = (10077, *NO_STORAGE)
+_NO_MESSAGE, _NOT_DELETED = (10037, 10043), 10057
+_NEVER_REACHED = 2**63 - 1
 _DESCRIPTION = "Tenantry log, epoch "
-_BUCKET_SECONDS = 3600
 # Headers that push a message past the server's limit make it close the connection.
 _HEADER_ROOM = 1024
-# NATS 2.9 leaves a message's subject out when it checks the limit, and then drops the oldest events to fit it in.
-# So we stop short of the limit, which also leaves room for compaction to announce itself.
-_USABLE = 0.9
 _NEARLY_FULL_BYTES = 32 * 2**20
 
 
@@ -70,8 +72,10 @@ def epoch_start(epoch: str) -> datetime:
 
 
 class Log:
-    def __init__(self, connection: Connection, settings: LogSettings) -> None:
-        self.connection = connection
+    """Every call raises Unavailable if NATS does not answer in time. It is then safe to make the call again."""
+
+    def __init__(self, connection: Connection, settings: LogSettings, clock: Clock = SYSTEM_CLOCK) -> None:
+        self.connection, self.clock = connection, clock
         self.name = settings.name
         self.stream = f"tenantry_{settings.name}"
         self.bucket = f"{self.stream}_watchers"
@@ -105,66 +109,35 @@ class Log:
         return Reader.open(self, matching, after=after, arrived=arrived, purpose=purpose)
 
     async def state(self) -> LogState:
+        """Raises NoLog if the stream does not exist."""
         info = await self._info(self.stream)
-        description = info["config"].get("description", "")
+        config, state, description = info.config, info.state, info.config.description or ""
         if not description.startswith(_DESCRIPTION):
             raise TenantryError(f"the NATS stream {self.stream} is not Tenantry's: choose another --installation")
-        state = info["state"]
-        self._limit, self._size = info["config"]["max_bytes"], state["bytes"]
-        self.is_replicated = info["config"]["num_replicas"] > 1
-        return LogState(description.removeprefix(_DESCRIPTION), state["last_seq"], state["messages"], state["bytes"])
+        self._limit, self._size = config.max_bytes or -1, state.bytes
+        self.is_replicated = (config.num_replicas or 1) > 1
+        return LogState(description.removeprefix(_DESCRIPTION), state.last_seq, state.messages, state.bytes)
 
     async def ensure(self) -> LogState:
         """Creates the stream and the bucket where they are missing, and applies the sizes that were given."""
-        replicas = {"num_replicas": self._settings.replicas} if self._settings.replicas else {}
-        size = {"max_bytes": self._settings.max_bytes} if self._settings.max_bytes else {}
-        bucket = {
-            "subjects": [f"$KV.{self.bucket}.>"],
-            "max_msgs_per_subject": 1,
-            "max_age": _BUCKET_SECONDS * 10**9,
-            "allow_rollup_hdrs": True,
-            "deny_delete": True,
-        }
+        connection, replicas, max_bytes = self.connection, self._settings.replicas, self._settings.max_bytes
         try:
             await self._info(f"KV_{self.bucket}")
         except NoLog:
-            await self._create(f"KV_{self.bucket}", bucket | replicas)
+            await provisioning.create_bucket(connection, self.bucket, replicas)
         try:
             state = await self.state()
         except NoLog:
             # `created` is no stable identity on NATS 2.9; a value in the description is.
-            epoch = f"{events.now().isoformat()}/{secrets.token_hex(4)}"
-            log = {"subjects": [self.everything], "description": _DESCRIPTION + epoch}
-            await self._create(self.stream, log | replicas | size)
+            description = f"{_DESCRIPTION}{self.clock.now().isoformat()}/{secrets.token_hex(4)}"
+            await provisioning.create_log(connection, self.stream, self.everything, description, replicas, max_bytes)
             state = await self.state()
         # Only once, or old and new workers would undo each other's sizes during a roll-out.
         if state.epoch != self._sized_epoch:
-            await self._resize(f"KV_{self.bucket}", replicas)
-            await self._resize(self.stream, replicas | size)
+            await provisioning.resize_bucket(connection, self.bucket, replicas)
+            await provisioning.resize_log(connection, self.stream, replicas, max_bytes)
             self._sized_epoch = state.epoch
         return state
-
-    async def _create(self, stream: str, config: dict[str, Any]) -> None:
-        common = {"name": stream, "storage": "file", "discard": "new", "allow_direct": True}
-        try:
-            await self.connection.api(f"STREAM.CREATE.{stream}", common | config)
-        except JetStreamError as error:
-            if error.code != _NAME_IN_USE:
-                raise
-
-    async def _resize(self, stream: str, sizes: dict[str, int]) -> None:
-        if not sizes:
-            return
-        info = await self._info(stream)
-        config, size = info["config"], info["state"]["bytes"]
-        limit = sizes.get("max_bytes", config["max_bytes"])
-        if limit != config["max_bytes"] and not 0 < config["max_bytes"] < limit and size > limit * _USABLE:
-            raise TenantryError(
-                f"--stream-max-bytes {limit} is too small for the {size} bytes in the log, and NATS would drop the "
-                "oldest events: run `tenantry compact` first, or give more"
-            )
-        if config | sizes != config:
-            await self.connection.api(f"STREAM.UPDATE.{stream}", config | sizes)
 
     async def append(self, event: Event, *, after: int) -> int:
         """Adds the event if the last one on its subject has this sequence. A timeout may still have added it."""
@@ -174,7 +147,9 @@ class Log:
         if not isinstance(event, events.LogCompacted):
             await self._claim_room(len(subject) + len(data))
         try:
-            stored = await self.connection.call(subject, data, {"Nats-Expected-Last-Subject-Sequence": str(after)})
+            async with self.connection.jetstream() as jetstream:
+                expected = {Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(after)}
+                stored = await jetstream.publish(subject, data, headers=expected)
         except JetStreamError as error:
             if error.code in _WRONG_SEQUENCE:
                 raise Overtaken(subject) from error
@@ -182,14 +157,14 @@ class Log:
                 raise LogFull(str(error)) from error
             raise
         metrics.EVENTS_PUBLISHED.labels(subject.split(".")[4]).inc()
-        return int(stored["seq"])
+        return stored.seq
 
     async def _claim_room(self, size: int) -> None:
-        """Far from the limit, the size that was last seen will do."""
+        """Raises LogFull if the event does not fit. NATS is asked for the log's size only near the limit."""
         limit = self._limit
-        if limit is None or (limit > 0 and limit * _USABLE - self._size < max(limit / 10, _NEARLY_FULL_BYTES)):
+        if limit is None or (limit > 0 and limit * USABLE - self._size < max(limit / 10, _NEARLY_FULL_BYTES)):
             await self.state()
-        if self._limit and 0 < self._limit * _USABLE < self._size + size:
+        if self._limit and 0 < self._limit * USABLE < self._size + size:
             raise LogFull(f"a tenth of its {self._limit} bytes is kept free")
         self._size += size
 
@@ -201,18 +176,32 @@ class Log:
             return Last(sequence)
 
     async def last_message(self, stream: str, subject: str) -> tuple[int, bytes]:
-        message = await self.connection.request(f"$JS.API.DIRECT.GET.{stream}.{subject}")
-        headers = message.headers or {}
-        if headers.get("Status") == "404":
-            return 0, b""
-        if "Nats-Sequence" not in headers:
-            raise Unavailable(f"NATS answered {headers.get('Status')} {headers.get('Description')}")
-        return int(headers["Nats-Sequence"]), message.data
+        async with self.connection.jetstream() as jetstream:
+            try:
+                # A direct get has the subject in its own, so NATS rights can confine a watcher to its namespaces.
+                message = await jetstream.get_last_msg(stream, subject, direct=True)
+            except NotFoundError:
+                return 0, b""
+        return message.seq or 0, message.data or b""
+
+    async def holds(self, sequence: int) -> bool:
+        try:
+            async with self.connection.jetstream() as jetstream:
+                await jetstream.get_msg(self.stream, sequence)
+        except JetStreamError as error:
+            if error.code not in _NO_MESSAGE:
+                raise
+            return False
+        return True
 
     async def subjects(self, matching: str, stream: str | None = None) -> list[str]:
         found: dict[str, int] = {}
         while True:
-            info = await self._info(stream or self.stream, {"subjects_filter": matching, "offset": len(found)})
+            # nats-py's `stream_info` takes no offset, and so stops at the first 100,000 subjects.
+            with self._expecting_stream():
+                info = await self.connection.api(
+                    f"STREAM.INFO.{stream or self.stream}", {"subjects_filter": matching, "offset": len(found)}
+                )
             known = len(found)
             found |= info["state"].get("subjects") or {}
             if len(found) == known or len(found) >= info.get("total", 0):
@@ -221,21 +210,35 @@ class Log:
     async def consumers(self) -> list[dict[str, Any]]:
         found: list[dict[str, Any]] = []
         while True:
+            # nats-py's `consumers_info` raises on one that is being deleted, which is listed with no configuration.
             page = await self.connection.api(f"CONSUMER.LIST.{self.stream}", {"offset": len(found)})
             found += page.get("consumers") or ()
             if not page.get("consumers") or len(found) >= page["total"]:
-                # One that is being deleted is listed with no configuration.
                 return [consumer for consumer in found if consumer and consumer.get("config")]
 
     async def remove(self, sequence: int) -> bool:
-        """One at a time: on NATS 2.9, purging a subject makes readers skip other subjects' events."""
+        """Returns whether the event was there. One at a time: on NATS 2.9, a purge makes readers skip other events."""
         try:
-            await self.connection.api(f"STREAM.MSG.DELETE.{self.stream}", {"seq": sequence, "no_erase": True})
+            await self._delete(sequence)
         except JetStreamError as error:
-            if error.code not in _NO_MESSAGE or not re.search("not found|no message", str(error)):
-                raise
-            return False
+            # One code stands both for a message that is gone and for a stream that forbids deletions.
+            if error.code in _NO_MESSAGE or (error.code == _NOT_DELETED and not await self.holds(sequence)):
+                return False
+            raise
         return True
+
+    async def check_storage(self) -> None:
+        """Raises NotStoring if the stream has had a write error. It changes nothing.
+
+        A current NATS then goes on answering reads, and leaves appends unanswered. It tells a client of the error
+        only in answer to a deletion, so this asks to delete a sequence that no event can have.
+        """
+        with contextlib.suppress(JetStreamError):
+            await self._delete(_NEVER_REACHED)
+
+    async def _delete(self, sequence: int) -> None:
+        # nats-py's `delete_msg` has no `no_erase`, without which NATS overwrites each message on the disk.
+        await self.connection.api(f"STREAM.MSG.DELETE.{self.stream}", {"seq": sequence, "no_erase": True})
 
     async def compaction(self) -> events.LogCompacted | None:
         event = (await self.last(events.compaction_subject(self.name))).event
@@ -244,9 +247,15 @@ class Log:
     def partition_filter(self, partition: int) -> str:
         return subjects.matching(self.name, partition=partition)
 
-    async def _info(self, stream: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
+    async def _info(self, stream: str) -> StreamInfo:
+        with self._expecting_stream():
+            async with self.connection.jetstream() as jetstream:
+                return await jetstream.stream_info(stream)
+
+    @contextlib.contextmanager
+    def _expecting_stream(self) -> Iterator[None]:
         try:
-            return await self.connection.api(f"STREAM.INFO.{stream}", body)
+            yield
         except JetStreamError as error:
             if error.code == _STREAM_NOT_FOUND:
                 raise NoLog(

@@ -1,7 +1,6 @@
 """A watcher's last heartbeat tells a stop from a death, which would show as stale and raise an alert."""
 
 import asyncio
-import contextlib
 
 from tenantry.health import Health
 from tenantry.kube.client import Kube
@@ -20,11 +19,11 @@ async def test_the_last_heartbeats_are_sent_even_if_a_watch_is_slow_to_end(
 ):
     names, run = frozenset({namespaces("a"), namespaces("b")}), KindWatch.run
 
-    async def deaf_once(watch):
-        """As when nats-py swallows a cancellation."""
-        with contextlib.suppress(asyncio.CancelledError):
+    async def slow_to_end(watch):
+        try:
             await run(watch)
-        await asyncio.sleep(5)  # Until the next one.
+        finally:
+            await asyncio.sleep(1.2)
 
     async def assignments():
         yield names
@@ -34,7 +33,7 @@ async def test_the_last_heartbeats_are_sent_even_if_a_watch_is_slow_to_end(
         found = EventLog(nats.url, log.name).heartbeats()
         return {one.namespace: (one.state, one.stopped) for one in found}
 
-    monkeypatch.setattr(KindWatch, "run", deaf_once)
+    monkeypatch.setattr(KindWatch, "run", slow_to_end)
     async with Kube.connect(ClusterSettings(str(control_plane.kubeconfig))) as kube, Log.open(new_log(nats.url)) as log:
         await log.ensure()
         process = WatcherProcess(kube, log, WatchSettings(log.name, ("Namespace",), 600, 30), Health())
