@@ -23,11 +23,11 @@ from tenantry.kube.client import Kube
 from tenantry.kube.transport import Transport
 from tenantry.log.stream import Log, NoLog
 from tenantry.logs import logger
+from tenantry.scope import Scope, parse_scope
 from tenantry.service import serve
 from tenantry.settings import ClusterSettings, LogSettings, redacted
 from watcher.fleet import Fleet, check_against_cluster
 from watcher.kind_watch import WatchSettings
-from watcher.scope import Scope, parse_scope
 from watcher.supervisor import Child, Supervisor
 
 if TYPE_CHECKING:

@@ -14,9 +14,9 @@ from tenantry.kube.client import Kube
 from tenantry.kube.errors import Expired
 from tenantry.log.stream import Log, Overtaken
 from tenantry.logs import Outage
+from tenantry.scope import Scope
 from tenantry.timing import backoff, each, jittered, run_until_first
 from watcher.kind_watch import WatchSettings
-from watcher.scope import Scope
 
 
 class Finder:

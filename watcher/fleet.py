@@ -9,12 +9,12 @@ from tenantry.kube.client import Kube
 from tenantry.kube.errors import ApiError, Forbidden
 from tenantry.log.liveness import ALL_NAMESPACES
 from tenantry.log.stream import Log
+from tenantry.scope import Scope
 from tenantry.settings import ClusterSettings, LogSettings
 from watcher.child import Link
 from watcher.finder import Finder
 from watcher.kind_watch import WatchSettings
 from watcher.process import WatcherProcess
-from watcher.scope import Scope
 from watcher.supervisor import Child, Supervisor
 
 

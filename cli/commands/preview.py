@@ -59,7 +59,7 @@ def plan(
     from cli.effective_policy import choose_policy
     from cli.rows import manager_cell
     from tenantry.kube.client import Kube
-    from watcher.scope import parse_scope
+    from tenantry.scope import parse_scope
 
     given, source = ScopeOptions(watch_namespace).namespaces()
     scope = parse_scope(given, None, source)
