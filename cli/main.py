@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import itertools
 import os
 import sys
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Annotated, NoReturn
 import typer
 from typer.core import TyperOption
 
-from cli.commands import diagnosis, handover, listing, local, maintenance, preview, serving
+from cli.commands import diagnosis, handover, listing, local, maintenance, preview, proxy, serving
 from cli.declare import VERSION, register
 from cli.output import discard_output
 from tenantry.errors import TenantryError, UsageError
@@ -33,7 +34,7 @@ def _group(version: Annotated[bool, VERSION] = False) -> None:
     pass
 
 
-register(app, serving.run, serving.watch, serving.work)
+register(app, serving.run, serving.watch, serving.work, proxy.proxy)
 register(app, diagnosis.explain, diagnosis.doctor)
 register(app, listing.tenants, listing.objects, listing.watchers, listing.history, listing.events)
 register(app, preview.plan, handover.adopt, handover.release)
@@ -48,7 +49,9 @@ def main() -> NoReturn:
     gc.set_threshold(10_000)
     atexit.register(gc.freeze)
     # Go operators take this flag with one dash, and people bring it along that way.
-    arguments = [f"-{word}" if word.partition("=")[0] == "-watch-namespace" else word for word in sys.argv[1:]]
+    ours = list(itertools.takewhile("--".__ne__, sys.argv[1:]))
+    arguments = [f"-{word}" if word.partition("=")[0] == "-watch-namespace" else word for word in ours]
+    arguments += sys.argv[1 + len(ours) :]
     if sys.stdout is None:
         sys.stdout = Path(os.devnull).open("w")  # noqa: SIM115
     elif isinstance(sys.stdout, io.TextIOWrapper):

@@ -3,9 +3,11 @@
 pydantic's timedelta and ByteSize cannot serve: they do not take the forms of Kubernetes, such as 1h30m and 512Mi.
 """
 
+import os
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 from tenantry.errors import UsageError
 from tenantry.names import is_namespace, quoted
@@ -15,6 +17,7 @@ from tenantry.subjects import PARTITIONS
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _PART = r"([0-9]{1,9}(?:\.[0-9]+)?)(ms|[smhdw])"
 _LONGEST = 50 * 365 * 86400
+_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
 def duration(option: str, text: str, *, least: float = 0) -> float:
@@ -96,3 +99,8 @@ def namespace_globs(option: str, values: Sequence[str] | None) -> tuple[str, ...
     for glob, why in [*broken, *((glob, "no namespace can match it") for glob in strange)]:
         raise UsageError(f"{option} entry {quoted(glob)} is not a namespace name or glob: {why}")
     return globs
+
+
+def pod_namespace() -> str | None:
+    in_pod = os.environ.get("KUBERNETES_SERVICE_HOST") and _POD_NAMESPACE.exists()
+    return _POD_NAMESPACE.read_text().strip() if in_pod else None

@@ -18,7 +18,7 @@ import socket
 import sys
 import threading
 
-PACKAGES = ("cli", "admin", "reconciler", "watcher", "store", "tenantry")
+PACKAGES = ("cli", "admin", "reconciler", "watcher", "proxy", "store", "tenantry")
 LIBRARIES = ("alembic.command", "psycopg", "sqlalchemy.dialects.postgresql", "sqlalchemy.dialects.sqlite")
 # Python or a library reads these once, at the start. A command that sets them otherwise gets a new Python.
 READ_AT_START = ("PYTHON", "SSL_", "LD_", "LC_", "LANG", "TZ")

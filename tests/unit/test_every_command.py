@@ -54,7 +54,7 @@ def options_of(command):
 def test_the_interface_has_these_commands():
     assert set(COMMANDS) == {
         *("run", "watch", "work", "tenants", "objects", "watchers", "explain", "history", "events", "plan", "doctor"),
-        *("adopt", "release", "replay", "compact", "db upgrade", "crds", "demo", "sandbox"),
+        *("adopt", "release", "replay", "compact", "db upgrade", "crds", "demo", "sandbox", "proxy"),
     }
 
 

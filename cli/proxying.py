@@ -1,0 +1,83 @@
+"""Checks the options of `tenantry proxy`, and starts it."""
+
+import os
+import re
+import shutil
+import signal
+from pathlib import Path
+
+from cli import values
+from cli.options import ScopeOptions
+from proxy import metrics
+from proxy.service import ProxySettings, Service
+from tenantry import logs
+from tenantry.endpoints import Endpoints, parse_address
+from tenantry.errors import UsageError
+from tenantry.health import Health
+from tenantry.kube.credentials import pin
+from tenantry.kube.transport import Transport
+from tenantry.names import is_namespace, quoted
+from tenantry.scope import Scope, parse_scope
+from tenantry.service import serve
+from tenantry.settings import ClusterSettings, redacted
+
+_CONFIG_MAP = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
+
+
+def scope_of(listed: list[str] | None, selector: str | None, scope_from: str | None) -> Scope | tuple[str, str]:
+    given, source = ScopeOptions(listed, selector).namespaces()
+    if scope_from:
+        # WATCH_NAMESPACE alone is no conflict: an operator's Pod often has it already.
+        if selector or (given and source != "WATCH_NAMESPACE"):
+            raise UsageError(f"--scope-from and {source} both give the scope: remove one")
+        namespace, _, name = scope_from.strip().partition("/")
+        if not (is_namespace(namespace) and _CONFIG_MAP.fullmatch(name)):
+            raise UsageError(f"--scope-from {quoted(scope_from)} is not NAMESPACE/CONFIGMAP, as in search-system/scope")
+        return namespace, name
+    if not (selector or any(value.strip(", \t\r\n") for value in given)):
+        raise UsageError("there is no scope: give --watch-namespace, WATCH_NAMESPACE or --scope-from")
+    return parse_scope(given, selector, source)
+
+
+def settings_of(
+    scope: Scope | tuple[str, str],
+    own: str | None,
+    kubeconfig: Path | None,
+    account: Path | None,
+    port: int | None,
+    command: list[str],
+) -> ProxySettings:
+    if not (command or kubeconfig):
+        raise UsageError("nothing would use the proxy: put a command after --, or give --write-kubeconfig")
+    if account and not (port and kubeconfig):
+        raise UsageError("--write-service-account needs --write-kubeconfig, and a fixed --listen-port")
+    if command and not shutil.which(command[0]):
+        raise UsageError(f"cannot run {quoted(command[0])}: there is no such program, or it is not executable")
+    own = values.namespace(own) if own else values.pod_namespace() or (None if isinstance(scope, Scope) else scope[0])
+    kubeconfig, account = (path and Path(os.path.expanduser(path)).absolute() for path in (kubeconfig, account))  # noqa: PTH111
+    return ProxySettings(scope, own, kubeconfig, account, port, tuple(command))
+
+
+def run(settings: ProxySettings, cluster: ClusterSettings, probes: str | None, scrape: str | None, level: str) -> int:
+    addresses = parse_address("--health-probe-bind-address", probes), parse_address("--metrics-bind-address", scrape)
+    if settings.kubeconfig and str(settings.kubeconfig) in _kubeconfigs_of(cluster):
+        raise UsageError(f"the proxy itself would read {settings.kubeconfig}: set KUBECONFIG for the controller alone")
+    pinned, health = pin(cluster), Health()
+    logs.configure(level)
+    metrics.export()
+    Endpoints(*addresses).source = health.report
+    service = Service(settings, health)
+
+    async def main() -> None:
+        async with Transport.open(pinned) as transport:
+            logs.logger.info("proxying", context=pinned.context, server=redacted(transport.server))
+            await service.run(transport)
+
+    serve(main(), health, (signal.SIGTERM, signal.SIGINT))
+    # A command that was never started has not succeeded.
+    return service.exit_code if service.exit_code is not None else int(bool(settings.command))
+
+
+def _kubeconfigs_of(cluster: ClusterSettings) -> list[str]:
+    named = cluster.kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
+    return [str(Path(os.path.expanduser(name)).absolute()) for name in named.split(os.pathsep)]  # noqa: PTH111

@@ -1,0 +1,15 @@
+"""`tenantry proxy`: shows one controller a cluster that holds only its namespaces.
+
+The controller talks to `server`, on loopback. `target` reads each request as the API server would, and `router` sends
+it one of three ways: it is refused, or `relay` passes it through, or it asks for a kind across the cluster and is
+answered from one request for each namespace, by `lists` or `watches`.
+
+Three things make that merge safe, and none of them does I/O:
+
+- `holding` is what one client has been told. From it come the DELETED events when a namespace leaves.
+- `positions` knows which holding a resourceVersion stands for, since a merged watch is not in one order.
+- `gate` refuses writes to a namespace that the controller sees only in part.
+
+`following` keeps the scope up to date, `child` runs the controller, and `service` wires it all together.
+Read `watches` first, and docs/proxy.md for what a user sees.
+"""

@@ -1,0 +1,98 @@
+"""The files that lead a controller to the proxy, and what the proxy remembers beside them.
+
+A controller reads its kubeconfig once. So a proxy that restarts under it must come back with the same port, certificate
+and token, and must know which caches the controller has. Those are kept in `<kubeconfig>.state`.
+"""
+
+import os
+import ssl
+import tempfile
+from pathlib import Path
+
+import orjson
+from pydantic import TypeAdapter
+from pydantic.dataclasses import dataclass
+
+from proxy.credential import NAME, Credential
+from tenantry.errors import TenantryError, UsageError
+
+
+@dataclass(frozen=True, repr=False)
+class State:
+    port: int
+    credential: Credential
+    readers: tuple[tuple[str, str], ...] = ()
+    """This and `settled` are for `Gate.expect`."""
+    settled: tuple[str, ...] = ()
+
+
+class Files:
+    def __init__(self, kubeconfig: Path, account: Path | None) -> None:
+        """`account` is a folder for what a Pod has in /var/run/secrets/kubernetes.io/serviceaccount."""
+        self.kubeconfig, self._account = kubeconfig, account
+        self.state = kubeconfig.parent / f"{kubeconfig.name}.state"
+
+    def recall(self) -> State | None:
+        """What an earlier proxy left. Raises UsageError rather than let anyone else's file be replaced."""
+        state = self._read_state()
+        kubeconfig = _read(self.kubeconfig)
+        if kubeconfig and f"\ncurrent-context: {NAME}\n".encode() not in kubeconfig:
+            raise UsageError(f"--write-kubeconfig {self.kubeconfig} exists, and no proxy wrote it: name another path")
+        if self._account:
+            known = [state.credential.token, state.credential.certificate] if state else []
+            for path in (self._account / "token", self._account / "ca.crt"):
+                if _read(path) not in (b"", *map(str.encode, known)):
+                    raise UsageError(f"{path} exists, and this proxy did not write it: name another folder")
+        return state
+
+    def publish(self, state: State, namespace: str | None) -> None:
+        """The kubeconfig comes last, so that a script may wait for it."""
+        self.remember(state)
+        if self._account:
+            _write(self._account / "token", state.credential.token.encode())
+            _write(self._account / "ca.crt", state.credential.certificate.encode())
+            _write(self._account / "namespace", (namespace or "default").encode())
+        _write(self.kubeconfig, state.credential.kubeconfig(state.port, namespace).encode())
+
+    def remember(self, state: State) -> None:
+        _write(self.state, orjson.dumps(state))
+
+    def _read_state(self) -> State | None:
+        if not (data := _read(self.state)):
+            return None
+        # Whoever wrote it knows the token.
+        if self.state.stat().st_uid != os.geteuid():
+            raise UsageError(f"{self.state} belongs to another user: remove it, or name another path")
+        try:
+            state = TypeAdapter(State).validate_json(data)
+            state.credential.server_context()
+        except (ValueError, ssl.SSLError):
+            raise UsageError(f"{self.state} is not a proxy's state: remove it, or name another path") from None
+        return state
+
+
+def _read(path: Path) -> bytes:
+    try:
+        if path.exists() and not path.is_file():
+            raise UsageError(f"{path} is not a regular file: name another path")
+        with path.open("rb") as file:
+            return file.read(2**24)
+    except FileNotFoundError:
+        return b""
+    except OSError as error:
+        raise TenantryError(f"cannot read {path}: {error.strerror}") from error
+
+
+def _write(path: Path, data: bytes) -> None:
+    """Whole or not at all, and never readable by another user."""
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                file.write(data)
+            Path(draft).replace(path)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+    except OSError as error:
+        raise TenantryError(f"cannot write {path}: {error.strerror}") from error

@@ -1,0 +1,22 @@
+"""The proxy's own metrics. No other command exports them."""
+
+from prometheus_client import Counter, Gauge
+
+from tenantry.metrics import REGISTRY
+
+REQUESTS = Counter(
+    "tenantry_proxy_requests_total",
+    "Requests from the controller, by what became of them.",
+    ["outcome"],
+    registry=None,
+)
+NAMESPACES = Gauge("tenantry_proxy_namespaces", "Namespaces in scope, in each state.", ["state"], registry=None)
+WATCHES = Gauge("tenantry_proxy_watches", "Merged watches that are open.", registry=None)
+EVENTS = Counter("tenantry_proxy_events_total", "Events sent on merged watches.", registry=None)
+EXPIRED = Counter("tenantry_proxy_expired_total", "Merged watches that were answered 410.", registry=None)
+DROPPED = Counter("tenantry_proxy_dropped_clients_total", "Connections closed for not reading.", registry=None)
+
+
+def export() -> None:
+    for metric in (REQUESTS, NAMESPACES, WATCHES, EVENTS, EXPIRED, DROPPED):
+        REGISTRY.register(metric)

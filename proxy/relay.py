@@ -1,0 +1,114 @@
+"""Passes one request through under the controller's own identity, and streams the answer back as it comes."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any
+
+import aiohttp
+from aiohttp import web
+from aiohttp.http import StreamWriter
+from multidict import CIMultiDict, CIMultiDictProxy
+
+from proxy.gate import Gate
+from proxy.reply import PIECE, HttpReply
+from proxy.status import JSON
+from proxy.target import Target
+from proxy.upstream import Upstream
+from tenantry.timing import run_until_first
+
+# A log may be silent for days. The client has its own deadline, and its leaving ends the request.
+_TIMEOUT = aiohttp.ClientTimeout(total=None, connect=10)
+_OF_ONE_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "content-length"}
+# The transport asks for compression itself, and undoes it.
+_NOT_SENT = _OF_ONE_HOP | {"host", "authorization", "proxy-authorization", "expect", "accept-encoding"}
+_NOT_RETURNED = _OF_ONE_HOP | {"content-encoding"}
+
+
+async def relay(
+    upstream: Upstream,
+    gate: Gate,
+    target: Target,
+    request: web.BaseRequest,
+    body: bytes | None,
+    reply: HttpReply,
+    *,
+    is_upgrade: bool,
+) -> None:
+    headers = _without(_NOT_SENT, request.headers)
+    if request.method in ("POST", "PUT", "PATCH") or body:
+        # What the API server takes a body with no type for. aiohttp would call it an octet stream.
+        headers.setdefault("Content-Type", JSON)
+    if is_upgrade:
+        headers.extend(Connection="Upgrade", Upgrade=request.headers["Upgrade"])
+    response = await upstream.send(request.method, request.raw_path, headers, body or None, _TIMEOUT)
+    try:
+        returned = _without(_NOT_RETURNED, response.headers)
+        if response.status == 101:
+            returned.extend(Connection="Upgrade", Upgrade=response.headers.get("Upgrade", ""))
+            with _while_in_scope(gate, target.namespace, reply):
+                await _tunnel(request, response, reply, returned)
+        elif response.content.is_eof() and response.content.total_bytes <= PIECE:
+            reply.whole(response.status, returned.items(), await upstream.read(response))
+        else:
+            with _while_in_scope(gate, target.namespace, reply):
+                await reply.start(response.status, returned.items())
+                while data := await upstream.read_some(response):
+                    await reply.write(data)
+    finally:
+        response.release()
+
+
+def _without(names: set[str], headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
+    return CIMultiDict((name, value) for name, value in headers.items() if name.lower() not in names)
+
+
+@contextlib.contextmanager
+def _while_in_scope(gate: Gate, namespace: str | None, reply: HttpReply) -> Iterator[None]:
+    """An open watch, log or exec would outlive its RBAC, so it is cut when its namespace leaves."""
+
+    def check() -> None:
+        if namespace and not gate.admits(namespace):
+            reply.abort()
+
+    check()
+    gate.listeners.add(check)
+    try:
+        yield
+    finally:
+        gate.listeners.discard(check)
+
+
+class _RawBytes:
+    """Stands where aiohttp expects a WebSocket's parser, since an upgrade may as well be to SPDY."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._reader = asyncio.StreamReader(PIECE)
+        self._reader.set_transport(transport)  # It pauses the sender while the other side is slow.
+
+    def feed_data(self, data: bytes) -> tuple[bool, bytes]:
+        self._reader.feed_data(data)
+        return False, b""
+
+    def feed_eof(self) -> None:
+        self._reader.feed_eof()
+
+    async def copy_to(self, write: Callable[[bytes], Awaitable[None]]) -> None:
+        while data := await self._reader.read(PIECE):
+            await write(data)
+
+
+async def _tunnel(
+    request: web.BaseRequest, response: aiohttp.ClientResponse, reply: HttpReply, headers: CIMultiDict[str]
+) -> None:
+    far = response.connection.protocol if response.connection else None
+    if not (far and far.transport and request.transport):
+        raise ConnectionResetError
+    from_client: Any = _RawBytes(request.transport)
+    from_server = _RawBytes(far.transport)
+    request.protocol.set_parser(from_client)
+    far.set_parser(from_server, None)
+    await reply.start(101, headers.items())
+    reply.response.force_close()
+    to_server = StreamWriter(far, asyncio.get_running_loop())
+    await run_until_first(from_client.copy_to(to_server.write), from_server.copy_to(reply.write))

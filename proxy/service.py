@@ -1,0 +1,155 @@
+"""The life of a proxy: listen, learn the scope, write the kubeconfig, and run the controller or wait beside it."""
+
+import asyncio
+import contextlib
+import os
+import resource
+import socket
+import tempfile
+from collections.abc import Coroutine
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from proxy import metrics
+from proxy.child import environment_for, run_child
+from proxy.credential import HOST, Credential
+from proxy.files import Files, State
+from proxy.following import MatchingNamespaces, PublishedList
+from proxy.gate import Gate
+from proxy.positions import Positions
+from proxy.router import Router
+from proxy.server import serving
+from proxy.snapshots import Snapshots
+from proxy.troubles import Troubles
+from proxy.upstream import Upstream
+from tenantry.clock import SYSTEM_CLOCK, Clock
+from tenantry.errors import TenantryError
+from tenantry.health import Health
+from tenantry.kube.client import Kube
+from tenantry.kube.transport import Transport
+from tenantry.logs import Outage, logger
+from tenantry.scope import Scope
+from tenantry.timing import run_until_first
+
+
+@dataclass(frozen=True)
+class ProxySettings:
+    scope: Scope | tuple[str, str]
+    """Or the namespace and name of the ConfigMap that lists it."""
+    own_namespace: str | None = None
+    kubeconfig: Path | None = None
+    """None for a temporary one."""
+    account: Path | None = None
+    port: int | None = None
+    command: tuple[str, ...] = ()
+
+
+class Service:
+    def __init__(self, settings: ProxySettings, health: Health, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._settings, self._health, self._clock = settings, health, clock
+        self._gate, self._troubles = Gate(clock, settings.own_namespace), Troubles(clock)
+        self._has_scope, self._no_scope = asyncio.Event(), Outage("there is no scope; waiting for one")
+        self._reported: frozenset[str] = frozenset()
+        self._gate.listeners.add(self._report_scope)
+        self.exit_code: int | None = None
+        """The command's, once it has ended."""
+
+    async def run(self, transport: Transport) -> None:
+        """Returns when the command has ended. With no command it runs until it is cancelled."""
+        settings, scope = self._settings, self._settings.scope
+        self._health.set_problem("scope", self._gate.why_unknown)
+        self._health.set_problem("kubeconfig", "the kubeconfig is not written yet")
+        async with contextlib.AsyncExitStack() as stack:
+            path = settings.kubeconfig
+            if path is None:
+                path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tenantry-proxy-"))) / "kubeconfig"
+            files = Files(path, settings.account)
+            earlier = files.recall()
+            listener = stack.enter_context(_listen(settings.port, earlier, files))
+            credential = earlier.credential if earlier else Credential.new(self._clock.now())
+            state = State(listener.getsockname()[1], credential)
+            if earlier and not settings.command:
+                state = replace(earlier, port=state.port)
+                self._gate.expect(earlier.readers, earlier.settled)
+
+            positions = Positions(self._clock, is_restart=earlier is not None)
+            self._gate.listeners.add(positions.scope_changed)
+            snapshots = Snapshots(self._gate, positions, self._troubles, None if isinstance(scope, Scope) else scope[0])
+            may_list = isinstance(scope, Scope) and not scope.is_explicit
+            router = Router(Upstream(transport, self._clock), snapshots, self._clock, may_list)
+            await stack.enter_async_context(serving(listener, credential, router))
+            await run_until_first(self._follow_scope(Kube(transport)), self._serve(files, state, positions))
+
+    def _follow_scope(self, kube: Kube) -> Coroutine[Any, Any, object]:
+        scope = self._settings.scope
+        if not isinstance(scope, Scope):
+            return PublishedList(self._gate, *scope).run(kube, self._health)
+        if not scope.is_explicit:
+            return MatchingNamespaces(self._gate, scope).run(kube, self._health)
+        self._gate.set_scope(scope.names)
+        return asyncio.Event().wait()
+
+    async def _serve(self, files: Files, state: State, positions: Positions) -> None:
+        open_files = _allow_more_open_files()
+        await self._has_scope.wait()
+        files.publish(state, self._settings.own_namespace)
+        self._health.set_problem("kubeconfig", None)
+        logger.info("proxy started", address=f"{HOST}:{state.port}", kubeconfig=str(files.kubeconfig))
+
+        async def run_command() -> None:
+            environment = environment_for(os.environ, files.kubeconfig)
+            self.exit_code = await run_child(self._settings.command, environment, open_files)
+
+        keeping_house = self._keep_house(files, state, positions)
+        await (run_until_first(run_command(), keeping_house) if self._settings.command else keeping_house)
+
+    async def _keep_house(self, files: Files, state: State, positions: Positions) -> None:
+        unsaved = Outage("cannot save what a restart needs")
+        while True:
+            await asyncio.sleep(1)
+            positions.sweep()
+            scope = self._gate.scope or frozenset()
+            failing = self._troubles.sweep(scope)
+            settled = self._gate.settled()
+            metrics.NAMESPACES.labels("failing").set(len(failing))
+            metrics.NAMESPACES.labels("served").set(len(settled - failing))
+            metrics.NAMESPACES.labels("joining").set(len(scope - settled - failing))
+            readers = sorted({(reader.key, reader.resource) for reader in self._gate.present()})
+            now = replace(state, readers=tuple(readers), settled=tuple(sorted(settled)))
+            if now != state and not self._settings.command:
+                try:
+                    files.remember(now)
+                    state = now
+                    unsaved.ended()
+                except TenantryError as error:
+                    unsaved.began(str(error))
+
+    def _report_scope(self) -> None:
+        if (scope := self._gate.scope) is None:
+            self._no_scope.began(self._gate.why_unknown)
+        else:
+            self._no_scope.ended()
+            joined, left = sorted(scope - self._reported), sorted(self._reported - scope)
+            logger.info("scope", namespaces=len(scope), joined=joined, left=left)
+            self._reported = scope
+            self._has_scope.set()
+        self._health.set_problem("scope", self._no_scope.error)
+
+
+def _listen(port: int | None, earlier: State | None, files: Files) -> socket.socket:
+    chosen = port or (earlier.port if earlier else 0)
+    try:
+        return socket.create_server((HOST, chosen))
+    except (OSError, OverflowError) as error:
+        cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
+        advice = "" if port else f"; another proxy may be serving {files.kubeconfig}, or else remove {files.state}"
+        raise TenantryError(f"cannot listen on {HOST}:{chosen}: {cause}{advice}") from error
+
+
+def _allow_more_open_files() -> tuple[int, int]:
+    """Each kind in each namespace takes a connection. Returns the limits as they were."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    return soft, hard

@@ -1,0 +1,91 @@
+"""Reads a request's path and query as the API server does. What a gateway might read in another way is refused."""
+
+import re
+from dataclasses import dataclass
+from urllib.parse import quote, unquote, unquote_plus
+
+from proxy.status import refusal
+from tenantry.names import quoted
+
+# A "#" would end the path for our own HTTP client, and not for the API server.
+_TARGET = re.compile(r'/[!"$-~]*')
+_BAD_ESCAPE = re.compile(r"%(?![0-9A-Fa-f]{2})")
+_INTEGER = re.compile(r"[-+]?[0-9]{1,18}")
+
+
+@dataclass(frozen=True)
+class Resource:
+    root: str
+    """`/api/v1` or `/apis/GROUP/VERSION`, encoded."""
+    plural: str
+
+    def path(self, namespace: str) -> str:
+        return f"{self.root}/namespaces/{namespace}/{quote(self.plural, safe='')}"
+
+    def __str__(self) -> str:
+        return f"{self.root}/{quote(self.plural, safe='')}"
+
+
+NAMESPACES = Resource("/api/v1", "namespaces")
+
+
+@dataclass(frozen=True)
+class Target:
+    query: dict[str, str]
+    resource: Resource | None = None
+    """None for discovery, /version, /openapi and the like."""
+    namespace: str | None = None
+    """A Namespace object counts as inside itself."""
+    name: str | None = None
+    has_watch_prefix: bool = False
+
+    @property
+    def is_watch(self) -> bool:
+        return self.has_watch_prefix or (self.name is None and bool(self.flag("watch")))
+
+    def flag(self, name: str) -> bool | None:
+        """Anything but "0" and "false" is true, even nothing at all."""
+        return self.query[name].lower() not in ("0", "false") if name in self.query else None
+
+    def number(self, name: str) -> int:
+        text = self.query.get(name, "0")
+        if not _INTEGER.fullmatch(text):
+            raise refusal(400, f"{name}={quoted(text)} is not a whole number")
+        return int(text)
+
+
+def read_target(text: str) -> Target:
+    """`text` is the request line's path and query, still encoded. Raises a Refusal with 400."""
+    path, _, query = text.partition("?")
+    if not _TARGET.fullmatch(text) or _BAD_ESCAPE.search(path):
+        raise refusal(400, "the request's path is not properly encoded")
+    # The API server decodes first and splits afterwards, so an encoded slash separates like any other.
+    parts = unquote(path).removesuffix("/").split("/")[1:]
+    if "." in parts or ".." in parts:
+        raise refusal(400, 'a path may not hold "." or ".."')
+    # What follows the subresource `proxy` is another server's path, and may hold anything else.
+    ours = parts[: parts.index("proxy", 6)] if "proxy" in parts[6:] else parts
+    if "" in ours:
+        raise refusal(400, 'a path may not hold "//"')
+    depth = {"api": 2, "apis": 3}.get(parts[0] if parts else "")
+    if depth is None or len(parts) <= depth:
+        return Target(_read_query(query))
+    root, rest = "".join(f"/{quote(part, safe='')}" for part in parts[:depth]), parts[depth:]
+    prefix = rest.pop(0) if rest[0] in ("watch", "proxy") else None
+    if not rest:
+        raise refusal(400, f"the path names no resource after /{prefix}")
+    namespace = rest[1] if rest[0] == "namespaces" and len(rest) > 1 else None
+    if namespace and len(rest) > 2 and rest[2] not in ("status", "finalize"):
+        rest = rest[2:]
+    name = rest[1] if len(rest) > 1 else None
+    return Target(_read_query(query), Resource(root, rest[0]), namespace, name, prefix == "watch")
+
+
+def _read_query(text: str) -> dict[str, str]:
+    """As Go does: the first value wins, and a pair with a semicolon or a broken escape is dropped."""
+    found: dict[str, str] = {}
+    for pair in text.split("&"):
+        if pair and ";" not in pair and not _BAD_ESCAPE.search(pair):
+            name, _, value = pair.partition("=")
+            found.setdefault(unquote_plus(name), unquote_plus(value))
+    return found

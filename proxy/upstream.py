@@ -1,0 +1,134 @@
+"""The way to the API server. Whatever goes wrong becomes a `Refusal`, which can be handed to the client as it is."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Iterator, Mapping
+from dataclasses import dataclass
+
+import aiohttp
+import orjson
+
+from proxy.status import JSON, Refusal, refusal
+from proxy.target import Resource
+from tenantry import metrics
+from tenantry.clock import Clock
+from tenantry.errors import one_line
+from tenantry.kube.answers import NETWORK_ERRORS, Body
+from tenantry.kube.transport import Transport
+
+_AT_ONCE = 16
+_SLOT_SECONDS = 1.0
+_DISCOVERY_SECONDS = 5.0
+# The API server itself gives up on a request after a minute.
+_TIMEOUT = aiohttp.ClientTimeout(total=None, connect=10, sock_read=65)
+
+
+@dataclass(frozen=True)
+class Served:
+    kind: str
+    is_namespaced: bool
+
+
+class Upstream:
+    def __init__(self, transport: Transport, clock: Clock) -> None:
+        self._transport, self._clock = transport, clock
+        self._slots = asyncio.Semaphore(_AT_ONCE)
+        self._discovered: dict[str, tuple[float, dict[str, Served]]] = {}
+
+    async def send(
+        self, method: str, target: str, headers: Mapping[str, str], body: bytes | None, timeout: aiohttp.ClientTimeout
+    ) -> aiohttp.ClientResponse:
+        """Any answer of the API server's. The caller releases it."""
+        with self.reaching():
+            response = await self._transport.send(method, target, headers, body, timeout)
+            if response.status == 401:
+                # The token has been rotated, and the transport has the new one now. The request was not acted on.
+                response.release()
+                response = await self._transport.send(method, target, headers, body, timeout)
+        return response
+
+    @contextlib.contextmanager
+    def reaching(self) -> Iterator[None]:
+        """Around each read from the API server."""
+        try:
+            yield
+        except NETWORK_ERRORS as error:
+            metrics.API_ERRORS.labels("network").inc()
+            cause = "no answer in time" if isinstance(error, TimeoutError) else one_line(error)
+            if isinstance(error, aiohttp.ClientResponseError | aiohttp.ClientPayloadError):
+                cause = "its answer broke off, or is not HTTP"  # Their own words quote what was read.
+            message = f"cannot reach the API server at {self._transport.server}: {cause}"
+            raise refusal(503, message, is_outage=True) from error
+
+    async def open(
+        self, target: str, headers: Mapping[str, str], timeout: aiohttp.ClientTimeout = _TIMEOUT
+    ) -> aiohttp.ClientResponse:
+        """A GET that succeeded. The caller releases it."""
+        response = await self.send("GET", target, headers, None, timeout)
+        if response.status == 200:
+            return response
+        if response.status not in (404, 410):
+            metrics.API_ERRORS.labels(str(response.status)).inc()
+        kept = {name: response.headers[name] for name in ("Content-Type", "Retry-After") if name in response.headers}
+        raise Refusal(response.status, await self.read(response), kept)
+
+    async def get(self, target: str, headers: Mapping[str, str], warnings: set[str] | None = None) -> Body:
+        response = await self.open(target, headers)
+        if warnings is not None:
+            warnings.update(response.headers.getall("Warning", ()))
+        data = await self.read(response)
+        with reading():
+            return dict(orjson.loads(data))
+
+    @contextlib.asynccontextmanager
+    async def slot(self) -> AsyncIterator[None]:
+        """Bounds the requests that one merged request fans out into. One that hangs gives up its slot."""
+        held = [True]
+
+        def release() -> None:
+            if held and held.pop():
+                self._slots.release()
+
+        await self._slots.acquire()
+        timer = asyncio.get_running_loop().call_later(_SLOT_SECONDS, release)
+        try:
+            yield
+        finally:
+            timer.cancel()
+            release()
+
+    async def discover(self, resource: Resource) -> Served:
+        """What is not in discovery is refused, and never passed on: its CRD might appear in between.
+
+        A CRD can also be replaced by one of the other scope, so an answer is kept only for a few seconds.
+        """
+        when, known = self._discovered.get(resource.root, (0.0, {}))
+        if resource.plural not in known or self._clock.monotonic() - when > _DISCOVERY_SECONDS:
+            listed = await self.get(resource.root, {"Accept": JSON, "User-Agent": "tenantry-proxy"})
+            with reading():
+                known = {one["name"]: Served(one["kind"], one["namespaced"]) for one in listed["resources"] or ()}
+            self._discovered[resource.root] = self._clock.monotonic(), known
+        if resource.plural not in known:
+            raise refusal(404, "the server could not find the requested resource")
+        return known[resource.plural]
+
+    async def read_some(self, response: aiohttp.ClientResponse) -> bytes:
+        """What has arrived of a stream, or nothing at its end."""
+        with self.reaching():
+            return await response.content.readany()
+
+    async def read(self, response: aiohttp.ClientResponse) -> bytes:
+        try:
+            with self.reaching():
+                return await response.read()
+        finally:
+            response.release()
+
+
+@contextlib.contextmanager
+def reading() -> Iterator[None]:
+    """Around the decoding of an answer. It may come from a gateway, or hold an object nested too deeply to read."""
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise refusal(502, f"cannot read the API server's answer ({type(error).__name__})") from None
