@@ -1,5 +1,6 @@
 """Reads the API server's answers: objects, errors and streams of watch events."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -8,13 +9,19 @@ import orjson
 
 from tenantry import metrics
 from tenantry.errors import TenantryError, Unavailable
-from tenantry.kube.errors import ApiError, Conflict, Expired, Forbidden, NotFound, NotServed
+from tenantry.kube.errors import ApiError, Conflict, Denied, Expired, Forbidden, NotFound, NotServed
 from tenantry.names import plain
 
 Body = dict[str, Any]
 
 # Escaping can make a watch line 6 times its object's 1.5 MB.
 _MAX_LINE = 2**24
+_MAX_DEPTH = 200
+_TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[][{}]')
+# A Status has no field that tells admission from authorization, so the API server's own wording has to.
+_BY_ADMISSION = re.compile(
+    r'admission webhook ".*" denied|ValidatingAdmissionPolicy \'.*\' .*denied|(exceeded|failed) quota'
+)
 NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, TimeoutError)
 
 
@@ -58,6 +65,8 @@ class WatchStream:
 
 def _event(line: bytes) -> Body:
     event = decode(line)
+    if not isinstance(event.get("object"), dict) or "type" not in event:
+        raise Unavailable("the API server's answer is not a stream of watch events")
     if event["type"] == "ERROR":
         # Even a 410 arrives this way, inside HTTP 200.
         raise error_of(event["object"].get("code", 500), event["object"], "")
@@ -68,16 +77,37 @@ def decode(data: bytes) -> Body:
     try:
         body = orjson.loads(data)
     except orjson.JSONDecodeError:
-        body = None
+        body = _loads_shallow(data)
     if not isinstance(body, dict):
         raise Unavailable("the API server's answer is not a JSON object")
     return body
+
+
+def _loads_shallow(data: bytes) -> object:
+    """Reads the JSON with null in place of whatever is nested too deep.
+
+    The API server stores 10,000 levels, and no Python parser reads that many. One such object in a list must not
+    make the whole list unreadable.
+    """
+    kept, depth, start = [], 0, 0
+    for token in _TOKEN.finditer(data):
+        if token[0] in (b"[", b"{"):
+            if (depth := depth + 1) == _MAX_DEPTH:
+                kept += [data[start : token.start()], b"null"]
+        elif token[0] in (b"]", b"}") and (depth := depth - 1) == _MAX_DEPTH - 1:
+            start = token.end()
+    try:
+        return orjson.loads(b"".join([*kept, data[start:]]))
+    except orjson.JSONDecodeError:
+        return None
 
 
 def error_of(code: int, status: Body, text: str) -> TenantryError:
     message = plain(" ".join(str(status.get("message") or text).split()), 600)
     if code not in (404, 409, 410):
         metrics.API_ERRORS.labels(str(code)).inc()
+    if _BY_ADMISSION.search(message):
+        return Denied(code, message)
     if code in (401, 408, 429) or code >= 500:
         return Unavailable(f"the API server answered {code}: {message}")
     if code == 404:

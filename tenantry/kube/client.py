@@ -1,9 +1,11 @@
-"""Calls to the API server: bounded in number, patient with 429, and with errors classed."""
+"""Calls to the API server. Each has a deadline, their number adapts to throttling, and errors are classed."""
 
 import asyncio
 import contextlib
+import copy
 import json
-from collections.abc import AsyncIterator, Callable
+import random
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from functools import lru_cache
 from urllib.parse import urlencode
 
@@ -16,6 +18,7 @@ from tenantry.kinds import Kind
 from tenantry.kube.answers import NETWORK_ERRORS, WatchStream, decode, error_of
 from tenantry.kube.answers import Body as Body
 from tenantry.kube.errors import NotFound
+from tenantry.kube.throttle import Throttle
 from tenantry.kube.transport import Transport
 from tenantry.settings import ClusterSettings
 
@@ -23,6 +26,9 @@ MERGE_PATCH = "application/merge-patch+json"
 APPLY_PATCH = "application/apply-patch+yaml"
 _TIMEOUT = aiohttp.ClientTimeout(total=20, sock_connect=5)
 _PAGE = 500
+# A caller holds one of the worker's slots while it waits out a 429. Past this, its work goes back to the queue.
+_THROTTLED_SECONDS = 10
+_LONGEST_PAUSE_SECONDS = 60
 
 
 Guard = Callable[[], None]
@@ -34,9 +40,8 @@ class Kube:
         self, transport: Transport, *, at_once: int = 32, guard: Guard | None = None, clock: Clock = SYSTEM_CLOCK
     ) -> None:
         self.settings, self.server = transport.settings, transport.server
-        self._transport, self._guard, self._clock = transport, guard, clock
-        self._slots = asyncio.Semaphore(at_once)
-        self._quiet_until = 0.0
+        self._transport, self._guards, self._clock = transport, (guard,) if guard else (), clock
+        self._throttle = Throttle(at_once, clock)
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -45,6 +50,12 @@ class Kube:
     ) -> AsyncIterator["Kube"]:
         async with Transport.open(settings) as transport:
             yield cls(transport, at_once=at_once, guard=guard)
+
+    def guarded(self, guard: Guard) -> "Kube":
+        """A client that shares this one's connections and limit, and whose writes must pass one more guard."""
+        twin = copy.copy(self)
+        twin._guards = (*self._guards, guard)
+        return twin
 
     async def request(
         self,
@@ -55,20 +66,33 @@ class Kube:
         query: dict[str, str] | None = None,
         content_type: str = "application/json",
     ) -> Body:
-        tries = 0
+        """Raises ApiError for a definite refusal, and Unavailable where a write may or may not have happened."""
+        give_up_at, may_renew = self._clock.monotonic() + _THROTTLED_SECONDS, True
         while True:
-            async with self._slots:
-                try:
-                    response = await self._send(method, path, body, query, content_type, _TIMEOUT)
-                    data = await response.read()
-                except NETWORK_ERRORS as error:
-                    raise self._unreachable(error) from error
+            await self._wait_out_pause(path, give_up_at)
+            await self._throttle.acquire()
+            try:
+                if self._throttle.pause_left(path):
+                    continue
+                crowded = self._throttle.running > 1
+                response = await self._send(method, path, body, query, content_type, _TIMEOUT)
+                data = await response.read()
+                if response.status == 429:
+                    self._slow_down(path, response, crowded)
+            except NETWORK_ERRORS as error:
+                raise self._unreachable(error) from error
+            finally:
+                self._throttle.release()
             if response.status < 300:
                 return decode(data)
-            refusal = self._refusal(response, data)
-            tries += 1
-            # Neither was acted on, so even a write can be sent again.
-            if tries > {429: 3, 401: 1}.get(response.status, 0):
+            refusal = _refusal(response, data)
+            # Neither a 401 nor a 429 was acted on, so even a write can be sent again.
+            if response.status == 401 and may_renew:
+                may_renew = False
+            elif response.status == 429 and self._clock.monotonic() + _retry_after(response) < give_up_at:
+                # Spread out, or all who were rejected together would come back together.
+                await asyncio.sleep(_retry_after(response) + random.uniform(0, 0.25))
+            else:
                 raise refusal
 
     async def get(self, kind: Kind, namespace: str | None, name: str) -> Body | None:
@@ -77,8 +101,10 @@ class Kube:
         except NotFound:
             return None
 
-    async def pages(self, kind: Kind, namespace: str | None, selector: str | None = None) -> AsyncIterator[Body]:
-        query = {"limit": str(_PAGE)} | ({"labelSelector": selector} if selector else {})
+    async def pages(
+        self, kind: Kind, namespace: str | None, selector: str | None = None, *, size: int = _PAGE
+    ) -> AsyncGenerator[Body, None]:
+        query = {"limit": str(size)} | ({"labelSelector": selector} if selector else {})
         while True:
             page = await self.request("GET", kind.path(namespace), query=query)
             if "items" not in page:
@@ -88,6 +114,15 @@ class Kube:
             query["continue"] = page["metadata"].get("continue")
             if not query["continue"]:
                 return
+
+    async def first_items(self, kind: Kind, namespace: str | None, most: int) -> list[Body]:
+        """The first objects in order of name, however many more there are."""
+        found: list[Body] = []
+        async with contextlib.aclosing(self.pages(kind, namespace, size=min(most, _PAGE))) as pages:
+            async for page in pages:
+                if len(found := found + page["items"]) >= most:
+                    break
+        return found[:most]
 
     async def items(self, kind: Kind, namespace: str | None, selector: str | None = None) -> list[Body]:
         return [item async for page in self.pages(kind, namespace, selector) for item in page["items"]]
@@ -119,10 +154,13 @@ class Kube:
         """
         query = query | {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
         timeout = aiohttp.ClientTimeout(total=None, connect=10, sock_read=seconds + 5)
+        await self._wait_out_pause(path, self._clock.monotonic() + _THROTTLED_SECONDS)
         try:
             response = await self._send("GET", path, None, query, "application/json", timeout)
+            if response.status == 429:
+                self._throttle.pause(path, _retry_after(response))
             if response.status >= 300:
-                raise self._refusal(response, await response.read())
+                raise _refusal(response, await response.read())
         except NETWORK_ERRORS as error:
             raise self._unreachable(error) from error
         try:
@@ -139,10 +177,8 @@ class Kube:
         content_type: str,
         timeout: aiohttp.ClientTimeout,
     ) -> aiohttp.ClientResponse:
-        while (pause := self._quiet_until - self._clock.monotonic()) > 0:
-            await asyncio.sleep(pause)
-        if method != "GET" and self._guard:
-            self._guard()
+        for guard in self._guards if method != "GET" else ():
+            guard()
         headers = {"Accept": "application/json", "Content-Type": content_type, "User-Agent": "tenantry"}
         target = path + _query_string(*(query or {}).items())
         return await self._transport.send(
@@ -156,16 +192,31 @@ class Kube:
             cause = f"the proxy answered {error.status}"
         return Unavailable(f"cannot reach the API server at {self.server}: {cause}")
 
-    def _refusal(self, response: aiohttp.ClientResponse, data: bytes) -> TenantryError:
-        if response.status == 429:
-            asked = response.headers.get("Retry-After", "")
-            pause = min(int(asked), 60) if asked.isdecimal() else 1
-            self._quiet_until = max(self._quiet_until, self._clock.monotonic() + pause)
-        try:
-            status = decode(data)
-        except Unavailable:
-            status = {}
-        return error_of(response.status, status, data.decode(errors="replace"))
+    def _slow_down(self, path: str, response: aiohttp.ClientResponse, was_crowded: bool) -> None:
+        is_alone = self._throttle.running == 1
+        if was_crowded or not is_alone:
+            self._throttle.shrink()
+        if is_alone:
+            self._throttle.pause(path, _retry_after(response))
+
+    async def _wait_out_pause(self, path: str, give_up_at: float) -> None:
+        while pause := self._throttle.pause_left(path):
+            if self._clock.monotonic() + pause > give_up_at:
+                raise Unavailable("the API server answered 429, and the wait that it asked for is not over")
+            await asyncio.sleep(pause + random.uniform(0, 0.25))
+
+
+def _retry_after(response: aiohttp.ClientResponse) -> int:
+    asked = response.headers.get("Retry-After", "")
+    return max(1, min(int(asked), _LONGEST_PAUSE_SECONDS)) if asked.isdecimal() and len(asked) < 10 else 1
+
+
+def _refusal(response: aiohttp.ClientResponse, data: bytes) -> TenantryError:
+    try:
+        status = decode(data)
+    except Unavailable:
+        status = {}
+    return error_of(response.status, status, data.decode(errors="replace"))
 
 
 @lru_cache(maxsize=64)

@@ -1,12 +1,15 @@
 """Which kinds the API server serves. Discovery needs no RBAC, and names no namespace."""
 
 import difflib
+from dataclasses import replace
 
 from tenantry.errors import TenantryError, Unavailable, UsageError
 from tenantry.kinds import Kind, group_path, split_kind
 from tenantry.kube.client import Body, Kube
-from tenantry.kube.errors import Forbidden, NotFound, NotServed
+from tenantry.kube.errors import Forbidden, NotFound, NotServed, OtherVersion
 from tenantry.timing import each
+
+_CRD = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
 
 
 async def _resources(kube: Kube, api_version: str) -> list[Body]:
@@ -29,21 +32,45 @@ async def is_served(kube: Kube, kind: Kind) -> bool:
     return any(resource["name"] == kind.plural for resource in await _resources(kube, kind.api_version))
 
 
-async def items_if_served(kube: Kube, kind: Kind, namespace: str | None) -> list[Body]:
-    """The objects of a custom kind; none if its CRD is not installed."""
+async def check_absent(kube: Kube, kind: Kind) -> None:
+    """Call this before taking a kind that is not served for one with no objects. Raises if it may have some."""
+    await check_server(kube)
+    group, _, wanted = kind.api_version.rpartition("/")
     try:
-        return await kube.items(kind, namespace)
+        versions = (await kube.request("GET", f"/apis/{group}")).get("versions") or () if group else ()
+    except (NotFound, NotServed):
+        versions = ()
+    others = (replace(kind, api_version=found["groupVersion"]) for found in versions if found["version"] != wanted)
+    if any([await is_served(kube, other) for other in others]) or await _has_unserved_crd(kube, kind):
+        raise OtherVersion(
+            f"the API server has {kind.plural}.{group}, but does not serve them as {wanted}, which Tenantry reads: "
+            "serve that version in their CRD"
+        )
+
+
+async def _has_unserved_crd(kube: Kube, kind: Kind) -> bool:
+    """A CRD that serves no version shows in no discovery. Reading it takes a right that we need not have."""
+    try:
+        crd = await kube.get(_CRD, None, f"{kind.plural}.{kind.api_version.rpartition('/')[0]}")
+    except Forbidden:
+        return False
+    return crd is not None and not any(version["served"] for version in crd["spec"]["versions"])
+
+
+async def items_if_served(kube: Kube, kind: Kind, namespace: str | None, most: int | None = None) -> list[Body]:
+    """The objects of a custom kind, or the first `most` of them by name. None if its CRD is not installed."""
+    try:
+        return await (kube.first_items(kind, namespace, most) if most else kube.items(kind, namespace))
     except NotServed as error:
         # "None" may revoke access, so one bare 404, as a gateway gives, is not enough.
         if await is_served(kube, kind):
             raise Unavailable(f"{kind.plural} answered 404, though the API server serves them") from error
-        await check_server(kube)
-        return []
     except Forbidden:
         # RBAC answers before routing does, and nobody gives rights on a kind that is not there.
         if await is_served(kube, kind):
             raise
-        return []
+    await check_absent(kube, kind)
+    return []
 
 
 def check_watchable(text: str) -> str:

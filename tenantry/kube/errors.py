@@ -15,12 +15,20 @@ class Forbidden(ApiError):
     """403. Never the same as "no objects"."""
 
 
+class Denied(ApiError):
+    """An admission webhook, policy or quota refused a write. No right would help. A webhook picks the status."""
+
+
 class NotFound(ApiError):
     """404 for an object, or for its namespace."""
 
 
 class NotServed(ApiError):
     """404 for the path itself: the kind's CRD is not installed."""
+
+
+class OtherVersion(TenantryError):
+    """The kind is served, but not in the version that Tenantry reads. Its objects may well exist."""
 
 
 class Conflict(ApiError):

@@ -1,0 +1,80 @@
+"""How many calls go to the API server at once, and which kinds it has asked us to leave alone.
+
+A 429 beside other calls means that the server has fewer seats than we use. The limit then drops to the calls that
+are still running, and grows back slowly. A 429 with no other call running means that this kind is not served at all
+just now, as while its watch cache starts. Only that kind is paused, so that it holds up no other.
+"""
+
+import asyncio
+import re
+from collections import deque
+
+from tenantry.clock import Clock
+
+_HOLD_SECONDS = 5.0
+_GROW_SECONDS = 0.5
+_RESOURCE = re.compile(r"(/api/[^/]+|/apis/[^/]+/[^/]+)(?:/watch)?(?:/namespaces/[^/]+(?=/))?(/[^/]+)")
+
+
+class Throttle:
+    def __init__(self, most: int, clock: Clock) -> None:
+        self.running = 0
+        self._most = self._limit = most
+        self._clock = clock
+        self._waiting: deque[asyncio.Future[None]] = deque()
+        self._growth: asyncio.TimerHandle | None = None
+        self._paused_until: dict[str, float] = {}
+
+    async def acquire(self) -> None:
+        """Waits for a slot. Slots are given in the order of asking."""
+        if self.running < self._limit and not self._waiting:
+            self.running += 1
+            return
+        turn = asyncio.get_running_loop().create_future()
+        self._waiting.append(turn)
+        try:
+            await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled():
+                self.release()
+            raise
+
+    def release(self) -> None:
+        self.running -= 1
+        self._admit()
+
+    def shrink(self) -> None:
+        """Call this for a rejected call, before its slot is released."""
+        self._limit = max(1, min(self._limit, self.running - 1))
+        self._grow_in(_HOLD_SECONDS)
+
+    def pause(self, path: str, seconds: float) -> None:
+        self._paused_until[_kind_of(path)] = self._clock.monotonic() + max(seconds, self.pause_left(path))
+
+    def pause_left(self, path: str) -> float:
+        if not self._paused_until:
+            return 0
+        now = self._clock.monotonic()
+        self._paused_until = {kind: until for kind, until in self._paused_until.items() if until > now}
+        return self._paused_until.get(_kind_of(path), now) - now
+
+    def _admit(self) -> None:
+        while self._waiting and self.running < self._limit:
+            if not (turn := self._waiting.popleft()).done():
+                self.running += 1
+                turn.set_result(None)
+
+    def _grow_in(self, seconds: float) -> None:
+        if self._growth:
+            self._growth.cancel()
+        self._growth = asyncio.get_running_loop().call_later(seconds, self._grow) if self._limit < self._most else None
+
+    def _grow(self) -> None:
+        self._limit += 1
+        self._admit()
+        self._grow_in(_GROW_SECONDS)
+
+
+def _kind_of(path: str) -> str:
+    found = _RESOURCE.match(path)
+    return found[1] + found[2] if found else path
