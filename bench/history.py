@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from bench import job
 from bench.api import Body
+from reconciler.managers import registry
 from tenantry import conditions, events, marks
 from tenantry.events import Event, ObjectSeen, Tenancy, TenancyChanged, Version
 from tenantry.extract import extract
@@ -34,7 +35,9 @@ def _onboarding(tenant: str, installation: str) -> Iterator[Event]:
 
     def seen(kind: str, body: Body, **metadata: object) -> ObjectSeen:
         identity = {"namespace": tenant, "uid": uid, "resourceVersion": "123456", "generation": 1}
-        facts = extract(kind, body | {"metadata": identity | body["metadata"] | metadata}, installation)
+        facts = extract(
+            kind, body | {"metadata": identity | body["metadata"] | metadata}, installation, registry.sides()
+        )
         assert facts, "it is this installation's"
         return ObjectSeen(time=now, namespace=tenant, kind=kind, object=facts)
 

@@ -87,7 +87,7 @@ def _with_variable(parameter: inspect.Parameter) -> inspect.Parameter:
     type_, info = get_args(parameter.annotation)[:2]
     if not isinstance(info, OptionInfo):
         return parameter
-    settings = vars(info) | {"envvar": None if info.envvar == [] else _variables(parameter, info)}
+    settings: dict[str, Any] = vars(info) | {"envvar": None if info.envvar == [] else _variables(parameter, info)}
     return parameter.replace(annotation=Annotated[type_, OptionInfo(**settings)])
 
 

@@ -1,5 +1,6 @@
 """The options that say what may be granted, and how a worker goes about it."""
 
+import json
 import os
 import re
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from cli import values
+from tenantry import marks
 from tenantry.errors import UsageError
 from tenantry.names import quoted
 
@@ -20,6 +22,9 @@ _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _ACCOUNT = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"
 _ROLE = r"[^\s/%*$]{1,253}"
 _LABEL = r"([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_LABEL_VALUE = r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?"
+_ANNOTATION_VALUE = r"(?s).{0,4096}"
+_MOST_METADATA = 32
 
 
 class ArgoCDMode(StrEnum):
@@ -97,6 +102,14 @@ class PolicyOptions:
     restart_interval: Annotated[
         str, Option(metavar="DURATION", help="The least time between two restarts of a Manager's Deployment.")
     ] = "1m"
+    rbac_labels: Annotated[
+        list[str] | None,
+        Option(metavar="KEY=VALUE", help="Labels to add to each Role and RoleBinding that is granted. Also JSON."),
+    ] = None
+    rbac_annotations: Annotated[
+        list[str] | None,
+        Option(metavar="KEY=VALUE", help="Annotations to add to them. As JSON, a value may hold commas."),
+    ] = None
 
     def policy(self, installation: str, resync_seconds: float = 1200) -> "Policy":
         from reconciler.domain.policy import DEFAULT_PROTECTED, Policy
@@ -126,6 +139,8 @@ class PolicyOptions:
             forbidden_grace_seconds=values.duration("--forbidden-grace", self.forbidden_grace, least=1),
             restart_seconds=values.duration("--restart-interval", self.restart_interval),
             resync_seconds=resync_seconds,
+            rbac_labels=_metadata("--rbac-labels", self.rbac_labels, _LABEL_VALUE),
+            rbac_annotations=_metadata("--rbac-annotations", self.rbac_annotations, _ANNOTATION_VALUE),
         )
 
 
@@ -151,6 +166,35 @@ def _name(option: str, text: str | None, shape: str) -> str | None:
 
 def _names(option: str, texts: list[str] | None, shape: str) -> tuple[str, ...]:
     return tuple(name for text in values.entries(texts) if (name := _name(option, text, shape)))
+
+
+def _metadata(option: str, texts: list[str] | None, shape: str) -> dict[str, str]:
+    """Each text is KEY=VALUE entries, or one JSON object."""
+    found: dict[str, str] = {}
+    for key, value in (pair for text in texts or () for pair in _pairs(option, text)):
+        if not re.fullmatch(_LABEL, key):
+            raise UsageError(f"{option} {quoted(key)} is not a valid key")
+        if key.startswith("tenantry.dev/") or key in (marks.MANAGED_BY, marks.NO_PROPAGATION):
+            raise UsageError(f"{option} cannot set {key}, which Tenantry sets itself")
+        if not isinstance(value, str) or not re.fullmatch(shape, value):
+            raise UsageError(f"{option} gives {key} a value that Kubernetes would refuse, or that is too long")
+        if found.setdefault(key, value) != value:
+            raise UsageError(f"{option} gives {key} two values")
+    if len(found) > _MOST_METADATA:
+        raise UsageError(f"{option} has more than {_MOST_METADATA} entries")
+    return dict(sorted(found.items()))
+
+
+def _pairs(option: str, text: str) -> list[tuple[str, object]]:
+    if text.lstrip().startswith("{"):
+        try:
+            return list(json.loads(text).items())
+        except ValueError as error:
+            raise UsageError(f"{option} starts like JSON, but is not: {error}") from error
+    pairs = [entry.partition("=") for entry in values.entries([text])]
+    if odd := next((key for key, equals, _ in pairs if not equals), None):
+        raise UsageError(f'{option} {quoted(odd)} is not KEY=VALUE. For a value with a comma, write {{"KEY": "VALUE"}}')
+    return [(key.strip(), value.strip()) for key, _, value in pairs]
 
 
 def _pod_namespace() -> str | None:

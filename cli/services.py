@@ -13,11 +13,13 @@ from cli.connect.log import find_nats
 from cli.connect.private_nats import PrivateNats
 from cli.options import ClusterOptions, NatsOptions, RecordOptions, ScopeOptions, ServiceOptions
 from cli.policy_options import ArgoCDMode, PolicyOptions, WorkerOptions
+from reconciler.domain.policy import Policy
+from reconciler.managers import registry
 from tenantry import logs
 from tenantry.endpoints import Endpoints, parse_address
 from tenantry.errors import Unavailable
 from tenantry.health import Health
-from tenantry.kinds import ARGOCD, NAMESPACE_MANAGEMENT, TENANCY_KINDS
+from tenantry.kinds import BUILT_IN_KINDS, is_for_tenancy
 from tenantry.kube import discovery
 from tenantry.kube.client import Kube
 from tenantry.kube.transport import Transport
@@ -49,19 +51,19 @@ class _Watching:
     ) -> "_Watching":
         given, source = options.namespaces()
         scope = parse_scope(given, options.namespace_selector, source)
-        ignored = (ARGOCD.name, NAMESPACE_MANAGEMENT.name) if argocd is ArgoCDMode.OFF else ()
+        sides = registry.sides(Policy(argocd=argocd.value))
         extra = map(discovery.check_watchable, values.entries([*(options.watch_kind or ()), *handled]))
-        kinds = (*(kind for kind in TENANCY_KINDS if kind not in ignored), *extra)
+        kinds = (*BUILT_IN_KINDS, *sides, *extra)
         timeout = values.duration("--watch-timeout", options.watch_timeout, least=1)
         return cls(
             scope,
             source,
-            WatchSettings(installation, kinds, service.resync_seconds, timeout),
+            WatchSettings(installation, kinds, service.resync_seconds, timeout, sides),
             options.namespaces_per_process,
         )
 
     def start(self, supervisor: Supervisor, cluster: ClusterSettings, log: LogSettings) -> None:
-        extra = [kind for kind in self.settings.kinds if kind not in TENANCY_KINDS]
+        extra = [kind for kind in self.settings.kinds if not is_for_tenancy(kind)]
         logger.info("watching", **_cluster_fields(cluster), scope=str(self.scope), source=self.source, kinds=extra)
         for kind, alike in self.settings.near_misses.items():
             logger.warning("unknown kind; waiting for its CRD", kind=kind, did_you_mean=alike)

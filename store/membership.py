@@ -23,7 +23,7 @@ _DROP_DEAD = delete(workers).where(~_IS_ALIVE)
 _RELEASE_ORPHANS = (
     update(work)
     .where(work.c.owner.is_not(None), work.c.owner.not_in(select(workers.c.id)))
-    .values(owner=None, due=bindparam("now"), verify_at=0.0, priority=int(queue.Priority.REVOKE))
+    .values(owner=None, due=bindparam("now"), verify_at=queue.INTERRUPTED, priority=int(queue.Priority.REVOKE))
 )
 _PARTITIONS = select(partitions.c.id, partitions.c.epoch, partitions.c.sequence, partitions.c.owner).order_by(
     partitions.c.id

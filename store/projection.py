@@ -13,14 +13,18 @@ from store.statements import chunks, upsert
 from store.tables import history, objects, partitions, set_aside, tenancies
 from tenantry import events
 from tenantry.events import LogCompacted, ObjectSeen, Observation, TenancyChanged
-from tenantry.facts import ConsentFacts
-from tenantry.kinds import CONSENT_KIND_OF, MANAGER_KIND_OF, NAMESPACE, TENANCY_KINDS
+from tenantry.facts import ConsentFacts, WatchedFacts
+from tenantry.kinds import (
+    BUILT_IN_KINDS,
+    NAMESPACE,
+    RBAC_KINDS,
+    is_for_tenancy,
+)
 from tenantry.log.reader import Record
 from tenantry.log.stream import LogState, epoch_start
 from tenantry.names import plain
 from tenantry.subjects import partition_of
 
-_WITH_INTENT = (NAMESPACE.name, *MANAGER_KIND_OF)
 _ADVANCE = (
     update(partitions)
     .where(
@@ -30,8 +34,11 @@ _ADVANCE = (
     )
     .values(sequence=bindparam("now"))
 )
-_INTENTS = select(objects.c.namespace, objects.c.kind, objects.c.name, objects.c.intent).where(
-    objects.c.namespace.in_(bindparam("namespaces", expanding=True)), objects.c.kind.in_(_WITH_INTENT)
+_BEFORE = select(
+    objects.c.namespace, objects.c.kind, objects.c.name, objects.c.intent, objects.c.manager_namespace
+).where(
+    objects.c.namespace.in_(bindparam("namespaces", expanding=True)),
+    objects.c.name.in_(bindparam("names", expanding=True)),
 )
 _LISTED = select(tenancies.c.namespace, tenancies.c.key, tenancies.c.listed).where(
     tenancies.c.namespace.in_(bindparam("namespaces", expanding=True))
@@ -81,7 +88,7 @@ def project(connection: Connection, log: str, batches: Sequence[Batch], *, dry_r
                 outcomes.append((event, Cursor(epoch, sequence)))
             elif not isinstance(event, LogCompacted):
                 observations[event.namespace, event.kind, event.name] = event, data
-                if event.kind not in TENANCY_KINDS:
+                if not is_for_tenancy(event.kind):
                     result.watched.append(event)
     result.marks += _observe(connection, observations)
     result.marks += record_outcomes(connection, [] if dry_run else outcomes)
@@ -90,10 +97,13 @@ def project(connection: Connection, log: str, batches: Sequence[Batch], *, dry_r
 
 
 def _observe(connection: Connection, observations: dict[tuple[str, str, str], tuple[Observation, bytes]]) -> list[Mark]:
-    intents = {
-        (row.namespace, row.kind, row.name): row.intent
-        for chunk in chunks(list({namespace for namespace, kind, _ in observations if kind in _WITH_INTENT}))
-        for row in connection.execute(_INTENTS, {"namespaces": chunk})
+    sides = [key for key in observations if is_for_tenancy(key[1]) and key[1] not in RBAC_KINDS]
+    before = {
+        (row.namespace, row.kind, row.name): row
+        for chunk in chunks(sides, 250)
+        for row in connection.execute(
+            _BEFORE, {"namespaces": list({key[0] for key in chunk}), "names": list({key[2] for key in chunk})}
+        )
     }
     marks, seen, gone = [], [], []
     for key, (event, data) in observations.items():
@@ -117,22 +127,29 @@ def _observe(connection: Connection, observations: dict[tuple[str, str, str], tu
             )
         else:
             gone.append({"ns": namespace, "k": kind, "n": name})
-        marks.append(_mark_for(namespace, kind, name, intents.get(key, ""), intent))
+        row = before.get(key)
+        is_manager = manager is None if intent else row is not None and row.manager_namespace is None
+        marks.append(_mark_for(namespace, kind, name, row.intent if row else "", intent, is_manager))
+        if isinstance(event, ObjectSeen) and isinstance(event.object, WatchedFacts) and is_for_tenancy(kind):
+            # It was too large for the log, so only the cluster can say what it holds.
+            marks.append(Mark(Key(queue.TENANT, namespace), Priority.REVOKE, verify=True))
     upsert(connection, objects, seen)
     if gone:
         connection.execute(_DELETE_OBJECT, gone)
     return marks
 
 
-def _mark_for(namespace: str, kind: str, name: str, before: str, after: str) -> Mark:
-    if kind not in TENANCY_KINDS:
+def _mark_for(namespace: str, kind: str, name: str, before: str, after: str, is_manager: bool) -> Mark:
+    """`before` and `after` are the object's intent, which is empty where it does not exist."""
+    tenant = Key(queue.TENANT, namespace)
+    if not is_for_tenancy(kind):
         return Mark(Key(kind, namespace, name), Priority.GRANT)
-    if kind in CONSENT_KIND_OF:
+    if is_manager and kind not in BUILT_IN_KINDS:
         # Marking its tenants here would miss a consent that another worker is committing beside this.
         return Mark(Key(queue.MANAGER, namespace, kind), Priority.REVOKE)
-    if kind not in _WITH_INTENT or (after and before == after) or (kind == NAMESPACE.name and after and not before):
-        return Mark(Key(queue.TENANT, namespace), Priority.ECHO)
-    return Mark(Key(queue.TENANT, namespace), Priority.GRANT if after and not before else Priority.REVOKE)
+    if kind in RBAC_KINDS or (after and before == after) or (kind == NAMESPACE.name and after and not before):
+        return Mark(tenant, Priority.ECHO)
+    return Mark(tenant, Priority.GRANT if after and not before else Priority.REVOKE)
 
 
 def record_outcomes(connection: Connection, outcomes: Sequence[tuple[TenancyChanged, Cursor]]) -> list[Mark]:

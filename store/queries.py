@@ -6,11 +6,10 @@ from typing import Any
 from sqlalchemy import Connection, and_, func, select
 
 from store.bodies import parsed
-from store.tables import history, objects, partitions, set_aside, tenancies
+from store.tables import FOR_TENANCY, history, objects, partitions, set_aside, tenancies
 from tenantry.conditions import timestamp
 from tenantry.errors import TenantryError
 from tenantry.events import TenancyChanged
-from tenantry.kinds import TENANCY_KINDS
 from tenantry.reasons import State
 from tenantry.subjects import partition_of
 
@@ -64,9 +63,7 @@ def history_start(connection: Connection, namespace: str | None = None) -> datet
 
 def watched_objects(connection: Connection, namespace: str | None = None) -> list[tuple[str, str, str]]:
     """Namespace, GROUP/VERSION/Kind and name of each object of a `--watch-kind`."""
-    query = select(objects.c.namespace, objects.c.kind, objects.c.name).where(
-        objects.c.kind.not_in(list(TENANCY_KINDS))
-    )
+    query = select(objects.c.namespace, objects.c.kind, objects.c.name).where(~FOR_TENANCY)
     if namespace:
         query = query.where(objects.c.namespace == namespace)
     return sorted((row.namespace, row.kind, row.name) for row in connection.execute(query))

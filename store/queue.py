@@ -25,6 +25,9 @@ LIST = "list"
 TENANCY_WORK = (MANAGER, LIST, TENANT)
 # Any other kind of work is a GROUP/VERSION/Kind, and calls for its handler.
 
+INTERRUPTED = -1.0
+"""As `verify_at`: a pass was cut short, and may have written things of which nothing else knows."""
+
 MAX_BACKOFF_SECONDS = 60
 OUTAGE_BACKOFF_SECONDS = 8
 """An outage ends for all at once, and work must not be asleep for minutes then."""
@@ -117,7 +120,7 @@ def _mark_statement(dialect: str) -> Executable:
         set_={
             "priority": least(work.c.priority, new.priority),
             "due": least(func.coalesce(work.c.due, wanted), wanted),
-            "verify_at": func.coalesce(new.verify_at, work.c.verify_at),
+            "verify_at": func.coalesce(least(new.verify_at, work.c.verify_at), new.verify_at, work.c.verify_at),
         },
     )
 
@@ -163,12 +166,13 @@ def finish(connection: Connection, worker: str, done: Sequence[tuple[Lease, Resu
     if not done:
         return
     held = {Key(row.kind, row.namespace, row.name): row for row in connection.execute(_HELD, {"worker": worker})}
-    updates, idle, marks = [], [], []
+    updates, idle, marks, late = [], [], [], []
     for leased, result in done:
         marks += result.marks
         if (row := held.get(leased.key)) is None:
             # Another worker has had it since, and our late writes may have undone its work.
-            marks.append(Mark(leased.key, Priority.REVOKE, verify=True))
+            marks.append(Mark(leased.key, Priority.REVOKE))
+            late.append(_at(leased.key) | {"verify_at": INTERRUPTED})
         elif values := _released(leased, result, row, now):
             updates.append(_at(leased.key) | values)
         else:
@@ -177,6 +181,8 @@ def finish(connection: Connection, worker: str, done: Sequence[tuple[Lease, Resu
         if rows:
             connection.execute(statement, rows)
     mark(connection, marks, now)
+    if late:
+        connection.execute(_UPDATE, late)
 
 
 def _released(leased: Lease, result: Result, row: Any, now: float) -> dict[str, Any] | None:
@@ -186,7 +192,7 @@ def _released(leased: Lease, result: Result, row: Any, now: float) -> dict[str, 
     # started answers 403. So only an error that comes twice in a row gets the long pause.
     most = result.most_backoff if result.error == row.error else min(result.most_backoff, OUTAGE_BACKOFF_SECONDS)
     not_before = now + (backoff(leased.attempts, most=most) if failed else result.rest)
-    verify_at = result.verify_at if row.verify_at is None else row.verify_at
+    verify_at = min((at for at in (result.verify_at, row.verify_at) if at is not None), default=None)
     times: list[tuple[float, int]] = []
     if failed:
         # The first retries keep their place in line; one that fails for ever must not stay ahead of others.

@@ -1,32 +1,36 @@
 """What SQL knows that a worker needs for one piece of work."""
 
-from collections.abc import Iterable, Sequence
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import Field, TypeAdapter
-from sqlalchemy import Connection, Text, bindparam, select, union
+from pydantic import Field, TypeAdapter, ValidationError
+from sqlalchemy import Connection, Executable, Text, bindparam, select, union
 
 from store import queue
 from store.membership import Cursor
 from store.queue import Key, Mark, Priority
 from store.statements import chunks
-from store.tables import objects, tenancies, work
-from tenantry.events import ObjectGone, ObjectSeen, Observation, TenancyChanged
-from tenantry.facts import ConsentFacts, ManagerFacts, NamespaceFacts, OwnedFacts
-from tenantry.kinds import CONSENT_KIND_OF, TENANCY_KINDS
+from store.tables import FOR_TENANCY, IS_MANAGER, objects, tenancies, work
+from tenantry.events import ObjectSeen, Observation, TenancyChanged
+from tenantry.facts import MAX_CONSENTS, ConsentFacts, ManagerFacts, NamespaceFacts, OwnedFacts
+from tenantry.kinds import BUILT_IN_KINDS, NAMESPACE
 
 _OBSERVATION: TypeAdapter[Observation] = TypeAdapter(Annotated[Observation, Field(discriminator="type")])
 _IN_NAMESPACES = bindparam("namespaces", expanding=True, type_=Text)
-_TENANT_KINDS = [kind for kind in TENANCY_KINDS if kind not in CONSENT_KIND_OF]
-_BODIES = select(objects.c.body).where(objects.c.namespace.in_(_IN_NAMESPACES))
-_TENANT_OBJECTS = _BODIES.where(objects.c.kind.in_(_TENANT_KINDS))
-_MANAGERS = _BODIES.where(objects.c.kind.in_(list(CONSENT_KIND_OF)))
-_OUTCOMES = select(tenancies.c.body, tenancies.c.epoch, tenancies.c.sequence).where(
-    tenancies.c.namespace.in_(_IN_NAMESPACES)
+_OBJECTS = select(objects.c.namespace, objects.c.kind, objects.c.name, objects.c.body).where(
+    objects.c.namespace.in_(_IN_NAMESPACES)
 )
+_TENANT_OBJECTS = _OBJECTS.where(FOR_TENANCY, ~IS_MANAGER)
+_MANAGERS = _OBJECTS.where(IS_MANAGER)
+_OUTCOMES = select(
+    tenancies.c.namespace, tenancies.c.key, tenancies.c.state, tenancies.c.body, tenancies.c.epoch, tenancies.c.sequence
+).where(tenancies.c.namespace.in_(_IN_NAMESPACES))
+_DAMAGE = "a row of the database cannot be read, so the cluster is read in its place: run `tenantry replay --replace`"
 
 
 @dataclass
@@ -40,59 +44,100 @@ class TenantRecord:
     tenant_seen_at: datetime | None = None
     agreed_at: datetime | None = None
     """When a watcher last saw a consent or a manager change."""
+    damage: str | None = None
+
+    @contextlib.contextmanager
+    def noting_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except ValidationError:
+            self.damage = _DAMAGE
 
     def manager_namespaces(self) -> set[str]:
         grants = self.tenant.claim.grants if self.tenant else ()
         return {consent.manager.namespace for consent in self.consents} | {g.manager.namespace for g in grants}
 
-    def _saw(self, time: datetime) -> None:
-        self.agreed_at = max(time, self.agreed_at or time)
+    def add(self, seen: Observation) -> None:
+        facts = seen.object if isinstance(seen, ObjectSeen) else None
+        if facts is None:
+            self.tenant_deleted = True
+        elif isinstance(facts, NamespaceFacts):
+            self.tenant, self.tenant_seen_at = facts, seen.time
+        elif isinstance(facts, OwnedFacts):
+            self.owned.append(facts)
+        elif isinstance(facts, ConsentFacts):
+            self.consents.append(facts)
+        elif isinstance(facts, ManagerFacts) and facts.namespace == seen.namespace:
+            self.managers.append(facts)
+        if isinstance(facts, ConsentFacts | ManagerFacts):
+            self.agreed_at = max(seen.time, self.agreed_at or seen.time)
 
 
 def load_tenants(connection: Connection, namespaces: Sequence[str]) -> dict[str, TenantRecord]:
-    records = {namespace: TenantRecord() for namespace in namespaces}
-    for chunk in chunks(namespaces):
-        for body in connection.scalars(_TENANT_OBJECTS, {"namespaces": chunk}):
-            seen = _OBSERVATION.validate_json(body)
-            if isinstance(seen, ObjectGone):
-                records[seen.namespace].tenant_deleted = True
-                continue
-            record, facts = records[seen.namespace], seen.object
-            if isinstance(facts, NamespaceFacts):
-                record.tenant, record.tenant_seen_at = facts, seen.time
-            elif isinstance(facts, OwnedFacts):
-                record.owned.append(facts)
-            elif isinstance(facts, ConsentFacts):
-                record.consents.append(facts)
-                record._saw(seen.time)
-        for row in connection.execute(_OUTCOMES, {"namespaces": chunk}):
-            outcome = TenancyChanged.model_validate_json(row.body)
-            records[outcome.namespace].outcomes[outcome.tenancy.key] = (outcome, Cursor(row.epoch, row.sequence))
+    """A row that cannot be read costs only the namespaces that need it, whose records then have `damage`."""
+    rows, outcomes = (
+        _by_namespace(connection, _TENANT_OBJECTS, namespaces),
+        _by_namespace(connection, _OUTCOMES, namespaces),
+    )
+    records = {namespace: _record(rows[namespace], outcomes[namespace]) for namespace in namespaces}
     named = {namespace: record.manager_namespaces() for namespace, record in records.items()}
-    managers: dict[str, list[tuple[ManagerFacts, datetime]]] = {}
-    for manager, time in _load_managers(connection, set().union(*named.values())):
-        managers.setdefault(manager.namespace, []).append((manager, time))
+    managers = _by_namespace(connection, _MANAGERS, list(set().union(*named.values())))
+    parsed = {home: [_parse_manager(row.body) for row in found] for home, found in managers.items()}
     for namespace, record in records.items():
-        for manager, time in (found for name in named[namespace] for found in managers.get(name, ())):
-            record.managers.append(manager)
-            record._saw(time)
+        for seen in (seen for home in named[namespace] for seen in parsed.get(home, ())):
+            if seen:
+                record.add(seen)
+            else:
+                record.damage = _DAMAGE
     return records
 
 
-def load_managers(connection: Connection, namespaces: Iterable[str]) -> list[ManagerFacts]:
-    return [manager for manager, _ in _load_managers(connection, namespaces)]
+def _by_namespace(connection: Connection, query: Executable, namespaces: Sequence[str]) -> dict[str, list[Any]]:
+    found = defaultdict(list)
+    for chunk in chunks(namespaces):
+        for row in connection.execute(query, {"namespaces": chunk}):
+            found[row.namespace].append(row)
+    return found
 
 
-def _load_managers(connection: Connection, namespaces: Iterable[str]) -> Iterable[tuple[ManagerFacts, datetime]]:
-    for chunk in chunks(list(namespaces)):
-        for seen in map(_parse_manager, connection.scalars(_MANAGERS, {"namespaces": chunk})):
-            if isinstance(seen.object, ManagerFacts) and seen.object.namespace == seen.namespace:
-                yield seen.object, seen.time
+def _record(rows: list[Any], outcomes: list[Any]) -> TenantRecord:
+    """Parses no more consents than a live read would, and only those ended outcomes that one of them could follow."""
+    record, consents = TenantRecord(), dict[str, list[Any]]()
+    for row in rows:
+        if row.kind in BUILT_IN_KINDS:
+            with record.noting_damage():
+                record.add(_OBSERVATION.validate_json(row.body))
+        else:
+            consents.setdefault(row.kind, []).append(row)
+    claimed = {name for grant in (record.tenant.claim.grants if record.tenant else ()) for name in grant.consents}
+    for found in consents.values():
+        for number, row in enumerate(sorted(found, key=lambda row: row.name)):
+            if number <= MAX_CONSENTS or row.name in claimed:
+                with record.noting_damage():
+                    record.add(_OBSERVATION.validate_json(row.body))
+    names = claimed.union(consent.name for consent in record.consents)
+    for row in outcomes:
+        if row.state or len(outcomes) <= MAX_CONSENTS or not names.isdisjoint(row.key.split("/")[1:2]):
+            with record.noting_damage():
+                outcome = TenancyChanged.model_validate_json(row.body)
+                record.outcomes[outcome.tenancy.key] = (outcome, Cursor(row.epoch, row.sequence))
+    return record
+
+
+def load_managers(connection: Connection, namespaces: Sequence[str]) -> list[ManagerFacts]:
+    record = TenantRecord()
+    for rows in _by_namespace(connection, _MANAGERS, namespaces).values():
+        for seen in filter(None, (_parse_manager(row.body) for row in rows)):
+            record.add(seen)
+    return record.managers
 
 
 @lru_cache(maxsize=64)
-def _parse_manager(body: str) -> ObjectSeen:
-    return ObjectSeen.model_validate_json(body)
+def _parse_manager(body: str) -> ObjectSeen | None:
+    try:
+        return ObjectSeen.model_validate_json(body)
+    except ValidationError:
+        return None
 
 
 @dataclass(frozen=True)
@@ -100,6 +145,8 @@ class ListRecord:
     listed: dict[str, set[str]]
     """For each manager's name, the tenants that the log says belong on its list."""
     managed: dict[str, set[str]]
+    waiting: dict[str, set[str]]
+    """Those that consent, and have no access."""
     doubtful: set[str]
     """Tenants whose last pass failed, so that the log may be behind the cluster."""
     has_managers: bool
@@ -109,19 +156,20 @@ def load_list(connection: Connection, manager_kind: str, namespace: str) -> List
     of_manager = (tenancies.c.manager_namespace == namespace, tenancies.c.manager_kind == manager_kind)
     rows = connection.execute(
         select(tenancies.c.namespace, tenancies.c.manager_name, tenancies.c.listed, tenancies.c.granted).where(
-            *of_manager
+            *of_manager, tenancies.c.state.is_not(None)
         )
     ).all()
     listed: dict[str, set[str]] = {}
     managed: dict[str, set[str]] = {}
+    waiting: dict[str, set[str]] = {}
     for tenant, manager, is_listed, granted in rows:
         if is_listed:
             listed.setdefault(manager, set()).add(tenant)
-        if granted:
-            managed.setdefault(manager, set()).add(tenant)
+        (managed if granted else waiting).setdefault(manager, set()).add(tenant)
+    waiting = {manager: tenants - managed.get(manager, set()) for manager, tenants in waiting.items()}
     doubtful = connection.scalars(select(work.c.namespace).where(work.c.kind == queue.TENANT, work.c.attempts > 1))
     has_managers = any(manager.kind == manager_kind for manager in load_managers(connection, [namespace]))
-    return ListRecord(listed, managed, set(doubtful), has_managers)
+    return ListRecord(listed, managed, waiting, set(doubtful), has_managers)
 
 
 def marks_for_tenants_of(connection: Connection, namespace: str, *, verify: bool = False) -> list[Mark]:
@@ -139,19 +187,20 @@ def marks_for_tenants_of(connection: Connection, namespace: str, *, verify: bool
 
 def marks_for_everything(connection: Connection, namespace: str | None = None) -> list[Mark]:
     """All tenancy work that SQL can tell of: everywhere, or with one side in this namespace."""
-    sides = [kind for kind in TENANCY_KINDS if kind != "Namespace"]
-    present = select(objects.c.namespace, objects.c.kind).where(objects.c.kind.in_(sides))
-    claimed = select(objects.c.namespace, objects.c.kind).where(
-        objects.c.kind == "Namespace", objects.c.body.contains('"installation":"')
+    managers = select(objects.c.namespace, objects.c.kind).where(IS_MANAGER)
+    is_claimed = objects.c.body.contains('"installation":"')
+    present = select(objects.c.namespace).where(
+        FOR_TENANCY, ~IS_MANAGER, (objects.c.kind != NAMESPACE.name) | is_claimed
     )
+    under_check = select(work.c.namespace).where(work.c.kind == queue.TENANT, work.c.memo.is_not(None))
     known = select(tenancies.c.namespace, tenancies.c.manager_namespace, tenancies.c.manager_kind, tenancies.c.state)
     if namespace:
-        present, claimed = (query.where(objects.c.namespace == namespace) for query in (present, claimed))
+        managers = managers.where(objects.c.namespace == namespace)
+        present = present.where(objects.c.namespace == namespace)
+        under_check = under_check.where(work.c.namespace == namespace)
         known = known.where((tenancies.c.namespace == namespace) | (tenancies.c.manager_namespace == namespace))
-    keys = {
-        Key(queue.LIST, place, kind) if kind in CONSENT_KIND_OF else Key(queue.TENANT, place)
-        for place, kind in connection.execute(union(present, claimed))
-    }
+    keys = {Key(queue.LIST, place, kind) for place, kind in connection.execute(managers)}
+    keys.update(Key(queue.TENANT, place) for place in connection.scalars(union(present, under_check)))
     for tenant, manager_namespace, manager_kind, state in connection.execute(known):
         keys.add(Key(queue.LIST, manager_namespace, manager_kind))
         if state:

@@ -6,18 +6,17 @@ from sqlalchemy import Connection, func, or_, select
 
 from store import queue
 from store.bodies import parsed
-from store.tables import objects, work
+from store.tables import IS_MANAGER, objects, work
 from tenantry.events import ObjectSeen
 from tenantry.facts import ManagerFacts, NamespaceFacts
-from tenantry.kinds import CONSENT_KIND_OF, NAMESPACE
+from tenantry.kinds import NAMESPACE
 
 # A deleted Namespace keeps a row, with no intent, whose body says that it is gone.
 _SEEN = select(objects.c.namespace, objects.c.body).where(objects.c.intent != "")
 
 
 def managers(connection: Connection) -> list[ManagerFacts]:
-    query = _SEEN.where(objects.c.kind.in_(list(CONSENT_KIND_OF)))
-    found = (seen.object for seen in parsed(connection, ObjectSeen, query))
+    found = (seen.object for seen in parsed(connection, ObjectSeen, _SEEN.where(IS_MANAGER)))
     return sorted((one for one in found if isinstance(one, ManagerFacts)), key=lambda one: one.ref.mark)
 
 

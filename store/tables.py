@@ -2,6 +2,8 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text, text
 
+from tenantry.kinds import BUILT_IN_KINDS
+
 metadata = MetaData()
 
 settings = Table("settings", metadata, Column("name", Text, primary_key=True), Column("value", Text, nullable=False))
@@ -35,6 +37,10 @@ objects = Table(
         postgresql_where=text("manager_namespace IS NOT NULL"),
     ),
 )
+
+# Which kinds of manager exist is not the store's business. It tells them from the rest like this.
+FOR_TENANCY = ~objects.c.kind.contains("/")
+IS_MANAGER = FOR_TENANCY & objects.c.kind.not_in(list(BUILT_IN_KINDS)) & objects.c.manager_namespace.is_(None)
 
 # The last outcome of each tenancy. An ended one stays, because the next outcome needs its sequence.
 tenancies = Table(

@@ -1,13 +1,13 @@
 """Who wrote a field, by the API server's own record.
 
-`kubectl replace` or a pruning tool can wipe all our labels and annotations at once. The managedFields of what it
-left unchanged survive that, so access that has lost its marks is still known to be ours, and can be taken back.
+`kubectl replace` or a pruning tool can wipe or overwrite our labels and annotations, and anyone can copy them to
+another object. An object's managedFields are kept by the API server, so they still say what is ours, and what is not.
 """
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
-Body = dict[str, Any]
+from tenantry import marks
+from tenantry.shapes import Body, as_object, as_objects, as_text, metadata_of
 
 _PREFIX = "tenancy.tenantry.dev/"  # A stored format. Handlers write under another name.
 
@@ -19,27 +19,42 @@ def signed(installation: str) -> dict[str, str]:
 
 def first_record(installation: str, labels: Iterable[str]) -> list[Body]:
     """For a Namespace with no managedFields, as a bare server-side apply leaves it: patches do not start them."""
-    fields: Body = {"f:metadata": {"f:labels": {f"f:{key}": {} for key in labels}}}
+    written = {"labels": labels, "annotations": (marks.INSTALLATION, marks.GRANTS)}
+    fields: Body = {f"f:{field}": {f"f:{key}": {} for key in keys} for field, keys in written.items() if keys}
     entry = {"manager": _PREFIX + installation, "operation": "Update", "apiVersion": "v1", "fieldsType": "FieldsV1"}
-    return [{**entry, "fieldsV1": fields}]
+    return [{**entry, "fieldsV1": {"f:metadata": fields}}]
 
 
-def _written(body: Body) -> Iterator[tuple[str, Body]]:
-    for entry in body["metadata"].get("managedFields") or ():
-        if entry.get("manager", "").startswith(_PREFIX):
-            yield entry["manager"].removeprefix(_PREFIX), entry.get("fieldsV1") or {}
+def _writers(body: Body) -> Iterator[tuple[str | None, Body]]:
+    """Each writer's installation, which is None for all but Tenantry, and the fields that it wrote."""
+    for entry in as_objects(metadata_of(body).get("managedFields")):
+        name = as_text(entry.get("manager"))
+        yield name.removeprefix(_PREFIX) if name.startswith(_PREFIX) else None, as_object(entry.get("fieldsV1"))
+
+
+def _keys(fields: Body, field: str) -> Body:
+    return as_object(as_object(fields.get("f:metadata")).get(f"f:{field}"))
 
 
 def author_of(rbac: Body) -> str | None:
     """The installation that created a RoleBinding, or wrote a Role's present rules."""
-    return next((name for name, fields in _written(rbac) if "f:roleRef" in fields or "f:rules" in fields), None)
+    return next((name for name, fields in _writers(rbac) if name and fields.keys() & {"f:roleRef", "f:rules"}), None)
 
 
-def labels_set(namespace: Body) -> tuple[str | None, dict[str, str]]:
-    """The installation that gave some of the Namespace's labels their present values, and those labels."""
-    labels = namespace["metadata"].get("labels") or {}
-    for name, fields in _written(namespace):
-        keys = fields.get("f:metadata", {}).get("f:labels", {})
-        if found := {key: value for key, value in labels.items() if f"f:{key}" in keys}:
-            return name, found
-    return None, {}
+def claimants(namespace: Body) -> dict[str, dict[str, str]]:
+    """Each installation that wrote a claim or a label which is still as it wrote it, with those labels."""
+    labels, found = marks.labels_of(namespace), dict[str, dict[str, str]]()
+    for name, fields in _writers(namespace):
+        keys = _keys(fields, "labels")
+        written = {key: value for key, value in labels.items() if f"f:{key}" in keys} if name else {}
+        if name and (written or _keys(fields, "annotations").keys() & {f"f:{marks.GRANTS}", f"f:{marks.INSTALLATION}"}):
+            found.setdefault(name, {}).update(written)
+    return found
+
+
+def claim_is_copied(namespace: Body) -> bool:
+    """Whether nothing shows that Tenantry wrote the claim on this very Namespace."""
+    writers = list(_writers(namespace))
+    of_claim = [name for name, fields in writers if f"f:{marks.GRANTS}" in _keys(fields, "annotations")]
+    # Where nobody is on record for the claim, our record of its labels has to do.
+    return not any(of_claim or [name for name, _ in writers])

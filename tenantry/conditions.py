@@ -6,6 +6,7 @@ from typing import Any
 
 from tenantry.facts import Report
 from tenantry.names import digest
+from tenantry.shapes import as_count, as_object, as_objects, as_text
 
 READY = "Ready"
 RECONCILED = "Reconciled"
@@ -31,17 +32,17 @@ def condition(type_: str, true: bool, reason: str, message: str, generation: int
 
 
 def report(found: Condition) -> Report:
-    signature = _SIGNATURE.search(str(found.get("message", "")))
+    signature = _SIGNATURE.search(as_text(found.get("message"))[-100:])
     return Report(
         digest=digest([found.get(key) for key in ("status", "reason", "message", "observedGeneration")]),
         installation=signature[1] if signature else None,
-        generation=found.get("observedGeneration") or 0,
+        generation=as_count(found.get("observedGeneration")),
         true=found.get("status") == "True",
     )
 
 
 def conditions_of(body: dict[str, Any]) -> list[Condition]:
-    return (body.get("status") or {}).get("conditions") or []
+    return as_objects(as_object(body.get("status")).get("conditions"))
 
 
 def reports_of(body: dict[str, Any]) -> dict[str, Report]:

@@ -7,7 +7,7 @@ import orjson
 from pydantic import AwareDatetime, Field, TypeAdapter, ValidationError
 
 from tenantry import subjects
-from tenantry.facts import ConsentKind, Facts, Frozen, ManagerRef, Name, NamespaceName, Right
+from tenantry.facts import Facts, Frozen, KindName, ManagerRef, Name, NamespaceName, Right
 from tenantry.names import plain
 from tenantry.reasons import Reason, State
 
@@ -61,7 +61,7 @@ class Version(Frozen):
 class Tenancy(Frozen):
     """One consent together with the manager that it names."""
 
-    consent_kind: ConsentKind
+    consent_kind: KindName
     consent: Name
     manager: ManagerRef
 

@@ -11,8 +11,15 @@ from tenantry.names import digest
 MAX_NAME_LENGTH = 600
 Name = Annotated[str, StringConstraints(max_length=MAX_NAME_LENGTH, pattern=r"^[^\x00]*$")]
 NamespaceName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$")]
-ManagerKind = Literal["ArgoCD", "Manager"]
-ConsentKind = Literal["NamespaceManagement", "Consent"]
+KindName = Annotated[str, StringConstraints(pattern=r"^[A-Z][A-Za-z0-9]{0,62}$")]
+MAX_CONSENTS = 100
+"""Of one kind in one namespace. It bounds the work that one tenant can cause."""
+# Their consents name only a namespace. That is part of the stored format, since it decides a tenancy's key.
+_NAMED_BY_NAMESPACE = ("ArgoCD",)
+
+
+def is_storable(name: str) -> bool:
+    return len(name) <= MAX_NAME_LENGTH and "\x00" not in name
 
 
 class Frozen(BaseModel):
@@ -20,7 +27,7 @@ class Frozen(BaseModel):
 
 
 class ManagerRef(Frozen):
-    kind: ManagerKind
+    kind: KindName
     namespace: Name
     name: Name = ""
     """Empty where a NamespaceManagement names a namespace in which no instance has been found."""
@@ -30,17 +37,18 @@ class ManagerRef(Frozen):
 
     @property
     def mark(self) -> str:
+        """How the annotation on our objects names this manager."""
         return f"{self.kind}/{self.namespace}/{self.name}"
 
     @property
     def as_named(self) -> "ManagerRef":
         """As much of this as a consent spells out."""
-        return _ref(self.kind, self.namespace, "") if self.kind == "ArgoCD" else self
+        return _ref(self.kind, self.namespace, "") if self.kind in _NAMED_BY_NAMESPACE else self
 
 
 @lru_cache(maxsize=1024)
-def _ref(kind: ManagerKind, namespace: str, name: str) -> ManagerRef:
-    """One pass asks for the same few dozens of times."""
+def _ref(kind: KindName, namespace: str, name: str) -> ManagerRef:
+    """Cached, since one pass asks for the same few references dozens of times."""
     return ManagerRef(kind=kind, namespace=namespace, name=name)
 
 
@@ -69,6 +77,9 @@ class Claim(Frozen):
     labels: dict[str, str] = {}
     """The labels that Tenantry set, as against those that it found."""
 
+    def grant_to(self, named: ManagerRef) -> Grant | None:
+        return next((grant for grant in self.grants if grant.manager.as_named == named), None)
+
 
 NO_CLAIM = Claim()
 
@@ -94,9 +105,18 @@ class NamespaceFacts(Identity):
     labels: dict[str, str] = {}
     installation: str | None = None
     claim: Claim = NO_CLAIM
+    misnamed: bool = False
+    """The annotation that names the installation was removed or overwritten."""
+    copied: bool = False
+    """Someone other than Tenantry wrote the claim here. What it lists is cleaned up, but it is no proof of the past."""
 
     def own_labels(self) -> dict[str, str]:
         return {key: value for key, value in self.claim.labels.items() if self.labels.get(key) == value}
+
+    def foreign_label(self, key: str) -> str | None:
+        """Its value, unless Tenantry set it."""
+        value = self.labels.get(key)
+        return None if value == self.claim.labels.get(key) else value
 
     def foreign_labels(self) -> dict[str, str]:
         own = self.own_labels()
@@ -122,7 +142,7 @@ class Ceiling(Frozen):
 
 class ConsentFacts(Identity):
     type: Literal["consent"] = "consent"
-    kind: ConsentKind
+    kind: KindName
     created: str = ""
     manager: ManagerRef
     ceiling: Ceiling | None = None
@@ -140,8 +160,8 @@ class Requirement(Frozen):
     operator: str
     values: tuple[str, ...] = ()
 
-    def holds(self, labels: dict[str, str]) -> bool:
-        value = labels.get(self.key)
+    def holds(self, value: str | None) -> bool:
+        """`value` is the label's, or None if there is no such label."""
         return {
             "In": value in self.values,
             "NotIn": value not in self.values,
@@ -152,13 +172,15 @@ class Requirement(Frozen):
 
 class ManagerFacts(Identity):
     type: Literal["manager"] = "manager"
-    kind: ManagerKind
+    kind: KindName
     namespace: Name
     created: str = ""
     allow: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
     selector: tuple[Requirement, ...] = ()
     problem: str | None = None
+    reported_generation: int = 0
+    """The generation, for a kind whose status we write. For others it moves with many fields that nobody reads."""
     # Of a Manager:
     grants: tuple[tuple[Name, Name], ...] = ()
     """Pairs of ServiceAccount and ClusterRole."""
@@ -174,10 +196,6 @@ class ManagerFacts(Identity):
     def ref(self) -> ManagerRef:
         return _ref(self.kind, self.namespace, self.name)
 
-    def fingerprint(self) -> str:
-        # A Manager's status repeats its generation; an ArgoCD's moves with hundreds of fields that nobody reads.
-        return digest([super().fingerprint(), self.generation if self.kind == "Manager" else 0])
-
 
 class OwnedFacts(Identity):
     """A Role or RoleBinding that carries our mark."""
@@ -191,6 +209,11 @@ class OwnedFacts(Identity):
     """Whether both the label and the annotation are in place."""
     adopted: bool = False
     """It gave access before it became ours."""
+    extra_labels: tuple[str, ...] = ()
+    extra_annotations: tuple[str, ...] = ()
+    """These two are the keys that the administrator's options added."""
+    extras: str = ""
+    """A digest of their values, and of the annotation that keeps the object from being copied."""
 
 
 class WatchedFacts(Identity):

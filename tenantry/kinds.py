@@ -62,15 +62,17 @@ EVENT = Kind("v1", "Event", "events")
 DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments")
 ROLE = Kind("rbac.authorization.k8s.io/v1", "Role", "roles")
 ROLE_BINDING = Kind("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings")
+CLUSTER_ROLE = Kind("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles")
 ARGOCD = Kind("argoproj.io/v1beta1", "ArgoCD", "argocds")
 NAMESPACE_MANAGEMENT = Kind("argoproj.io/v1beta1", "NamespaceManagement", "namespacemanagements")
 MANAGER = Kind("tenantry.dev/v1alpha1", "Manager", "managers")
 CONSENT = Kind("tenantry.dev/v1alpha1", "Consent", "consents")
 
-MANAGER_KIND_OF = {NAMESPACE_MANAGEMENT.name: ARGOCD.name, CONSENT.name: MANAGER.name}
-CONSENT_KIND_OF = {manager: consent for consent, manager in MANAGER_KIND_OF.items()}
+RBAC_KINDS = {kind.name: kind for kind in (ROLE, ROLE_BINDING)}
+BUILT_IN_KINDS = {NAMESPACE.name: NAMESPACE} | RBAC_KINDS
+"""What every watcher follows beside the managers and the consents."""
 
-# In events these go by their bare name, and a `--watch-kind` by GROUP/VERSION/Kind, so the two never meet.
-TENANCY_KINDS = {
-    kind.name: kind for kind in (NAMESPACE, ARGOCD, NAMESPACE_MANAGEMENT, MANAGER, CONSENT, ROLE, ROLE_BINDING)
-}
+
+def is_for_tenancy(kind: str) -> bool:
+    """In events, the kinds that bear on access go by their bare name, and a `--watch-kind` by GROUP/VERSION/Kind."""
+    return "/" not in kind

@@ -3,15 +3,21 @@
 import hashlib
 import json
 import re
+from collections.abc import Iterator
 
 import orjson
 
 _DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+_DNS_SUBDOMAIN = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 _NOT_PLAIN = re.compile(r"[^ -~]")
 
 
 def is_namespace(text: str) -> bool:
     return _DNS_LABEL.fullmatch(text) is not None
+
+
+def is_object_name(text: str) -> bool:
+    return _DNS_SUBDOMAIN.fullmatch(text) is not None
 
 
 def plain(text: object, limit: int = 254) -> str:
@@ -24,4 +30,22 @@ def quoted(text: str, limit: int = 80) -> str:
 
 
 def digest(value: object) -> str:
-    return hashlib.sha256(orjson.dumps(value, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
+    """Of any JSON value."""
+    try:
+        data = orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
+    except orjson.JSONEncodeError:
+        data = ascii(list(_flattened(value))).encode()  # orjson writes fewer levels of nesting than it reads.
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def _flattened(value: object) -> Iterator[object]:
+    pending = [value]
+    while pending:
+        if isinstance(item := pending.pop(), dict):
+            yield sorted(item)
+            pending += (item[key] for key in sorted(item))
+        elif isinstance(item, list):
+            yield (len(item),)
+            pending += item
+        else:
+            yield item

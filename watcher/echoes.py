@@ -10,34 +10,36 @@ from collections.abc import AsyncIterator
 from tenantry.clock import SYSTEM_CLOCK, Clock
 from tenantry.conditions import conditions_of
 from tenantry.errors import TenantryError
-from tenantry.kinds import MANAGER_KIND_OF, NAMESPACE, ROLE, ROLE_BINDING
+from tenantry.kinds import NAMESPACE, ROLE, ROLE_BINDING
 from tenantry.kube.answers import Body, WatchStream
 from tenantry.timing import ECHO_SECONDS
 
 _MOST_HELD = 200
 
 
-def may_wait(kind: str, event: Body) -> bool:
+def may_wait(kind: str, event: Body, is_consent: bool = False) -> bool:
     """Drift looks just like an echo, and waits with them. A change of consent or of a rule never does."""
     if kind in (ROLE.name, ROLE_BINDING.name):
         return True
     metadata = event["object"]["metadata"]
     if event["type"] != "MODIFIED" or metadata.get("deletionTimestamp"):
         return False
-    if kind in MANAGER_KIND_OF:
-        answered = {found.get("observedGeneration") for found in conditions_of(event["object"])}
+    if is_consent:
+        answered = [found.get("observedGeneration") for found in conditions_of(event["object"])]
         return metadata.get("generation") in answered
     return kind == NAMESPACE.name
 
 
-async def gathered(kind: str, stream: WatchStream, clock: Clock = SYSTEM_CLOCK) -> AsyncIterator[list[Body]]:
+async def gathered(
+    kind: str, stream: WatchStream, clock: Clock = SYSTEM_CLOCK, *, is_consent: bool = False
+) -> AsyncIterator[list[Body]]:
     """Every event of the stream, in order."""
     while held := await stream.read():
         # By the clock, so that all kinds let go at the same instant.
         wait, latest = -clock.monotonic() % ECHO_SECONDS, held
         try:
             async with asyncio.timeout(wait):
-                while latest and len(held) < _MOST_HELD and all(may_wait(kind, event) for event in latest):
+                while latest and len(held) < _MOST_HELD and all(may_wait(kind, event, is_consent) for event in latest):
                     held = held + (latest := await stream.read())
         except (TimeoutError, TenantryError):
             pass  # The next read raises the stream's error again, once these have been handed on.

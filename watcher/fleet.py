@@ -1,9 +1,10 @@
 """Turns a scope into watcher processes."""
 
+import contextlib
 from dataclasses import replace
 
-from tenantry.errors import TenantryError, UsageError
-from tenantry.kinds import NAMESPACE
+from tenantry.errors import TenantryError, Unavailable, UsageError
+from tenantry.kinds import NAMESPACE, is_for_tenancy
 from tenantry.kube import discovery
 from tenantry.kube.client import Kube
 from tenantry.kube.errors import ApiError, Forbidden
@@ -29,8 +30,10 @@ async def check_against_cluster(kube: Kube, scope: Scope, settings: WatchSetting
             raise UsageError(f"--namespace-selector is not a label selector: {error}") from error
     near_misses = {}
     for kind in settings.kinds:
-        if "/" in kind and await discovery.resolve(kube, kind) is None:
-            near_misses[kind] = await discovery.near_misses(kube, kind)
+        # A kind whose API is down must not keep the others from being watched. Its own watch will report it.
+        with contextlib.suppress(Unavailable):
+            if not is_for_tenancy(kind) and await discovery.resolve(kube, kind) is None:
+                near_misses[kind] = await discovery.near_misses(kube, kind)
     return replace(settings, near_misses=near_misses)
 
 

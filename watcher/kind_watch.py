@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum, auto
@@ -10,12 +10,13 @@ from enum import Enum, auto
 from tenantry import marks
 from tenantry.clock import Clock
 from tenantry.errors import TenantryError, Unavailable, UsageError
-from tenantry.kinds import NAMESPACE, ROLE, ROLE_BINDING, TENANCY_KINDS, Kind
+from tenantry.extract import Side
+from tenantry.kinds import BUILT_IN_KINDS, NAMESPACE, ROLE, ROLE_BINDING, Kind
 from tenantry.kube import discovery
 from tenantry.kube.client import Body, Kube
-from tenantry.kube.errors import Expired, Forbidden, NotServed
+from tenantry.kube.errors import Expired, Forbidden, NotServed, OtherVersion
 from tenantry.log.stream import Log
-from tenantry.logs import Outage
+from tenantry.logs import Outage, logger
 from tenantry.timing import backoff, each, jittered, run_until_first, wait_for_event
 from watcher import echoes
 from watcher.mirror import Key, Mirror
@@ -29,6 +30,8 @@ class WatchSettings:
     kinds: tuple[str, ...]
     resync_seconds: float
     watch_seconds: float
+    sides: Mapping[str, Side] = field(default_factory=dict)
+    """Those of `kinds` that are managers or consents."""
     near_misses: dict[str, list[str]] = field(default_factory=dict)
 
 
@@ -36,6 +39,9 @@ class Phase(Enum):
     STARTING = auto()
     WATCHING = auto()
     MISSING = auto()
+    """The kind is not installed, so it has no objects."""
+    OTHER_VERSION = auto()
+    """The kind may have objects, but we cannot read them."""
     FORBIDDEN = auto()
     FAILING = auto()
 
@@ -57,8 +63,9 @@ class KindWatch:
         self.last_contact: datetime | None = None
         self.is_empty = True
         self._kube, self._settings, self._namespace, self._changed = kube, settings, namespace, changed
-        self._mirror = Mirror(log, settings.installation, namespace, kind, clock)
+        self._mirror = Mirror(log, settings.installation, namespace, kind, settings.sides, clock)
         self._selector = marks.selector(settings.installation) if kind in (ROLE.name, ROLE_BINDING.name) else None
+        self._side = settings.sides.get(kind)
         self._outage = Outage("cannot watch", namespace=namespace or "*", kind=kind)
         self._resync = asyncio.Event()
         self._failures = 0
@@ -93,6 +100,9 @@ class KindWatch:
                 pause = _MISSING_KIND_SECONDS if self.phase is Phase.MISSING else 0.0
             except Expired:
                 pause = 0.0
+            except OtherVersion as error:
+                self._enter(Phase.OTHER_VERSION, str(error))
+                pause = _MISSING_KIND_SECONDS
             except TenantryError as error:
                 forbidden = isinstance(error, Forbidden)
                 self._enter(Phase.FORBIDDEN if forbidden else Phase.FAILING, str(error), contact=forbidden)
@@ -100,6 +110,11 @@ class KindWatch:
                 self._failures += 1
                 if forbidden:
                     await self._forget_if_namespace_ended()
+            except Exception as error:
+                # Whatever an object provokes stays the trouble of its kind.
+                logger.exception("watch crashed", namespace=self._namespace or "*", kind=self.kind)
+                self._enter(Phase.FAILING, f"its watch crashed with {type(error).__name__}: see the watcher's log")
+                pause = _MISSING_KIND_SECONDS
             self._listing = False
             await asyncio.sleep(max(jittered(pause), started + 0.5 - self._clock.monotonic()))
 
@@ -113,7 +128,7 @@ class KindWatch:
     async def _list_and_watch(self) -> None:
         await self._mirror.restore()
         try:
-            kind = TENANCY_KINDS.get(self.kind) or await discovery.resolve(self._kube, self.kind)
+            kind = self._known_kind() or await discovery.resolve(self._kube, self.kind)
         except UsageError as error:
             self._enter(Phase.MISSING, str(error))
             return
@@ -128,12 +143,17 @@ class KindWatch:
                 # Until the next list, another watcher may publish changes that we never get to see.
                 self._mirror.distrust()
         else:
-            if self.phase is not Phase.MISSING:
+            if kind:
+                await discovery.check_absent(self._kube, kind)
+            elif self.phase is not Phase.MISSING:
                 await discovery.check_server(self._kube)
             await self._forget(self._mirror.present(), None)
             alike = self._settings.near_misses.get(self.kind)
             hint = f"; did you mean {' or '.join(alike)}?" if alike else ""
             self._enter(Phase.MISSING, f"the API server does not serve this kind: its CRD is not installed{hint}")
+
+    def _known_kind(self) -> Kind | None:
+        return self._side.kind if self._side else BUILT_IN_KINDS.get(self.kind)
 
     async def _list(self, kind: Kind) -> str | None:
         """The version to watch from, or None if the kind is not served."""
@@ -170,7 +190,8 @@ class KindWatch:
         async with self._kube.watch(path, {key: value for key, value in query.items() if value}, seconds) as stream:
             self._enter(Phase.WATCHING)
             self._listing = False
-            async for arrived in echoes.gathered(self.kind, stream, self._clock):
+            is_consent = bool(self._side and self._side.is_consent)
+            async for arrived in echoes.gathered(self.kind, stream, self._clock, is_consent=is_consent):
                 version = arrived[-1]["object"]["metadata"]["resourceVersion"]
                 self.last_contact = self._clock.now()
                 await self._record_all(kind, [event for event in arrived if event["type"] != "BOOKMARK"])

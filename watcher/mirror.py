@@ -1,18 +1,20 @@
 """Keeps the log's last event for each object of one kind equal to the object, publishing only differences."""
 
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import NamedTuple
 
 from tenantry import events, subjects
 from tenantry.clock import Clock
 from tenantry.errors import Unavailable
 from tenantry.events import ObjectGone, ObjectSeen, Observation
-from tenantry.extract import Body, extract, watched_facts
-from tenantry.facts import MAX_NAME_LENGTH
+from tenantry.extract import Side, extract, watched_facts
+from tenantry.facts import is_storable
 from tenantry.kinds import NAMESPACE
 from tenantry.log.stream import Log, Overtaken, TooLarge
 from tenantry.logs import logger
+from tenantry.names import plain
+from tenantry.shapes import Body
 from tenantry.timing import each
 
 Key = tuple[str, str]
@@ -31,8 +33,10 @@ class _Known(NamedTuple):
 
 
 class Mirror:
-    def __init__(self, log: Log, installation: str, namespace: str | None, kind: str, clock: Clock) -> None:
-        self._clock = clock
+    def __init__(
+        self, log: Log, installation: str, namespace: str | None, kind: str, sides: Mapping[str, Side], clock: Clock
+    ) -> None:
+        self._sides, self._clock = sides, clock
         self._log, self._installation, self._namespace, self._kind = log, installation, namespace, kind
         self._known: dict[Key, _Known] = {}
         self._trusted = False
@@ -74,8 +78,13 @@ class Mirror:
 
     async def update(self, key: Key, body: Body | None, version: str, read: Read) -> None:
         """Records the object, or with no body its absence. `read` fetches it anew if another watcher got in."""
-        if len(key[1]) > MAX_NAME_LENGTH:
-            logger.warning("object left out: its name is too long", kind=self._kind, namespace=key[0])
+        if not is_storable(key[1]):
+            logger.warning(
+                "object left out: its name is too long, or holds NUL",
+                kind=self._kind,
+                namespace=key[0],
+                name=plain(key[1], 80),
+            )
             return
         event, known = self._event(key, body, version), self._known.get(key, _Known())
         fingerprint = _fingerprint(event)
@@ -130,7 +139,7 @@ class Mirror:
 
     def _event(self, key: Key, body: Body | None, version: str) -> Observation:
         namespace, name = key
-        if body and (facts := extract(self._kind, body, self._installation)):
+        if body and (facts := extract(self._kind, body, self._installation, self._sides)):
             return ObjectSeen(time=self._clock.now(), namespace=namespace, kind=self._kind, object=facts)
         return ObjectGone(
             time=self._clock.now(), namespace=namespace, kind=self._kind, name=name, resource_version=version

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator
 from tenantry.clock import SYSTEM_CLOCK, Clock
 from tenantry.errors import Unavailable
 from tenantry.health import Health
-from tenantry.kinds import MANAGER_KIND_OF, NAMESPACE
+from tenantry.kinds import NAMESPACE
 from tenantry.kube.client import Kube
 from tenantry.log import liveness
 from tenantry.log.liveness import Heartbeat, WatcherState
@@ -19,7 +19,6 @@ from tenantry.logs import Outage, logger
 from tenantry.timing import cancel, run_until_first, wait_for_event
 from watcher.kind_watch import KindWatch, Phase, WatchSettings
 
-_SIDES = {*MANAGER_KIND_OF, *MANAGER_KIND_OF.values()}
 _CREATE_SECONDS = 60
 
 
@@ -64,7 +63,13 @@ class WatcherProcess:
         self._changed.set()
 
     async def _stop(self, keys: list[str]) -> None:
-        stopped = {"state": WatcherState.STALE, "serving": False, "stopped": True, "message": "it was stopped"}
+        stopped = {
+            "state": WatcherState.STALE,
+            "serving": False,
+            "follows": (),
+            "stopped": True,
+            "message": "it was stopped",
+        }
         last_words = [self._heartbeat(key).model_copy(update=stopped) for key in keys]
         for key in keys:
             del self._watches[key]
@@ -100,14 +105,18 @@ class WatcherProcess:
         sent = self._sent.get(heartbeat.namespace)
         return (
             sent is None
-            or (sent.state, sent.serving, sent.kinds) != (heartbeat.state, heartbeat.serving, heartbeat.kinds)
+            or any(
+                getattr(sent, field) != getattr(heartbeat, field) for field in ("state", "serving", "follows", "kinds")
+            )
             or abs((heartbeat.time - sent.time).total_seconds()) > liveness.HEARTBEAT_SECONDS / 2
         )
 
     def _heartbeat(self, key: str) -> Heartbeat:
         watches = self._watches[key]
         state, message = _state_of(watches, key)
-        sides = [watch for watch in watches if watch.kind in _SIDES]
+        sides = [watch for watch in watches if watch.kind in self._settings.sides]
+        serving = all(watch.phase in (Phase.WATCHING, Phase.MISSING) for watch in sides)
+        is_partial = not serving and all(watch.phase is not Phase.STARTING for watch in sides)
         return Heartbeat(
             namespace=key,
             watcher=self._id,
@@ -116,7 +125,8 @@ class WatcherProcess:
             time=self._clock.now(),
             state=state,
             message=message,
-            serving=all(watch.phase in (Phase.WATCHING, Phase.MISSING) for watch in sides),
+            serving=serving,
+            follows=tuple(watch.kind for watch in sides if is_partial and watch.phase is Phase.WATCHING),
             kinds={watch.kind: watch.error for watch in watches},
             last_contact=max((watch.last_contact for watch in watches if watch.last_contact), default=None),
         )

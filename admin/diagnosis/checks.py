@@ -5,11 +5,15 @@ from dataclasses import replace
 from admin.diagnosis.answers import Check, failed, passed, skipped, some
 from admin.diagnosis.fixes import Case
 from reconciler.domain import allow_rules
+from reconciler.domain.decision import Offer, Why
 from reconciler.domain.diff import Changes
-from reconciler.domain.model import Offer, Why, place_of
+from reconciler.domain.held import adopted
 from reconciler.domain.policy import Policy
-from reconciler.domain.prechecks import adopted, screen
+from reconciler.domain.prechecks import precheck
+from reconciler.domain.situation import place_of
+from reconciler.managers.registry import kind_of
 from tenantry.conditions import timestamp
+from tenantry.kinds import SECRET
 from tenantry.names import quoted
 from tenantry.reasons import Reason
 
@@ -58,7 +62,7 @@ def _refusals(case: Case) -> list[Why]:
         return []
     lenient = Policy(installation=situation.tenant.installation or sources.installation, protected_namespaces=())
     policies = filter(None, (sources.stored_policy, lenient))
-    found = [refusal[1] for policy in policies if (refusal := screen(situation, policy, case.consent))]
+    found = [refusal[1] for policy in policies if (refusal := precheck(situation, policy, case.consent))]
     if case.manager:
         ruling = allow_rules.rule(case.manager, situation.tenant)
         found += filter(None, (ruling.refusal, ruling.doubt))
@@ -159,7 +163,7 @@ def _rbac(case: Case, given: Offer | None, changes: Changes | None) -> Check:
 
 def _list(case: Case, given: Offer | None, lists: dict[str, set[str]] | None) -> Check:
     manager, name = case.manager, case.namespace
-    if manager and manager.kind == "Manager" and not manager.config_map:
+    if manager and kind_of(manager).list_kind != SECRET and not manager.config_map:
         return skipped("list", "the Manager publishes none")
     if given and not given.listed:
         return skipped("list", "no entry is to be made")

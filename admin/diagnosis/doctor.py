@@ -6,15 +6,16 @@ from dataclasses import dataclass, field
 from admin.diagnosis import notes, pipeline, rights, storage
 from admin.diagnosis.answers import Check, Fix, do, failed, kubectl, passed, skipped, some
 from admin.diagnosis.fixes import beside_operator, on, patch, watch
-from admin.diagnosis.rights import EVERYWHERE, Identity, Need
+from admin.diagnosis.rights import EVERYWHERE, Identity
 from admin.diagnosis.sources import CLUSTER, DATABASE, NATS, Sources
 from reconciler.domain import allow_rules
+from reconciler.domain.rights import Need
+from reconciler.managers.registry import manager_facts
 from store import queries, survey
 from tenantry.errors import TenantryError, UsageError
 from tenantry.events import TenancyChanged
-from tenantry.extract import manager_facts
 from tenantry.facts import ManagerFacts, NamespaceFacts
-from tenantry.kinds import ARGOCD, CONSENT, MANAGER, NAMESPACE_MANAGEMENT, TENANCY_KINDS, Kind
+from tenantry.kinds import ARGOCD, CONSENT, MANAGER, NAMESPACE_MANAGEMENT, Kind, is_for_tenancy
 from tenantry.kube import discovery
 from tenantry.kube.client import Kube
 from tenantry.log.liveness import ALL_NAMESPACES, WatcherState
@@ -109,7 +110,7 @@ class _Examination:
 
     async def watcher_rights(self, kube: Kube) -> list[Check]:
         watchers, kinds = self.sources.watchers or {}, dict[str, Kind | None]()
-        for text in {text for one in watchers.values() for text in one.kinds} - TENANCY_KINDS.keys():
+        for text in {text for one in watchers.values() for text in one.kinds if not is_for_tenancy(text)}:
             try:
                 kinds[text] = await discovery.resolve(kube, text)
             except UsageError:

@@ -3,17 +3,20 @@
 from dataclasses import dataclass, field, replace
 
 from admin.diagnosis.sources import Sources
-from reconciler.domain.model import Place, Situation
+from reconciler.domain.situation import Place, Situation
 from reconciler.effects import cluster_secret, listing, scope_config
+from reconciler.managers.registry import kind_of
 from reconciler.tenant.from_cluster import LiveReader
 from reconciler.tenant.from_sql import known_situation
+from reconciler.tenant.memo import Memo
 from store import queries, records, survey
 from store.records import TenantRecord
 from tenantry import events, marks
 from tenantry.events import TenancyChanged
 from tenantry.facts import ManagerFacts
-from tenantry.kinds import CONFIG_MAP, ROLE, ROLE_BINDING
+from tenantry.kinds import CONFIG_MAP, ROLE, ROLE_BINDING, SECRET
 from tenantry.kube.client import Body, Kube
+from tenantry.log.liveness import Watchers
 from tenantry.timing import together
 
 
@@ -65,7 +68,7 @@ async def gather(sources: Sources, namespace: str) -> Evidence:
             frozenset(kind for _, kind, _ in queries.watched_objects(sql, namespace)),
         )
     ) or (TenantRecord(), [], [], frozenset())
-    known = known_situation(namespace, record, sources.watched, events.now())
+    known = known_situation(namespace, record, Watchers(sources.watchers or {}), events.now(), Memo())
     recorded = Evidence(sources, known, managers=managers, history=history, watched_kinds=kinds)
     if sources.kube is None:
         return recorded
@@ -105,7 +108,7 @@ async def published(sources: Sources, manager: ManagerFacts) -> dict[str, set[st
     namespace = manager.namespace
 
     async def read(kube: Kube) -> dict[str, set[str]]:
-        if manager.kind == "ArgoCD":
+        if kind_of(manager).list_kind == SECRET:
             secrets = await cluster_secret.find(kube, namespace)
             return {f"Secret {namespace}/{one['metadata']['name']}": cluster_secret.entries(one) for one in secrets}
         body = await kube.get(CONFIG_MAP, namespace, manager.config_map) if manager.config_map else None

@@ -8,10 +8,11 @@ from admin.diagnosis.checks import checks
 from admin.diagnosis.evidence import Evidence, gather, published
 from admin.diagnosis.fixes import DOCTOR, FIXES, Case, watch
 from admin.diagnosis.sources import Sources
-from reconciler.domain.decide import choose_manager, decide
+from reconciler.domain.agreement import choose_manager
+from reconciler.domain.decide import decide
+from reconciler.domain.decision import Decision, Offer, Verdict, Why
 from reconciler.domain.diff import diff
-from reconciler.domain.model import Decision, Offer, Verdict, Why
-from reconciler.domain.prechecks import established
+from reconciler.domain.held import established
 from tenantry.errors import TenantryError
 from tenantry.events import TenancyChanged
 from tenantry.names import plain
@@ -70,7 +71,7 @@ async def _standing(evidence: Evidence, decision: Decision, verdict: Verdict) ->
     use_recorded = recorded and not decides and (consent is None or recorded.consent_version.uid == consent.uid)
     tenancy = recorded.tenancy if recorded and use_recorded else verdict.tenancy
     case = Case(evidence, tenancy, consent, manager, tuple(one for one in decision.verdicts if one is not verdict))
-    changes = diff(situation, decision, sources.installation) if decides else None
+    changes = diff(situation, decision, sources.policy) if decides else None
     wants_list = manager and told.given and told.given.listed and not sources.dry_run
     found = checks(
         case, told.why, told.given, changes, await published(sources, manager) if manager and wants_list else None

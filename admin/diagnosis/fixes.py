@@ -10,15 +10,15 @@ from typing import Any
 from admin.diagnosis.answers import Fix, Setting, do, kubectl, piped
 from admin.diagnosis.evidence import Evidence
 from admin.diagnosis.sources import Sources
-from reconciler.domain.model import Offer, Verdict
-from reconciler.domain.prechecks import FEATURE
-from reconciler.managers import argocd, generic
+from reconciler.domain.decision import Offer, Verdict
+from reconciler.managers import generic, registry
+from reconciler.managers.argocd import FEATURE
+from reconciler.managers.registry import kind_of
 from tenantry.conditions import timestamp
 from tenantry.events import Tenancy
 from tenantry.facts import ConsentFacts, ManagerFacts, ManagerRef
-from tenantry.kinds import CONSENT_KIND_OF, TENANCY_KINDS
+from tenantry.kinds import RBAC_KINDS
 from tenantry.log.liveness import WatcherState
-from tenantry.marks import ARGOCD_MANAGED_BY
 from tenantry.names import quoted
 from tenantry.patterns import compile_patterns
 from tenantry.reasons import Reason
@@ -43,10 +43,11 @@ class Case:
 
     @property
     def asked(self) -> Offer:
-        if self.tenancy.manager.kind == "ArgoCD":
-            policy = self.evidence.sources.policy
-            return argocd.offer(self.manager, policy) if self.manager else Offer(labels=(ARGOCD_MANAGED_BY,))
-        return generic.offer(self.manager) if self.manager else Offer()
+        named = self.tenancy.manager
+        # For a manager that was not read, this is what any manager of its kind asks for.
+        manager = self.manager or ManagerFacts(kind=named.kind, namespace=named.namespace, name=named.name)
+        offer = kind_of(named).offer(manager, self.evidence.sources.policy)
+        return offer if self.manager else Offer(labels=offer.labels)
 
     def on_consent(self, verb: str, *words: str) -> str:
         return on(verb, self.tenancy.consent_kind, self.namespace, self.tenancy.consent, *words)
@@ -58,8 +59,10 @@ class Case:
 
 def resource(kind: str) -> str:
     """With its group, since other projects have a Manager too."""
-    found = TENANCY_KINDS[kind]
-    return found.plural if kind in ("Role", "RoleBinding") else f"{found.plural}.{found.api_version.partition('/')[0]}"
+    if kind in RBAC_KINDS:
+        return RBAC_KINDS[kind].plural
+    found = registry.sides()[kind].kind
+    return f"{found.plural}.{found.api_version.partition('/')[0]}"
 
 
 def on(verb: str, kind: str, namespace: str, name: str, *words: str) -> str:
@@ -70,16 +73,15 @@ def patch(body: Any) -> tuple[str, ...]:
     return "--type", "json" if isinstance(body, list) else "merge", "-p", json.dumps(body, separators=(",", ":"))
 
 
-def _spec_naming(manager: ManagerRef) -> dict[str, Any]:
-    if manager.kind == "ArgoCD":
-        return {"managedBy": manager.namespace}
-    return {"manager": {"namespace": manager.namespace, "name": manager.name}}
-
-
 def create_consent(namespace: str, name: str, manager: ManagerRef) -> str:
-    kind = TENANCY_KINDS[CONSENT_KIND_OF[manager.kind]]
+    kind = kind_of(manager).consent
     metadata = {"name": name, "namespace": namespace}
-    manifest = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, "spec": _spec_naming(manager)}
+    manifest = {
+        "apiVersion": kind.api_version,
+        "kind": kind.name,
+        "metadata": metadata,
+        "spec": kind_of(manager).naming(manager),
+    }
     return f"{piped(manifest)} kubectl create -f -"
 
 
@@ -112,8 +114,11 @@ def _meant(case: Case) -> Fix | None:
     ]
     if len(alike) != 1:
         return None
-    field = "spec.managedBy takes the namespace" if named.kind == "ArgoCD" else "spec.manager has to name it"
-    return do(f"If you meant {alike[0]}, {field}", case.on_consent("patch", *patch({"spec": _spec_naming(alike[0])})))
+    field = f"{kind_of(named).consent_field} takes its namespace"
+    return do(
+        f"If you meant {alike[0]}, {field}",
+        case.on_consent("patch", *patch({"spec": kind_of(alike[0]).naming(alike[0])})),
+    )
 
 
 def _missing(case: Case) -> Fix:
@@ -126,16 +131,7 @@ def _allow(case: Case) -> Fix:
     text = f"Have the owner of {case.tenancy.manager.namespace} allow {name}"
     if manager is None:
         return do(text, case.on_manager("edit"))
-    # A JSON patch cannot append to a list that is not there.
-    change: Any
-    if manager.kind == "ArgoCD":
-        entry = {"name": name, "allowManagedBy": True}
-        change = [{"op": "add", "path": "/spec/namespaceManagement/-", "value": entry}]
-        change = change if manager.allow or manager.deny else {"spec": {"namespaceManagement": [entry]}}
-    else:
-        change = [{"op": "add", "path": "/spec/namespaces/allow/-", "value": name}]
-        change = change if manager.allow else {"spec": {"namespaces": {"allow": [name]}}}
-    return do(text, case.on_manager("patch", *patch(change)))
+    return do(text, case.on_manager("patch", *patch(kind_of(manager).allowing(manager, name))))
 
 
 def _undeny(case: Case) -> Fix:
@@ -151,7 +147,7 @@ def _select(case: Case) -> Fix:
     changes = [
         f"{term.key}-" if term.operator in ("NotIn", "DoesNotExist") else f"{term.key}={(*term.values, 'true')[0]}"
         for term in (case.manager.selector if case.manager else ())
-        if not term.holds(labels)
+        if not term.holds(labels.get(term.key))
     ]
     command = kubectl("label", "namespace", case.namespace, "--overwrite", *changes)
     return do(f"Label {case.namespace} as the selector asks", *([command] if changes else []))
@@ -273,7 +269,7 @@ def _free_name(case: Case) -> Fix:
     taken = sorted(names & {(kind, body["metadata"]["name"]) for kind, body in case.evidence.foreign_rbac})
     adopt = f", unless it is argocd-operator's: `tenantry adopt {case.namespace}` takes that over with no gap"
     return do(
-        f"Delete what holds the name{adopt if case.tenancy.manager.kind == 'ArgoCD' else ''}. {_RETRY}",
+        f"Delete what holds the name{adopt if kind_of(case.tenancy.manager).can_adopt else ''}. {_RETRY}",
         *(on("delete", kind, case.namespace, name) for kind, name in taken),
     )
 
@@ -296,7 +292,7 @@ FIXES: dict[Reason, Callable[[Case], Fix | None]] = {
     Reason.DENIED: _undeny,
     Reason.SELECTOR_MISMATCH: _select,
     Reason.INVALID_MANAGER: lambda case: do("Correct the field named above", case.on_manager("edit")),
-    Reason.INVALID_CONSENT: lambda case: do("Correct the field named above", case.on_consent("edit")),
+    Reason.INVALID_CONSENT: lambda case: do("Correct what is named above", case.on_consent("edit")),
     Reason.SELF_MANAGEMENT: lambda case: do("Name the manager's namespace, not this one", case.on_consent("edit")),
     Reason.EXPIRED: _extend,
     Reason.CEILING_EXCEEDED: _raise_ceiling,

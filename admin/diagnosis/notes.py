@@ -7,7 +7,7 @@ from reconciler.domain import allow_rules
 from reconciler.domain.policy import Policy
 from tenantry import marks
 from tenantry.facts import NamespaceFacts
-from tenantry.kinds import ARGOCD, TENANCY_KINDS, Kind
+from tenantry.kinds import ARGOCD, Kind, is_for_tenancy
 from tenantry.kube import discovery
 from tenantry.kube.client import Kube
 from tenantry.names import plain
@@ -114,7 +114,9 @@ async def stranded(kube: Kube, evidence: Evidence) -> list[Note]:
     had = {entry.tenancy.manager.as_named for entry in evidence.history if entry.revoked}
     has = {outcome.tenancy.manager.as_named for outcome in evidence.situation.previous.values() if outcome.granted}
     watcher = evidence.sources.watcher_of(namespace)
-    kinds = (evidence.watched_kinds | set(watcher.kinds if watcher else ())) - TENANCY_KINDS.keys()
+    kinds = {
+        kind for kind in (*evidence.watched_kinds, *(watcher.kinds if watcher else ())) if not is_for_tenancy(kind)
+    }
     gone, notes = sorted(map(str, had - has)), []
     for text in sorted(kinds) if gone else ():
         kind = await discovery.resolve(kube, text)

@@ -12,7 +12,7 @@ from store.database import Database
 from store.membership import Cursor
 from tenantry.clock import SYSTEM_CLOCK
 from tenantry.conditions import timestamp
-from tenantry.kinds import TENANCY_KINDS
+from tenantry.kinds import is_for_tenancy
 from tenantry.log.liveness import ALL_NAMESPACES, Heartbeat, WatcherState
 from tenantry.log.stream import Log
 from tenantry.subjects import PARTITIONS
@@ -33,7 +33,7 @@ def watchers(sources: Sources) -> list[Check]:
     for key, heartbeat in sorted(running.items()):
         if heartbeat.state is WatcherState.WATCHING:
             for kind, error in heartbeat.kinds.items():
-                if error and kind not in TENANCY_KINDS:
+                if error and not is_for_tenancy(kind):
                     unserved.setdefault((kind, error), []).append(key)
         elif heartbeat.serving or not sources.watched(key):
             alike.setdefault((heartbeat.state, heartbeat.message), []).append(heartbeat)

@@ -3,23 +3,17 @@
 import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from admin.diagnosis.answers import Check, do, failed, piped, some
 from reconciler.domain.policy import Policy
+from reconciler.domain.rights import Need, may
+from reconciler.managers import registry
 from tenantry.facts import ManagerFacts
 from tenantry.kinds import (
-    ARGOCD,
-    CONFIG_MAP,
-    CONSENT,
-    DEPLOYMENT,
     EVENT,
-    MANAGER,
     NAMESPACE,
-    NAMESPACE_MANAGEMENT,
     ROLE,
     ROLE_BINDING,
-    SECRET,
     Kind,
 )
 from tenantry.kube.client import Body, Kube
@@ -28,59 +22,30 @@ from tenantry.timing import each
 
 EVERYWHERE = ""
 _RBAC = "rbac.authorization.k8s.io"
-_CLUSTER_ROLE = Kind(f"{_RBAC}/v1", "ClusterRole", "clusterroles")
 _READS = ("get", "list", "watch")
-
-
-class Need(NamedTuple):
-    group: str
-    resource: str
-    name: str
-    verb: str
-
-
-def _may(verbs: str, *kinds: Kind, name: str = "", part: str = "") -> set[Need]:
-    return {
-        Need(kind.api_version.rpartition("/")[0], kind.plural + part, name, verb)
-        for kind in kinds
-        for verb in verbs.split()
-    }
 
 
 def watcher_needs(kinds: Iterable[Kind], place: str) -> set[Need]:
     """`kinds` are the custom and the watched kinds that are served."""
-    own = _may("get watch" if place else "get list watch", NAMESPACE)
-    return own | _may("get list watch", ROLE, ROLE_BINDING, *kinds)
+    own = may("get watch" if place else "get list watch", NAMESPACE)
+    return own | may("get list watch", ROLE, ROLE_BINDING, *kinds)
 
 
 def worker_needs(
     policy: Policy, served: set[Kind], managers: list[ManagerFacts], *, tenant: bool, dry_run: bool
 ) -> set[Need]:
     """In one namespace, which holds these managers."""
-    sides = served & {ARGOCD, NAMESPACE_MANAGEMENT, MANAGER, CONSENT}
-    needs = _may("get", NAMESPACE) | _may("list", *sides) | _may("get list", ROLE, ROLE_BINDING)
-    needs |= _may("patch", *(sides - {ARGOCD}), part="/status")
+    kinds = registry.served(policy)
+    sides = served & {side for kind in kinds for side in (kind.manager, kind.consent)}
+    with_status = sides - {kind.manager for kind in kinds if not kind.has_status}
+    needs = may("get", NAMESPACE) | may("list", *sides) | may("get list", ROLE, ROLE_BINDING)
+    needs |= may("patch", *with_status, part="/status")
     if tenant:
-        needs |= _may("patch", NAMESPACE) | _may("create", EVENT)
-        needs |= _to_grant(policy, ARGOCD in served and policy.argocd in ("auto", "full"))
-    for manager in managers if not dry_run else ():
-        if manager.kind == "ArgoCD" and policy.argocd in ("auto", "full"):
-            needs |= _may("list" if policy.is_cluster_wide(manager.namespace) else "list create patch", SECRET)
-        if manager.config_map:
-            needs |= _may("get list create patch", CONFIG_MAP)
-        needs = needs.union(*(_may("get patch", DEPLOYMENT, name=name) for name in manager.restart))
+        needs |= may("patch", NAMESPACE) | may("create", EVENT)
+        needs = needs.union(*(kind.needs_in_tenant(policy) for kind in kinds if kind.manager in served))
+    if not dry_run:
+        needs = needs.union(*(registry.kind_of(manager).needs_at_home(manager, policy) for manager in managers))
     return {need for need in needs if need.verb in _READS or not dry_run}
-
-
-def _to_grant(policy: Policy, argocd: bool) -> set[Need]:
-    custom = (policy.controller_cluster_role, policy.server_cluster_role) if argocd else ()
-    bound = {*policy.grantable_cluster_roles, *filter(None, custom)}
-    needs = set[Need]().union(*(_may("bind", _CLUSTER_ROLE, name=name) for name in bound))
-    if bound or argocd:
-        needs |= _may("create patch delete", ROLE_BINDING)
-    if not all(custom):
-        needs |= _may("create patch delete bind escalate", ROLE)
-    return needs
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ class Sources:
 
     def watched(self, namespace: str) -> bool:
         """False also where it is not known."""
-        return liveness.is_watched(self.watchers or {}, namespace)
+        return liveness.Watchers(self.watchers or {}).watched(namespace)
 
     def watcher_of(self, namespace: str) -> Heartbeat | None:
         found = [(self.watchers or {}).get(key) for key in (namespace, liveness.ALL_NAMESPACES)]

@@ -7,16 +7,18 @@ from functools import partial
 
 from admin.handover.steps import Step, Work
 from reconciler.domain.decide import decide
+from reconciler.domain.decision import Wanted
 from reconciler.domain.diff import manifests, namespace_patch
-from reconciler.domain.model import Situation, Wanted
 from reconciler.domain.policy import Policy
+from reconciler.domain.situation import Situation
 from reconciler.effects import claim, cluster_secret
+from reconciler.effects.writer import Writer
+from reconciler.managers.registry import consent_facts, kind_of
 from reconciler.tenant.from_cluster import Live, LiveReader
 from tenantry import conditions, events, marks
 from tenantry.errors import TenantryError
-from tenantry.extract import consent_facts
 from tenantry.facts import NamespaceFacts
-from tenantry.kinds import NAMESPACE, NAMESPACE_MANAGEMENT, ROLE, ROLE_BINDING, TENANCY_KINDS
+from tenantry.kinds import NAMESPACE, NAMESPACE_MANAGEMENT, RBAC_KINDS, ROLE, ROLE_BINDING
 from tenantry.kube.client import Body, Kube
 from tenantry.kube.discovery import items_if_served
 from tenantry.reasons import Reason
@@ -69,7 +71,7 @@ class Adopter:
             for body in await self._kube.items(kind, namespace)
         }
         # Bindings last: a worker takes the grant as working once it owns all of those.
-        ours = sorted(manifests(wanted, self._installation), key=lambda manifest: manifest["kind"])
+        ours = sorted(manifests(wanted, self._policy), key=lambda manifest: manifest["kind"])
         home, notes = wanted.grant.manager.namespace, tuple(_left_alone(present, ours, wanted))
         if not any(_key(manifest) in present for manifest in ours):
             return Work(namespace, notes=notes)
@@ -86,7 +88,7 @@ class Adopter:
         if live.situation.tenant is None:
             raise TenantryError("there is no such namespace")
         decision = decide(live.situation, self._policy)
-        verdicts = [found for found in decision.verdicts if found.consent and found.tenancy.manager.kind == "ArgoCD"]
+        verdicts = [found for found in decision.verdicts if found.consent and kind_of(found.consent).can_adopt]
         if not verdicts:
             raise TenantryError("it has not consented: create a NamespaceManagement there")
         verdict = next((found for found in verdicts if found.granted), verdicts[0])
@@ -102,7 +104,7 @@ class Adopter:
         return wanted, verdict.given.listed
 
     def _take(self, namespace: str, manifest: Body, present: Present) -> Iterator[Step]:
-        kind, name = TENANCY_KINDS[manifest["kind"]], manifest["metadata"]["name"]
+        kind, name = RBAC_KINDS[manifest["kind"]], manifest["metadata"]["name"]
         target, body = f"{kind.name} {name}", present.get(_key(manifest))
         if body is None:
             yield Step("create", target, partial(self._kube.create, kind, namespace, manifest))
@@ -136,7 +138,7 @@ class Adopter:
         labels = {key: value for key, value in tenant.labels.items() if key not in found}
         without = tenant.model_copy(update={"labels": labels})
         if patch := namespace_patch(without, self._installation, [*others, replace(wanted, frozen=False)]):
-            write = partial(claim.write, self._kube, self._installation, tenant, patch)
+            write = partial(claim.write, Writer(self._kube, self._installation), tenant, patch)
             yield Step("take over" if found else "set", f"the label {marks.ARGOCD_MANAGED_BY}", write)
 
     async def _take_entry(self, home: str, namespace: str) -> None:

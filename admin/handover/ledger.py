@@ -26,7 +26,7 @@ class Ledger:
         return cls(log, liveness.by_namespace(await log.heartbeats.read(), events.now()))
 
     def is_watched(self, namespace: str) -> bool:
-        return liveness.is_watched(self._watchers, namespace)
+        return liveness.Watchers(self._watchers).watched(namespace)
 
     async def namespaces(self) -> set[str]:
         return {outcome.namespace for outcome, _ in await self._unended(None)}

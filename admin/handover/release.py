@@ -11,15 +11,14 @@ from admin.handover.steps import Step, Work
 from reconciler.domain.diff import namespace_patch
 from reconciler.effects import cluster_secret, rbac, scope_config
 from reconciler.effects.listing import Marked
+from reconciler.managers import registry
+from reconciler.managers.registry import consent_facts
 from tenantry import conditions, events, marks
 from tenantry.errors import TenantryError
-from tenantry.extract import consent_facts, namespace_facts, owned_facts
+from tenantry.extract import namespace_facts, owned_facts
 from tenantry.kinds import (
     CONFIG_MAP,
-    CONSENT,
-    MANAGER,
     NAMESPACE,
-    NAMESPACE_MANAGEMENT,
     ROLE,
     ROLE_BINDING,
     SECRET,
@@ -33,9 +32,7 @@ from tenantry.names import is_namespace
 Place = tuple[str, str]
 """A kind of manager, and the namespace that holds its list."""
 
-_WITH_STATUS = (NAMESPACE_MANAGEMENT, CONSENT, MANAGER)
 _CLUSTER_SECRETS = "argocd.argoproj.io/secret-type=cluster"
-_LIST_KINDS = {"ArgoCD": SECRET, "Manager": CONFIG_MAP}
 
 
 class Releaser:
@@ -43,6 +40,9 @@ class Releaser:
         self._kube, self._installation, self._ledger = kube, installation, ledger
         self._listed_in: dict[str, set[Place]] | None = None
         self._listing = asyncio.Lock()
+        self._managers = [kind.manager for kind in registry.KINDS if kind.has_status]
+        self._with_status = [*(kind.consent for kind in registry.KINDS), *self._managers]
+        self._list_kinds = {kind.manager.name: kind.list_kind for kind in registry.KINDS if kind.list_kind}
 
     async def everywhere(self) -> list[str]:
         kube, installation = self._kube, self._installation
@@ -53,7 +53,7 @@ class Releaser:
         for kind in (ROLE, ROLE_BINDING):
             owned = await kube.items(kind, None, marks.selector(installation))
             found.update(body["metadata"]["namespace"] for body in owned)
-        for kind in _WITH_STATUS:
+        for kind in self._with_status:
             signed = filter(self._has_our_status, await items_if_served(kube, kind, None))
             found.update(body["metadata"]["namespace"] for body in signed)
         return sorted(found)
@@ -72,14 +72,14 @@ class Releaser:
         ]
         signed = [
             (kind, item)
-            for kind in _WITH_STATUS
+            for kind in self._with_status
             for item in await items_if_served(kube, kind, namespace)
             if self._has_our_status(item)
         ]
         places: set[Place] = {(grant.manager.kind, grant.manager.namespace) for grant in claimed}
         places.update((parts[0], parts[1]) for facts in owned if len(parts := facts.manager.split("/")) == 3)
         for kind, item in signed:
-            if kind != MANAGER and any(report.true for report in conditions.reports_of(item).values()):
+            if kind not in self._managers and any(report.true for report in conditions.reports_of(item).values()):
                 named = consent_facts(kind.name, item).manager
                 places.add((named.kind, named.namespace))
         if tenant is None or self._listed_in is not None:
@@ -127,7 +127,7 @@ class Releaser:
 
     async def _unsign(self, kind: Kind, body: Body) -> None:
         status: Body = {"conditions": conditions.merged(body, None, self._installation, events.now()) or None}
-        metadata, counted = body["metadata"], {"tenants": None} if kind == MANAGER else {}
+        metadata, counted = body["metadata"], {"tenants": None} if kind in self._managers else {}
         await self._kube.patch(
             kind,
             metadata["namespace"],
@@ -138,8 +138,8 @@ class Releaser:
         )
 
     async def _lists(self, manager_kind: str, home: str | None) -> list[Body]:
-        selector = _CLUSTER_SECRETS if manager_kind == "ArgoCD" else marks.selector(self._installation)
-        return await self._kube.items(_LIST_KINDS[manager_kind], home, selector)
+        selector = _CLUSTER_SECRETS if self._list_kinds[manager_kind] == SECRET else marks.selector(self._installation)
+        return await self._kube.items(self._list_kinds[manager_kind], home, selector)
 
     def _entries(self, holder: Body) -> set[str]:
         return Marked.on(holder, self._installation).ours
@@ -148,7 +148,7 @@ class Releaser:
         """Across the cluster, for entries whose namespace is gone, or has lost its marks."""
         if self._listed_in is None:
             found = defaultdict(set)
-            for manager_kind in _LIST_KINDS:
+            for manager_kind in self._list_kinds:
                 for holder in await self._lists(manager_kind, None):
                     for tenant in self._entries(holder):
                         found[tenant].add((manager_kind, holder["metadata"]["namespace"]))
@@ -158,7 +158,7 @@ class Releaser:
     async def _unlisting(self, namespace: str, places: set[Place]) -> list[Step]:
         steps = []
         for manager_kind, home in sorted(places):
-            if manager_kind not in _LIST_KINDS or not is_namespace(home):
+            if manager_kind not in self._list_kinds or not is_namespace(home):
                 continue  # A mark that someone has edited.
             try:
                 holders = await self._lists(manager_kind, home)
@@ -167,7 +167,7 @@ class Releaser:
             for holder in holders:
                 if namespace in self._entries(holder):
                     name = holder["metadata"]["name"]
-                    target = f"its entry in {_LIST_KINDS[manager_kind].name} {home}/{name}"
+                    target = f"its entry in {self._list_kinds[manager_kind].name} {home}/{name}"
                     steps.append(Step("remove", target, partial(self._unlist, namespace, manager_kind, home, name)))
         return steps
 
@@ -175,12 +175,12 @@ class Releaser:
         """Read afresh, one at a time: many namespaces share one list."""
         kube, installation = self._kube, self._installation
         async with self._listing:
-            holder = await kube.get(_LIST_KINDS[manager_kind], home, name)
+            holder = await kube.get(self._list_kinds[manager_kind], home, name)
             if holder is None or namespace not in self._entries(holder):
                 return
-            if manager_kind == "ArgoCD":
+            if self._list_kinds[manager_kind] == SECRET:
                 rest = cluster_secret.listed_by_us(holder, installation) - {namespace}
                 await cluster_secret.update(kube, installation, holder, rest)
             else:
                 rest, manager = self._entries(holder) - {namespace}, scope_config.manager_of(holder)
-                await scope_config.write(kube, installation, home, name, manager, holder, rest, time.time())
+                await scope_config.write(kube, installation, name, manager, holder, rest, time.time())

@@ -7,15 +7,18 @@ from typing import Literal
 
 from admin.preview.manifests import Address, applied
 from reconciler.domain.decide import decide
-from reconciler.domain.model import Decision, Situation, Verdict, Why
+from reconciler.domain.decision import Decision, Verdict, Why
 from reconciler.domain.policy import Policy
 from reconciler.domain.prechecks import places_to_read
+from reconciler.domain.situation import Situation
+from reconciler.managers import registry
+from reconciler.managers.registry import consent_facts, manager_facts
 from tenantry import events
 from tenantry.conditions import timestamp
 from tenantry.errors import TenantryError
-from tenantry.extract import consent_facts, manager_facts, namespace_facts
+from tenantry.extract import namespace_facts
 from tenantry.facts import Grant, ManagerRef, Right
-from tenantry.kinds import CONSENT_KIND_OF, MANAGER_KIND_OF, NAMESPACE, TENANCY_KINDS
+from tenantry.kinds import NAMESPACE
 from tenantry.kube.client import Body, Kube
 from tenantry.kube.discovery import items_if_served
 from tenantry.kube.errors import Forbidden
@@ -53,8 +56,8 @@ class Forecast:
         return [effect for effects in found for effect in effects]
 
     async def _affected(self) -> set[str]:
-        tenants = {namespace for kind, namespace, _ in self._manifests if kind not in CONSENT_KIND_OF}
-        for manager_kind, consent_kind in CONSENT_KIND_OF.items():
+        tenants = {namespace for kind, namespace, _ in self._manifests if not registry.of_manager(kind)}
+        for manager_kind, consent_kind in ((kind.manager.name, kind.consent.name) for kind in registry.KINDS):
             kinds = (manager_kind, NAMESPACE.name) if self._delete else (manager_kind,)
             if homes := {namespace for kind, namespace, _ in self._manifests if kind in kinds}:
                 tenants.update(
@@ -76,12 +79,12 @@ class Forecast:
             ) from error
 
     async def _list(self, kind: str, namespace: str | None) -> list[Body]:
-        if self._policy.argocd == "off" and kind in ("ArgoCD", "NamespaceManagement"):
+        if registry.named(kind).ignored(self._policy):
             return []
         if namespace and (everywhere := self._lists.get((kind, None))):
             return [body for body in await everywhere if body["metadata"]["namespace"] == namespace]
         if (kind, namespace) not in self._lists:
-            reading = items_if_served(self._kube, TENANCY_KINDS[kind], namespace)
+            reading = items_if_served(self._kube, registry.sides()[kind].kind, namespace)
             self._lists[kind, namespace] = asyncio.create_task(reading)
         return await self._lists[kind, namespace]
 
@@ -105,7 +108,7 @@ class Forecast:
         async def decision(view: Callable[[str, str, list[Body]], list[Body]]) -> Decision:
             consents = [
                 consent_facts(kind, found)
-                for kind in MANAGER_KIND_OF
+                for kind in (found.consent.name for found in registry.KINDS)
                 for found in view(kind, namespace, await self._list(kind, namespace) if body else [])
             ]
             # A consent for a namespace that is still to be made counts as if it had been.

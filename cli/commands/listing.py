@@ -134,7 +134,7 @@ def watchers(records: RecordOptions, nats: NatsOptions, output: Output = Format.
         }
         for namespace, heartbeat in sorted(found.items())
         # Leave out a stopped watcher if a watcher of all namespaces has taken over from it.
-        if not (heartbeat.stopped and liveness.is_watched(found, namespace))
+        if not (heartbeat.stopped and liveness.Watchers(found).watched(namespace))
     ]
     show(
         rows,

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from reconciler.domain.model import Why
+from reconciler.domain.decision import Why
+from reconciler.managers.registry import kind_of
 from tenantry.facts import ManagerFacts, NamespaceFacts
 from tenantry.names import quoted
 from tenantry.patterns import PatternError, PatternSet, compile_patterns
@@ -19,8 +20,7 @@ class Ruling:
 
 
 def _field(manager: ManagerFacts, part: str) -> str:
-    path = "spec.namespaceManagement" if manager.kind == "ArgoCD" else f"spec.namespaces{part and '.'}{part}"
-    return f"{path} of {manager.ref}"
+    return f"{kind_of(manager).rules_field(part)} of {manager.ref}"
 
 
 def _compile(manager: ManagerFacts) -> tuple[PatternSet, PatternSet]:
@@ -50,19 +50,17 @@ def rule(manager: ManagerFacts, tenant: NamespaceFacts) -> Ruling:
         allow, deny = _compile(manager)
     except PatternError:
         return Ruling(Why(Reason.INVALID_MANAGER, problems(manager)[0]))
-    name, is_argocd = tenant.name, manager.kind == "ArgoCD"
+    name, kind = tenant.name, kind_of(manager)
     if denied := deny.first_match(name):
-        entry = f"{quoted(denied)} with allowManagedBy: false" if is_argocd else quoted(denied)
-        where = _field(manager, "deny")
+        entry, where = kind.rule_entry(denied, allow=False), _field(manager, "deny")
         return Ruling(Why(Reason.DENIED, f"{where} has {entry}, which denies {name}: remove or narrow that entry"))
     matched = allow.first_match(name)
     if matched is None and (manager.allow or not manager.selector):
-        entry = f"{{name: {name}, allowManagedBy: true}}" if is_argocd else quoted(name)
+        entry = kind.rule_entry(name, allow=True)
         fix = f"{manager.ref} does not allow {name}: add {entry} to {_field(manager, 'allow')}"
         return Ruling(Why(Reason.NOT_ALLOWED, "; ".join([fix, *_broken(manager, allow, "allow")])))
-    # Without the labels that we set, or a grant could be what keeps itself allowed.
-    labels = tenant.foreign_labels()
-    if unmet := next((term for term in manager.selector if not term.holds(labels)), None):
+    # The labels that we set do not count, or a grant could be what keeps itself allowed.
+    if unmet := next((term for term in manager.selector if not term.holds(tenant.foreign_label(term.key))), None):
         values = f" ({', '.join(unmet.values)})" if unmet.values else ""
         return Ruling(
             Why(

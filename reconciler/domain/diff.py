@@ -1,10 +1,12 @@
-"""The difference between a namespace as it is and as it was decided. Pure."""
+"""The difference between a namespace as it is and as it was decided."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from reconciler.domain.model import Decision, Situation, Wanted
+from reconciler.domain.decision import Decision, Wanted
+from reconciler.domain.policy import Policy
+from reconciler.domain.situation import Situation
 from tenantry import marks
 from tenantry.extract import owned_facts
 from tenantry.facts import Claim, Grant, NamespaceFacts, OwnedFacts
@@ -19,6 +21,11 @@ class Write:
     """What the object will look like to a watcher."""
     existing: OwnedFacts | None
 
+    @property
+    def changes_access(self) -> bool:
+        """False if only labels and annotations are to be put right."""
+        return self.existing is None or self.existing.content != self.facts.content
+
 
 @dataclass(frozen=True)
 class Changes:
@@ -31,9 +38,9 @@ class Changes:
         return bool(self.remove or self.writes or self.namespace)
 
 
-def manifests(wanted: Wanted, installation: str) -> list[Body]:
+def manifests(wanted: Wanted, policy: Policy) -> list[Body]:
     manager = wanted.grant.manager
-    ownership = marks.ownership(installation, manager.mark)
+    ownership = marks.rbac_metadata(policy.installation, manager.mark, policy.rbac_labels, policy.rbac_annotations)
     found: list[Body] = []
     for right in wanted.grant.rights:
         if right.role_kind == "Role":
@@ -52,20 +59,31 @@ def manifests(wanted: Wanted, installation: str) -> list[Body]:
 
 
 def can_become(existing: OwnedFacts, wanted: OwnedFacts) -> bool:
-    """roleRef is immutable. Another manager's object is revoked, and never just pointed elsewhere.
+    """Whether a patch will do. roleRef is immutable, and another manager's object is removed rather than reused.
 
-    One that is deleted, but held by a finalizer, is in force and can be edited: it serves until it really goes.
+    An object that is deleted but held by a finalizer is still in force, and can be patched like any other.
     """
     return existing.role == wanted.role and existing.manager in (wanted.manager, "")
 
 
-def diff(situation: Situation, decision: Decision, installation: str) -> Changes:
+def is_as_wanted(existing: OwnedFacts, wanted: OwnedFacts) -> bool:
+    fields = ("content", "marked", "extra_labels", "extra_annotations", "extras")
+    return all(getattr(existing, field) == getattr(wanted, field) for field in fields)
+
+
+def diff(situation: Situation, decision: Decision, policy: Policy) -> Changes:
+    """What to remove, what to write and how to patch the Namespace, so that it holds just what was decided.
+
+    The result is false if there is nothing to do. Only objects that are ours are removed or rewritten, and a frozen
+    grant gets no write. The removals that end a grant come first, ahead of anything that merely bears our mark.
+    """
+    installation = policy.installation
     spared = {owned for verdict in decision.verdicts for owned in verdict.spared}
     unwanted = {(owned.kind, owned.name): owned for owned in situation.owned}
     writes = {}
     for wanted in decision.wanted:
         needed = []
-        for manifest in manifests(wanted, installation):
+        for manifest in manifests(wanted, policy):
             facts = owned_facts(manifest["kind"], manifest, installation)
             assert facts, "it carries our mark"
             existing = unwanted.get((facts.kind, facts.name))
@@ -73,12 +91,14 @@ def diff(situation: Situation, decision: Decision, installation: str) -> Changes
                 del unwanted[facts.kind, facts.name]
             else:
                 existing = None
-            if not (wanted.frozen or (existing and existing.content == facts.content and existing.marked)):
+            if not (wanted.frozen or (existing and is_as_wanted(existing, facts))):
                 needed.append(Write(manifest, facts, existing))
         if needed:
             writes[wanted.grant.manager.mark] = tuple(needed)
     patch = namespace_patch(situation.tenant, installation, decision.wanted) if situation.tenant else None
-    return Changes(tuple(owned for owned in unwanted.values() if owned not in spared), writes, patch)
+    granted = {right.binding for grant in situation.claim(installation).grants for right in grant.rights}
+    remove = (owned for owned in unwanted.values() if owned not in spared)
+    return Changes(tuple(sorted(remove, key=lambda owned: owned.name not in granted)), writes, patch)
 
 
 def namespace_patch(
@@ -87,17 +107,17 @@ def namespace_patch(
     """Claim and labels in one patch. A `blocked` grant loses its labels, but stays claimed until its RBAC is gone."""
     if tenant.installation not in (None, installation):
         return None
-    own, found = tenant.own_labels(), tenant.foreign_labels()
+    own = tenant.own_labels()
     labels = {
         key: each.grant.manager.namespace
         for each in wanted
         for key in each.grant.labels
-        if key not in found and (key in own or not each.frozen)
+        if tenant.foreign_label(key) is None and (key in own or not each.frozen)
     }
     grants = sorted((*(each.grant for each in wanted), *blocked), key=lambda grant: grant.manager.mark)
     claim = Claim(grants=tuple(grants), labels=dict(sorted(labels.items())))
     owner = installation if grants else None
-    if (owner, claim.grants, labels) == (tenant.installation, tenant.claim.grants, own):
+    if (owner, claim.grants, labels) == (tenant.installation, tenant.claim.grants, own) and not tenant.misnamed:
         return None
     return {
         "metadata": {

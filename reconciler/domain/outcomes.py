@@ -1,9 +1,10 @@
-"""What the log has to be told after a decision. Pure."""
+"""What the log has to be told after a decision."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from reconciler.domain.model import Situation, Verdict
+from reconciler.domain.decision import Verdict
+from reconciler.domain.situation import Situation
 from tenantry.events import TenancyChanged, Version
 from tenantry.facts import Identity
 from tenantry.reasons import State
@@ -13,16 +14,12 @@ _CLOCK_SKEW = timedelta(minutes=1)
 
 def outcomes(situation: Situation, verdicts: Sequence[Verdict], installation: str) -> list[TenancyChanged]:
     """One for each verdict. Where there is nothing new to say, it is the previous outcome itself."""
-    claimed = {
-        (grant.manager.as_named, consent)
-        for grant in situation.claim(installation).grants
-        for consent in grant.consents
-    }
+    claimed = {tenancy.key for tenancy in situation.claimed_tenancies(installation)}
     with_access = {verdict.tenancy.manager.as_named for verdict in verdicts if verdict.granted}
     found = []
     for verdict in verdicts:
         named, previous = verdict.tenancy.manager.as_named, situation.previous.get(verdict.tenancy.key)
-        in_claim = (named, verdict.tenancy.consent) in claimed
+        in_claim = verdict.tenancy.key in claimed
         had_access = previous.granted if previous else in_claim
         if previous or verdict.state or in_claim:
             revoked = had_access and named not in with_access
@@ -61,7 +58,7 @@ def _outcome(
 
 
 def same_entry(one: TenancyChanged, other: TenancyChanged) -> bool:
-    """Whether history needs no new entry. A working grant gets none for a remark about its watchers."""
+    """Whether history needs no new entry. A working grant gets none when only its reason or message changes."""
     if (one.state, one.rights, one.labels) != (other.state, other.rights, other.labels):
         return False
     if one.state is State.MANAGED:

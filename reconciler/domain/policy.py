@@ -26,6 +26,8 @@ class Policy(Frozen):
     forbidden_grace_seconds: float = 300
     resync_seconds: float = 1200
     restart_seconds: float = 60
+    rbac_labels: dict[str, str] = {}
+    rbac_annotations: dict[str, str] = {}
 
     def protects(self, namespace: str) -> bool:
         return namespace == self.own_namespace or _matches(self.protected_namespaces, namespace)

@@ -1,85 +1,98 @@
-"""The checks on a consent that need nothing from the manager's namespace. What fails them causes no read there."""
+"""The checks on a consent that need nothing from the manager's namespace. One that fails them causes no read there."""
 
-from reconciler.domain.model import Place, Situation, Why, place_of
+from reconciler.domain.decision import Why
+from reconciler.domain.held import has_access
 from reconciler.domain.policy import Policy
+from reconciler.domain.situation import Place, Situation, place_of
+from reconciler.managers.registry import kind_of
 from tenantry.conditions import timestamp
 from tenantry.events import Tenancy
-from tenantry.facts import ConsentFacts, Grant, ManagerRef, OwnedFacts
+from tenantry.facts import MAX_CONSENTS, ConsentFacts, ManagerRef
 from tenantry.names import is_namespace, quoted
 from tenantry.reasons import Reason, State
 
 Refusal = tuple[State | None, Why]
-FEATURE = "ALLOW_NAMESPACE_MANAGEMENT_IN_NAMESPACE_SCOPED_INSTANCES"
 
 
 def tenancy_of(consent: ConsentFacts, manager: ManagerRef | None = None) -> Tenancy:
     return Tenancy(consent_kind=consent.kind, consent=consent.name, manager=manager or consent.manager)
 
 
-def established(situation: Situation, policy: Policy, named: ManagerRef) -> Grant | None:
-    """The grant that this manager holds here, unless it is a first one that was never completed."""
-    claimed = situation.claim(policy.installation).grants
-    grant = next((grant for grant in claimed if grant.manager.as_named == named), None)
-    if grant is None:
-        return _outlasting_its_claim(situation, policy, named)
-    bindings = {owned.name for owned in situation.owned if owned.kind == "RoleBinding"}
-    reports = (
-        report for consent in situation.consents if consent.manager == named for report in consent.reports.values()
+def consents_to_judge(situation: Situation, policy: Policy) -> tuple[ConsentFacts, ...]:
+    """The consents that were read, and a stand-in for each that the claim names but that could not be read.
+
+    A stand-in lets a grant stay while its consent is unreadable, and still lets the manager's withdrawal end it.
+    """
+    assumed = (
+        ConsentFacts(name=name, kind=kind_of(grant.manager).consent.name, manager=grant.manager.as_named)
+        for grant in situation.claim(policy.installation).grants
+        if grant.manager.kind in situation.unread_consents
+        for name in grant.consents
     )
-    has_worked = (
-        all(right.binding in bindings for right in grant.rights)
-        or any(outcome.granted and outcome.tenancy.manager == grant.manager for outcome in situation.previous.values())
-        or any(report.true and report.installation == policy.installation for report in reports)
-    )
-    return grant if has_worked else None
+    return (*situation.consents, *assumed)
 
 
-def _outlasting_its_claim(situation: Situation, policy: Policy, named: ManagerRef) -> Grant | None:
-    """A wiped claim is no withdrawal. The last outcome counts for as much as is really there, and ours."""
-    tenant = situation.tenant
-    if tenant is None or tenant.installation not in (None, policy.installation):
-        return None
-    for outcome in situation.previous.values():
-        manager = outcome.tenancy.manager
-        if manager.as_named == named:
-            bindings = {o.name for o in situation.owned if o.kind == "RoleBinding" and o.manager == manager.mark}
-            rights = tuple(right for right in outcome.rights if right.binding in bindings)
-            labels = tuple(key for key in outcome.labels if tenant.own_labels().get(key) == manager.namespace)
-            if rights or (labels and not outcome.rights):
-                return Grant(manager=manager, rights=rights, labels=labels)
+def places_to_read(situation: Situation, policy: Policy) -> set[Place]:
+    consents = consents_to_judge(situation, policy)
+    return {place_of(consent.manager) for consent in consents if not precheck(situation, policy, consent)}
+
+
+def precheck(situation: Situation, policy: Policy, consent: ConsentFacts) -> Refusal | None:
+    """The state and the reason of a consent that can give nothing, whatever its manager says."""
+    namespace, tenant, kind = situation.namespace, situation.tenant, kind_of(consent)
+    if ignored := kind.ignored(policy):
+        return None, ignored
+    held = has_access(situation, policy, consent.manager)
+    if not held and (why := tenant_unwatched(situation, consent)):
+        return State.PENDING, why
+    if tenant is None:
+        return None, namespace_deleted(namespace)
+    if tenant.deleting:
+        return State.REFUSED, namespace_deleted(namespace)
+    if why := _by_administrator(situation, policy, consent) or _by_tenant(situation, consent):
+        return State.REFUSED, why
+    if not held and is_past_limit(situation, consent.kind, consent.name):
+        return State.REFUSED, too_many(namespace, consent.kind)
+    if not policy.may_manage(consent.manager.namespace):
+        return State.REFUSED, Why(
+            Reason.MANAGER_NOT_PERMITTED,
+            f"{consent.manager.namespace} may not hold a manager: {kind.naming_hint(consent)}; if that is right, "
+            "have the administrator add it to --manager-namespaces",
+        )
+    if not held and (why := manager_unwatched(situation, consent)):
+        return State.PENDING, why
     return None
 
 
-def adopted(situation: Situation, named: ManagerRef) -> tuple[OwnedFacts, ...]:
-    """What `adopt` has marked for this manager. It marks one object at a time, and may be cut short."""
-    prefix = named.mark  # Only an ArgoCD's RBAC is adopted, and a consent names that by its namespace.
-    return tuple(o for o in situation.owned if o.adopted and named.kind == "ArgoCD" and o.manager.startswith(prefix))
+def tenant_unwatched(situation: Situation, consent: ConsentFacts) -> Why | None:
+    namespace = situation.namespace
+    if not situation.watched(namespace):
+        return Why(
+            Reason.UNWATCHED,
+            f"no watcher is alive for {namespace}, so nothing is granted or repaired there: "
+            "add it to --watch-namespace, and see `tenantry watchers`",
+        )
+    return _kind_unwatched(situation, Reason.UNWATCHED, namespace, consent.kind)
 
 
-def has_access(situation: Situation, policy: Policy, named: ManagerRef) -> bool:
-    """Whether a withdrawal would leave us something to remove, so that it must be seen even outside the scope."""
-    return bool(established(situation, policy, named) or adopted(situation, named))
+def manager_unwatched(situation: Situation, consent: ConsentFacts) -> Why | None:
+    home = consent.manager.namespace
+    if not situation.watched(home):
+        return Why(
+            Reason.MANAGER_UNWATCHED,
+            f"no watcher is alive for the manager's namespace {home}, so nothing is granted or repaired: "
+            f"{kind_of(consent).naming_hint(consent)}; if that is right, add {home} to --watch-namespace",
+        )
+    return _kind_unwatched(situation, Reason.MANAGER_UNWATCHED, home, consent.manager.kind)
 
 
-def which_field(consent: ConsentFacts) -> str:
-    if consent.kind == "Consent":
-        return f"check spec.manager of Consent {consent.name}"
-    return f"spec.managedBy of NamespaceManagement {consent.name} must be the instance's namespace, not its name"
-
-
-def unwatched(namespace: str) -> Why:
+def _kind_unwatched(situation: Situation, reason: Reason, namespace: str, kind: str) -> Why | None:
+    if not situation.fails_on(namespace, kind):
+        return None
     return Why(
-        Reason.UNWATCHED,
-        f"no watcher is alive for {namespace}, so nothing is granted or repaired there: "
-        "add it to --watch-namespace, and see `tenantry watchers`",
-    )
-
-
-def manager_unwatched(consent: ConsentFacts) -> Why:
-    return Why(
-        Reason.MANAGER_UNWATCHED,
-        f"no watcher is alive for the manager's namespace {consent.manager.namespace}, so nothing is granted or "
-        f"repaired: {which_field(consent)}; if that is right, add {consent.manager.namespace} to --watch-namespace",
+        reason,
+        f"the watcher of {namespace} cannot follow the kind {kind}, so nothing that needs it is granted or repaired: "
+        "`tenantry watchers` shows the API server's error",
     )
 
 
@@ -87,28 +100,19 @@ def namespace_deleted(namespace: str) -> Why:
     return Why(Reason.NAMESPACE_DELETED, f"Namespace {namespace} is deleted, or is being deleted")
 
 
-def screen(situation: Situation, policy: Policy, consent: ConsentFacts) -> Refusal | None:
-    namespace, tenant = situation.namespace, situation.tenant
-    if consent.kind == "NamespaceManagement" and policy.argocd == "off":
-        return None, Why(Reason.FEATURE_DISABLED, "Tenantry runs with --argocd off")
-    held = has_access(situation, policy, consent.manager)
-    if not held and not situation.watched(namespace):
-        return State.PENDING, unwatched(namespace)
-    if tenant is None:
-        return None, namespace_deleted(namespace)
-    if tenant.deleting:
-        return State.REFUSED, namespace_deleted(namespace)
-    if why := _by_administrator(situation, policy, consent) or _by_tenant(situation, consent):
-        return State.REFUSED, why
-    if not policy.may_manage(consent.manager.namespace):
-        return State.REFUSED, Why(
-            Reason.MANAGER_NOT_PERMITTED,
-            f"{consent.manager.namespace} may not hold a manager: {which_field(consent)}; if that is right, "
-            "have the administrator add it to --manager-namespaces",
-        )
-    if not held and not situation.watched(consent.manager.namespace):
-        return State.PENDING, manager_unwatched(consent)
-    return None
+def is_past_limit(situation: Situation, kind: str, name: str) -> bool:
+    consents = situation.consents
+    return (
+        len(consents) > MAX_CONSENTS and sum(one.kind == kind and one.name < name for one in consents) >= MAX_CONSENTS
+    )
+
+
+def too_many(namespace: str, kind: str) -> Why:
+    return Why(
+        Reason.INVALID_CONSENT,
+        f"{namespace} holds more than {MAX_CONSENTS} objects of the kind {kind}, and only the first {MAX_CONSENTS} by "
+        "name are read, with those that already have a grant: delete some",
+    )
 
 
 def _by_administrator(situation: Situation, policy: Policy, consent: ConsentFacts) -> Why | None:
@@ -127,29 +131,22 @@ def _by_administrator(situation: Situation, policy: Policy, consent: ConsentFact
             f"{namespace} belongs to the installation {quoted(owner or '')}: leave it to that one, or take it out "
             f"of that one's scope and run `tenantry release {namespace} --installation` with its name",
         )
-    if consent.kind == "NamespaceManagement" and not policy.argocd_enabled:
-        return Why(
-            Reason.FEATURE_DISABLED,
-            f"{FEATURE} is false, which withdraws all grants to Argo CD: have the administrator set it to true",
-        )
-    return None
+    return kind_of(consent).refusal(policy)
 
 
 def _by_tenant(situation: Situation, consent: ConsentFacts) -> Why | None:
-    named, title = consent.manager.namespace, f"{consent.kind} {consent.name}"
+    named, title, kind = consent.manager.namespace, f"{consent.kind} {consent.name}", kind_of(consent)
     if consent.deleting:
         return Why(Reason.CONSENT_DELETED, f"{title} is being deleted")
     if consent.problem:
         return Why(Reason.INVALID_CONSENT, f"{title} cannot be read: {consent.problem}")
     if not is_namespace(named):
-        return Why(Reason.INVALID_CONSENT, f"{quoted(named)} is not the name of a namespace: {which_field(consent)}")
+        return Why(
+            Reason.INVALID_CONSENT, f"{quoted(named)} is not the name of a namespace: {kind.naming_hint(consent)}"
+        )
     if named == situation.namespace:
-        field = "spec.manager.namespace" if consent.kind == "Consent" else "spec.managedBy"
-        return Why(Reason.SELF_MANAGEMENT, f"no namespace manages itself: set {field} of {title} to another one")
+        fix = f"set {kind.consent_field} of {title} to another one"
+        return Why(Reason.SELF_MANAGEMENT, f"no namespace manages itself: {fix}")
     if consent.expires and consent.expires <= situation.now:
         return Why(Reason.EXPIRED, f"{title} expired at {timestamp(consent.expires)}: move or remove spec.expires")
     return None
-
-
-def places_to_read(situation: Situation, policy: Policy) -> set[Place]:
-    return {place_of(consent.manager) for consent in situation.consents if not screen(situation, policy, consent)}

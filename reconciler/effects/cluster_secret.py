@@ -12,6 +12,7 @@ from tenantry import marks
 from tenantry.facts import ManagerFacts
 from tenantry.kinds import SECRET
 from tenantry.kube.client import Body, Kube
+from tenantry.kube.stored import check_stored
 
 _TYPE = "argocd.argoproj.io/secret-type"
 _IN_CLUSTER = "https://kubernetes.default.svc"
@@ -19,6 +20,10 @@ _IN_CLUSTER = "https://kubernetes.default.svc"
 
 def _value(secret: Body, key: str) -> str:
     return b64decode((secret.get("data") or {}).get(key, "")).decode(errors="replace")
+
+
+def _encoded(text: str) -> str:
+    return b64encode(text.encode()).decode()
 
 
 def entries(secret: Body) -> set[str]:
@@ -50,25 +55,28 @@ async def update(kube: Kube, installation: str, secret: Body, tenants: set[str])
         return False
     patch = {
         "metadata": {"annotations": listing.mark(installation, tenants)},
-        "data": {"namespaces": b64encode(listing.join(wanted | {metadata["namespace"]}).encode()).decode()},
+        "data": {"namespaces": _encoded(listing.join(wanted | {metadata["namespace"]}))},
     }
-    await kube.patch(SECRET, metadata["namespace"], metadata["name"], metadata["resourceVersion"], patch)
+    stored = await kube.patch(SECRET, metadata["namespace"], metadata["name"], metadata["resourceVersion"], patch)
+    check_stored(f"Secret {metadata['namespace']}/{metadata['name']}", patch, stored)
     return True
 
 
 async def create(kube: Kube, installation: str, instance: ManagerFacts, tenants: set[str]) -> None:
     ownership = marks.ownership(installation, instance.ref.mark)
-    secret = {
-        "metadata": {
-            "name": name_for(instance.name, "default-cluster-config"),
-            "labels": ownership["labels"] | {_TYPE: "cluster"},
-            "annotations": ownership["annotations"] | listing.mark(installation, tenants),
-        },
-        "stringData": {
-            "name": "in-cluster",
-            "server": _IN_CLUSTER,
-            "config": '{"tlsClientConfig":{"insecure":false}}',
-            "namespaces": listing.join(tenants | {instance.namespace}),
-        },
+    name, ours = name_for(instance.name, "default-cluster-config"), listing.mark(installation, tenants)
+    fields = {
+        "name": "in-cluster",
+        "server": _IN_CLUSTER,
+        "config": '{"tlsClientConfig":{"insecure":false}}',
+        "namespaces": listing.join(tenants | {instance.namespace}),
     }
-    await kube.create(SECRET, instance.namespace, secret)
+    data = {key: _encoded(text) for key, text in fields.items()}
+    metadata = {
+        "name": name,
+        "labels": ownership["labels"] | {_TYPE: "cluster"},
+        "annotations": ownership["annotations"] | ours,
+    }
+    stored = await kube.create(SECRET, instance.namespace, {"metadata": metadata, "data": data})
+    expected = {"metadata": {"labels": {_TYPE: "cluster"}, "annotations": ours}, "data": data}
+    check_stored(f"Secret {instance.namespace}/{name}", expected, stored)

@@ -3,13 +3,17 @@
 import contextlib
 
 from reconciler.domain.diff import Write, can_become
-from tenantry import authorship
+from reconciler.effects.writer import Writer
+from reconciler.managers import registry
+from tenantry import marks
 from tenantry.errors import TenantryError
 from tenantry.extract import owned_facts, rbac_facts
 from tenantry.facts import OwnedFacts
-from tenantry.kinds import TENANCY_KINDS
-from tenantry.kube.client import MERGE_PATCH, Body, Kube
+from tenantry.kinds import RBAC_KINDS
+from tenantry.kube.client import Body, Kube
 from tenantry.kube.errors import Conflict, NotFound
+from tenantry.kube.stored import check_stored
+from tenantry.names import plain
 
 
 class NameTaken(TenantryError):
@@ -21,64 +25,80 @@ def _content_field(kind: str) -> str:
 
 
 async def remove(kube: Kube, namespace: str, owned: OwnedFacts) -> None:
-    kind = TENANCY_KINDS[owned.kind]
+    """Afterwards the object gives nothing."""
+    kind = RBAC_KINDS[owned.kind]
     if held := await kube.delete(kind, namespace, owned.name, owned.uid):
         # Someone's finalizer keeps it in force, and is not ours to remove. Emptied, it gives nothing.
-        version = held["metadata"]["resourceVersion"]
+        version, empty = held["metadata"]["resourceVersion"], {_content_field(owned.kind): None}
         with contextlib.suppress(NotFound):
-            await kube.patch(kind, namespace, owned.name, version, {_content_field(owned.kind): None})
+            check_stored(_title(namespace, owned), empty, await kube.patch(kind, namespace, owned.name, version, empty))
 
 
-async def write(kube: Kube, namespace: str, installation: str, change: Write) -> None:
-    kind, name, existing = TENANCY_KINDS[change.facts.kind], change.facts.name, change.existing
-    query = authorship.signed(installation)
+async def write(writer: Writer, namespace: str, change: Write) -> None:
+    """Creates the object, or puts ours right. Raises NameTaken if the name is someone else's."""
+    kind, name, existing = RBAC_KINDS[change.facts.kind], change.facts.name, change.existing
     if existing is None:
         try:
-            await _create(kube, namespace, change, query)
+            await writer.send(*_creation(namespace, change))
             return
         except Conflict:
-            body = await kube.get(kind, namespace, name)
+            body = await writer.kube.get(kind, namespace, name)
             if body is None:
                 raise
-        existing = _in_the_way(body, namespace, installation, change)
+        existing = _in_the_way(body, namespace, writer.installation, change)
         if not can_become(existing, change.facts):
-            await remove(kube, namespace, existing)
-            await _create(kube, namespace, change, query)
+            await remove(writer.kube, namespace, existing)
+            await writer.send(*_creation(namespace, change))
             return
-    field = _content_field(kind.name)
-    metadata = change.manifest["metadata"] | {"resourceVersion": existing.resource_version}
+    field, metadata = _content_field(kind.name), change.manifest["metadata"]
+    # What an earlier --rbac-labels or --rbac-annotations added goes, unless it is still wanted.
+    old_annotations = (*existing.extra_annotations, marks.EXTRA + "labels", marks.EXTRA + "annotations")
+    metadata = {
+        "resourceVersion": existing.resource_version,
+        "labels": dict.fromkeys(existing.extra_labels) | metadata["labels"],
+        "annotations": dict.fromkeys(old_annotations) | metadata["annotations"],
+    }
     patch = {"metadata": metadata, field: change.manifest[field]}
     try:
-        await kube.request("PATCH", kind.path(namespace, name), patch, query=query, content_type=MERGE_PATCH)
+        await writer.send("PATCH", kind.path(namespace, name), _title(namespace, existing), patch)
     except NotFound:
-        await _create(kube, namespace, change, query)
+        await writer.send(*_creation(namespace, change))
 
 
-async def rehearse(kube: Kube, namespace: str, installation: str, change: Write) -> None:
+async def rehearse(writer: Writer, namespace: str, change: Write) -> None:
     """Raises what `write` would, as far as that can be known, and changes nothing."""
     try:
-        await _create(kube, namespace, change, {"dryRun": "All"})
+        await writer.rehearse(*_creation(namespace, change))
     except NotFound:
         return  # The Role that it binds was only rehearsed too.
     except Conflict:
-        if body := await kube.get(TENANCY_KINDS[change.facts.kind], namespace, change.facts.name):
-            _in_the_way(body, namespace, installation, change)
+        if body := await writer.kube.get(RBAC_KINDS[change.facts.kind], namespace, change.facts.name):
+            _in_the_way(body, namespace, writer.installation, change)
 
 
-async def _create(kube: Kube, namespace: str, change: Write, query: dict[str, str]) -> None:
-    kind = TENANCY_KINDS[change.facts.kind]
-    await kube.request("POST", kind.path(namespace), {"apiVersion": kind.api_version, **change.manifest}, query=query)
+def _creation(namespace: str, change: Write) -> tuple[str, str, str, Body]:
+    kind = RBAC_KINDS[change.facts.kind]
+    return (
+        "POST",
+        kind.path(namespace),
+        _title(namespace, change.facts),
+        {"apiVersion": kind.api_version, **change.manifest},
+    )
+
+
+def _title(namespace: str, owned: OwnedFacts) -> str:
+    return f"{owned.kind} {namespace}/{plain(owned.name)}"
 
 
 def _in_the_way(body: Body, namespace: str, installation: str, change: Write) -> OwnedFacts:
     """Our own object that has the wanted name. Raises NameTaken for one that we can neither reuse nor remove."""
     kind = change.facts.kind
-    title, existing = f"{kind} {namespace}/{change.facts.name}", rbac_facts(kind, body, installation)
+    title, existing = _title(namespace, change.facts), rbac_facts(kind, body, installation)
     if existing is None:
         takeover = f", or take over argocd-operator's with `tenantry adopt {namespace}`"
         raise NameTaken(
             f"{title} exists, and is not Tenantry's: delete it"
-            + (takeover if change.facts.manager.startswith("ArgoCD/") else "")
+            + (takeover if registry.named(change.facts.manager.partition("/")[0]).can_adopt else "")
         )
     if not can_become(existing, change.facts) and owned_facts(kind, body, installation) is None:
         raise NameTaken(f"{title} is deleted, but a finalizer keeps its name taken: clear its metadata.finalizers")

@@ -3,24 +3,33 @@
 An empty list means all namespaces to most operators, so it always holds the manager's own, and is never deleted.
 """
 
+from pydantic import FiniteFloat, TypeAdapter, ValidationError
+
 from reconciler.effects import listing
 from reconciler.effects.listing import Marked
 from reconciler.effects.rbac import NameTaken
+from reconciler.managers import registry
 from tenantry import marks
-from tenantry.facts import ManagerFacts
-from tenantry.kinds import CONFIG_MAP
+from tenantry.facts import ManagerFacts, ManagerRef
+from tenantry.kinds import CONFIG_MAP, MANAGER
 from tenantry.kube.client import Body, Kube
+from tenantry.kube.stored import check_stored
+from tenantry.names import plain
 
 KEY = "WATCH_NAMESPACE"
 BURST_SECONDS = 5.0
+_RESTARTS = TypeAdapter(dict[str, FiniteFloat])
 
 
 def scope_of(config_map: Body) -> str:
     return str((config_map.get("data") or {}).get(KEY, ""))
 
 
-def manager_of(config_map: Body) -> str:
-    return marks.annotations_of(config_map).get(marks.MANAGER, "").rpartition("/")[2]
+def manager_of(config_map: Body) -> ManagerRef:
+    """The manager that it was made for. That has no name if the mark was removed or damaged."""
+    kind, _, rest = marks.annotations_of(config_map).get(marks.MANAGER, "").partition("/")
+    kind = kind if registry.of_manager(kind) else MANAGER.name
+    return ManagerRef(kind=kind, namespace=config_map["metadata"]["namespace"], name=plain(rest.partition("/")[2]))
 
 
 def burst_of(config_map: Body) -> tuple[float, float]:
@@ -30,6 +39,21 @@ def burst_of(config_map: Body) -> tuple[float, float]:
     except (KeyError, ValueError):
         return 0.0, 0.0
     return first, last
+
+
+def restarts_of(config_map: Body) -> dict[str, float]:
+    """When each Deployment was last rolled. Its own stamp says so too, but a deploy tool may replace that."""
+    try:
+        return _RESTARTS.validate_json(marks.annotations_of(config_map).get(marks.RESTARTS, "{}"))
+    except ValidationError:
+        return {}
+
+
+async def record_restarts(kube: Kube, config_map: Body, restarts: dict[str, float]) -> None:
+    if restarts != restarts_of(config_map):
+        metadata, text = config_map["metadata"], _RESTARTS.dump_json(restarts).decode() if restarts else None
+        patch = {"metadata": {"annotations": {marks.RESTARTS: text}}}
+        await kube.patch(CONFIG_MAP, metadata["namespace"], metadata["name"], metadata["resourceVersion"], patch)
 
 
 async def find(kube: Kube, installation: str, namespace: str) -> list[Body]:
@@ -42,7 +66,7 @@ async def obtain(kube: Kube, installation: str, manager: ManagerFacts, ours: lis
     name = manager.config_map or ""
     found = next((one for one in ours if one["metadata"]["name"] == name), None)
     found = found or await kube.get(CONFIG_MAP, manager.namespace, name)
-    if found and (marks.owner_of(found), manager_of(found)) != (installation, manager.name):
+    if found and (marks.owner_of(found), manager_of(found)) != (installation, manager.ref):
         raise NameTaken(
             f"ConfigMap {manager.namespace}/{name} exists, and Tenantry did not make it for this Manager: "
             "delete it, or change spec.publish.configMap"
@@ -53,15 +77,15 @@ async def obtain(kube: Kube, installation: str, manager: ManagerFacts, ours: lis
 async def write(
     kube: Kube,
     installation: str,
-    namespace: str,
     name: str,
-    manager: str,
+    manager: ManagerRef,
     present: Body | None,
     tenants: set[str],
     now: float,
 ) -> Body:
-    scope = listing.join(tenants | {namespace})
-    metadata = marks.ownership(installation, f"Manager/{namespace}/{manager}")
+    """Makes `tenants` the list, and returns the ConfigMap. That is `present` itself if nothing had to be written."""
+    namespace = manager.namespace
+    scope, metadata = listing.join(tenants | {namespace}), marks.ownership(installation, manager.mark)
     unchanged = present is not None and scope_of(present) == scope
     if (
         present
@@ -74,8 +98,16 @@ async def write(
     if not unchanged:
         metadata["annotations"][marks.CHANGED_AT] = f"{first if now - last < BURST_SECONDS else now:.1f},{now:.1f}"
     metadata["annotations"] |= listing.mark(installation, tenants)
+    data = {KEY: scope}
+    expected = {
+        "metadata": {"labels": {marks.INSTALLATION: installation}, "annotations": metadata["annotations"]},
+        "data": data,
+    }
     if present:
-        patch = {"metadata": metadata, "data": {KEY: scope}}
-        return await kube.patch(CONFIG_MAP, namespace, name, present["metadata"]["resourceVersion"], patch)
-    metadata["annotations"] = {key: value for key, value in metadata["annotations"].items() if value}
-    return await kube.create(CONFIG_MAP, namespace, {"metadata": {"name": name, **metadata}, "data": {KEY: scope}})
+        version = present["metadata"]["resourceVersion"]
+        stored = await kube.patch(CONFIG_MAP, namespace, name, version, {"metadata": metadata, "data": data})
+    else:
+        metadata["annotations"] = {key: value for key, value in metadata["annotations"].items() if value}
+        stored = await kube.create(CONFIG_MAP, namespace, {"metadata": {"name": name, **metadata}, "data": data})
+    check_stored(f"ConfigMap {namespace}/{name}", expected, stored)
+    return stored

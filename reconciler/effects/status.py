@@ -4,14 +4,16 @@ import contextlib
 from dataclasses import dataclass
 from datetime import datetime
 
-from reconciler.domain.model import Situation, Verdict
+from reconciler.domain.decision import Verdict
+from reconciler.domain.policy import Policy
+from reconciler.domain.situation import Situation
+from reconciler.managers.registry import consent_facts, kind_of
 from tenantry import conditions
-from tenantry.conditions import BESIDE_OPERATOR, READY, RECONCILED, Condition
+from tenantry.conditions import Condition
 from tenantry.errors import TenantryError
 from tenantry.events import Tenancy, TenancyChanged
-from tenantry.extract import consent_facts
 from tenantry.facts import ConsentFacts
-from tenantry.kinds import CONSENT, EVENT, TENANCY_KINDS
+from tenantry.kinds import EVENT
 from tenantry.kube.client import Body, Kube
 from tenantry.kube.errors import NotFound
 from tenantry.reasons import REVOKED, State
@@ -24,21 +26,19 @@ class StatusWrite:
     """None takes our condition away."""
 
 
-def status_write(situation: Situation, verdict: Verdict, installation: str, *, label_mode: bool) -> StatusWrite | None:
-    consent = verdict.consent
+def status_write(situation: Situation, verdict: Verdict, policy: Policy) -> StatusWrite | None:
+    """None if the consent already says what it should, or if its status is not ours to write."""
+    consent, installation = verdict.consent, policy.installation
     if consent is None or situation.tenant is None:
         return None
     ours = {type_: report for type_, report in consent.reports.items() if report.installation == installation}
     if verdict.state is None:
         return StatusWrite(consent, None) if ours else None
-    type_ = READY if consent.kind == "Consent" else RECONCILED
-    unsigned = type_ in consent.reports and consent.reports[type_].installation is None
-    if verdict.beside_operator and (label_mode or unsigned):
-        type_ = BESIDE_OPERATOR
+    type_ = kind_of(consent).condition_type(verdict, consent, policy)
     wanted = conditions.condition(type_, verdict.state is State.MANAGED, *verdict.why, consent.generation, installation)
     if ours == {type_: conditions.report(wanted)}:
         return None
-    # Only the claimant overwrites another installation's word, unless that is about an older spec.
+    # Do not overwrite another installation's status, unless the namespace is ours or the status is of an older spec.
     present, owner = consent.reports.get(type_), situation.tenant.installation
     theirs = present is not None and present.installation not in (None, installation)
     outdated = present is not None and present.generation < consent.generation and owner is None
@@ -54,14 +54,14 @@ async def write_status(
     status = {"conditions": conditions.merged(body, change.condition, installation, now)}
     with contextlib.suppress(NotFound):
         await kube.patch(
-            TENANCY_KINDS[consent.kind], namespace, consent.name, consent.resource_version, {"status": status}, "status"
+            kind_of(consent).consent, namespace, consent.name, consent.resource_version, {"status": status}, "status"
         )
 
 
 async def retract(kube: Kube, namespace: str, installation: str, tenancy: Tenancy, now: datetime) -> None:
     """Takes our condition off a consent whose kind is no longer read. Best effort: the right may have gone too."""
     with contextlib.suppress(TenantryError):
-        if body := await kube.get(TENANCY_KINDS[tenancy.consent_kind], namespace, tenancy.consent):
+        if body := await kube.get(kind_of(tenancy.manager).consent, namespace, tenancy.consent):
             consent = consent_facts(tenancy.consent_kind, body)
             if any(report.installation == installation for report in consent.reports.values()):
                 await write_status(kube, namespace, installation, StatusWrite(consent, None), body, now)
@@ -74,8 +74,8 @@ async def record_event(kube: Kube, installation: str, outcome: TenancyChanged) -
     event = {
         "metadata": {"name": f"{consent[:200].rstrip('.-')}.{int(outcome.changed_at.timestamp() * 1e6):x}"},
         "involvedObject": {
-            "apiVersion": CONSENT.api_version,
-            "kind": CONSENT.name,
+            "apiVersion": kind_of(outcome.tenancy.manager).consent.api_version,
+            "kind": outcome.tenancy.consent_kind,
             "namespace": outcome.namespace,
             "name": consent,
             "uid": outcome.consent_version.uid,

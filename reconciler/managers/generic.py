@@ -1,29 +1,152 @@
-"""What a Manager gets in a tenant, within what the administrator and the tenant allow."""
+"""Manager and Consent: any controller, within what the administrator and the tenant allow."""
 
 from dataclasses import replace
+from datetime import UTC, datetime
 
-from reconciler.domain.model import Offer, Why
+from reconciler.domain.decision import Offer, Why
 from reconciler.domain.policy import Policy
-from tenantry.facts import ConsentFacts, ManagerFacts, Right
-from tenantry.names import digest, quoted
+from reconciler.domain.rights import Need, may, to_bind
+from reconciler.managers.protocol import ManagerKind, Spec
+from tenantry.facts import Ceiling, ConsentFacts, ManagerFacts, ManagerRef, Requirement, Right
+from tenantry.kinds import CONFIG_MAP, CONSENT, DEPLOYMENT, MANAGER
+from tenantry.names import digest, plain, quoted
 from tenantry.reasons import Reason
+from tenantry.shapes import Body
 
 
-def offer(manager: ManagerFacts) -> Offer:
-    rights = tuple(
-        Right(
-            # roleRef is immutable, so another role is another binding.
-            binding=f"tenantry-{manager.name[:40]}-{digest([manager.namespace, manager.name, account, role])[:12]}",
-            service_account=account,
-            role_kind="ClusterRole",
-            role=role,
+class _Term(Spec):
+    key: str
+    operator: str
+    values: list[str] = []
+
+
+class _Selector(Spec):
+    match_labels: dict[str, str] = {}
+    match_expressions: list[_Term] = []
+
+
+class _Namespaces(Spec):
+    allow: list[str] | None = None
+    deny: list[str] = []
+    selector: _Selector = _Selector()
+
+
+class _Grant(Spec):
+    service_account: str
+    cluster_role: str
+
+
+class _Publish(Spec):
+    config_map: str | None = None
+    restart: list[str] = []
+
+
+class _ManagerSpec(Spec):
+    namespaces: _Namespaces = _Namespaces()
+    grants: list[_Grant] = []
+    label: str | None = None
+    publish: _Publish = _Publish()
+
+
+class _Named(Spec):
+    namespace: str = ""
+    name: str = ""
+
+
+class _Ceiling(Spec):
+    cluster_roles: list[str] = []
+    labels: list[str] = []
+
+
+class _ConsentSpec(Spec):
+    manager: _Named = _Named()
+    ceiling: _Ceiling | None = None
+    expires: str | None = None
+
+
+class Generic(ManagerKind):
+    manager, consent, consent_field = MANAGER, CONSENT, "spec.manager.namespace"
+    list_kind = CONFIG_MAP
+    has_status = has_events = True
+
+    def manager_fields(self, spec: object, status: Body) -> Body:
+        read = _ManagerSpec.of(spec)
+        # Taking the last entry out of `allow` must not widen it to all that the selector matches.
+        selector = _Selector() if read.namespaces.allow == [] else read.namespaces.selector
+        equal = [_Term(key=key, operator="In", values=[value]) for key, value in sorted(selector.match_labels.items())]
+        return {
+            "allow": read.namespaces.allow or [],
+            "deny": read.namespaces.deny,
+            "selector": [
+                Requirement(key=plain(term.key, 320), operator=plain(term.operator), values=_texts(term.values))
+                for term in (*equal, *selector.match_expressions)
+            ],
+            "grants": [(plain(grant.service_account), plain(grant.cluster_role)) for grant in read.grants],
+            "label": plain(read.label, 320) if read.label else None,
+            "config_map": plain(read.publish.config_map) if read.publish.config_map else None,
+            "restart": _texts(read.publish.restart),
+        }
+
+    def consent_fields(self, spec: object) -> Body:
+        read = _ConsentSpec.of(spec)
+        named, ceiling = read.manager, read.ceiling
+        fields: Body = {
+            "manager": ManagerRef(kind=MANAGER.name, namespace=plain(named.namespace, 64), name=plain(named.name, 253)),
+            "ceiling": ceiling and Ceiling(cluster_roles=_texts(ceiling.cluster_roles), labels=_texts(ceiling.labels)),
+        }
+        if read.expires is not None:
+            try:
+                expires = datetime.fromisoformat(read.expires.upper())
+                fields["expires"] = (expires if expires.tzinfo else expires.replace(tzinfo=UTC)).astimezone(UTC)
+            except (ValueError, OverflowError):
+                fields["problem"] = "spec.expires is not a time such as 2027-03-01T00:00:00Z"
+        return fields
+
+    def offer(self, manager: ManagerFacts, policy: Policy) -> Offer:
+        rights = tuple(
+            Right(
+                # roleRef is immutable, so another role is another binding.
+                binding=f"tenantry-{manager.name[:40]}-{digest([manager.namespace, manager.name, account, role])[:12]}",
+                service_account=account,
+                role_kind="ClusterRole",
+                role=role,
+            )
+            for account, role in sorted(set(manager.grants))
         )
-        for account, role in sorted(set(manager.grants))
-    )
-    return Offer(rights, (manager.label,) if manager.label else ())
+        return Offer(rights, (manager.label,) if manager.label else ())
+
+    def permitted(
+        self, asked: Offer, manager: ManagerRef, policy: Policy, consent: ConsentFacts | None
+    ) -> tuple[Offer, list[Why]]:
+        grantable, by_administrator = _within_policy(asked, policy)
+        given, by_tenant = within_ceiling(grantable, consent) if consent else (grantable, None)
+        return given, [why for why in (by_administrator, by_tenant) if why]
+
+    def needs_in_tenant(self, policy: Policy) -> set[Need]:
+        return to_bind(policy.grantable_cluster_roles)
+
+    def needs_at_home(self, manager: ManagerFacts, policy: Policy) -> set[Need]:
+        needs = may("get list create patch", CONFIG_MAP) if manager.config_map else set()
+        return needs.union(*(may("get patch", DEPLOYMENT, name=name) for name in manager.restart))
+
+    def rules_field(self, part: str) -> str:
+        return f"spec.namespaces.{part}" if part else "spec.namespaces"
+
+    def rule_entry(self, pattern: str, *, allow: bool) -> str:
+        return quoted(pattern)
+
+    def naming(self, manager: ManagerRef) -> Body:
+        return {"manager": {"namespace": manager.namespace, "name": manager.name}}
+
+    def naming_hint(self, consent: ConsentFacts) -> str:
+        return f"check spec.manager of Consent {consent.name}"
 
 
-def within_policy(asked: Offer, policy: Policy) -> tuple[Offer, Why | None]:
+def _texts(values: list[str]) -> tuple[str, ...]:
+    return tuple(plain(value, 320) for value in values)
+
+
+def _within_policy(asked: Offer, policy: Policy) -> tuple[Offer, Why | None]:
     given, roles, labels = _within(asked, policy.grantable_cluster_roles, policy.grantable_labels)
     fixes = [
         f"{what} {names} is not grantable: remove it from the Manager's {field}, "

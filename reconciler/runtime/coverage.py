@@ -1,14 +1,13 @@
 """A worker's view of which namespaces are watched. This, and no setting, is its scope."""
 
 import asyncio
-from collections.abc import Callable
-from functools import partial
+from typing import NamedTuple
 
 from tenantry import metrics
 from tenantry.clock import SYSTEM_CLOCK, Clock
 from tenantry.errors import Unavailable
 from tenantry.log import liveness
-from tenantry.log.liveness import ALL_NAMESPACES, Heartbeat, WatcherState
+from tenantry.log.liveness import ALL_NAMESPACES, Heartbeat, Watchers, WatcherState
 from tenantry.log.stream import Log
 from tenantry.timing import wait_for_event
 
@@ -32,11 +31,11 @@ class Coverage:
         self._connected = False
 
     def watched(self, namespace: str) -> bool:
-        return liveness.is_watched(self._watchers, namespace)
+        return self.snapshot().watched(namespace)
 
-    def snapshot(self) -> Callable[[str], bool]:
-        """`watched` as it is now, so that one pass gets one answer."""
-        return partial(liveness.is_watched, self._watchers)  # A refresh replaces the mapping, and never edits it.
+    def snapshot(self) -> Watchers:
+        """The scope as it is now, so that one pass gets one answer."""
+        return Watchers(self._watchers)  # A refresh replaces the mapping, and never edits it.
 
     def lacks(self, kind: str) -> bool:
         """Whether there are watchers, and none of them records this kind."""
@@ -96,9 +95,9 @@ class Coverage:
         for namespace, heartbeat in self._watchers.items():
             was, is_now = _standing(before.get(namespace)), _standing(heartbeat)
             if was != is_now:
-                self._changes[namespace] = is_now[1]
+                self._changes[namespace] = is_now.forbidden
                 self.changed.set()
-            if was[0] and not is_now[0]:
+            if was.follows_more_than(is_now):
                 self._lost[namespace] = now.timestamp()
         running = [found for found in self._watchers.values() if not found.stopped]
         for state in WatcherState:
@@ -107,6 +106,18 @@ class Coverage:
         metrics.WATCHER_STALENESS.set(max(ages, default=0))
 
 
-def _standing(heartbeat: Heartbeat | None) -> tuple[bool, bool]:
-    """Whether it serves, and whether it is forbidden."""
-    return (heartbeat.serving, heartbeat.state is WatcherState.FORBIDDEN) if heartbeat else (False, False)
+class _Standing(NamedTuple):
+    """All that a worker takes from a heartbeat."""
+
+    serving: bool = False
+    follows: frozenset[str] = frozenset()
+    forbidden: bool = False
+
+    def follows_more_than(self, other: "_Standing") -> bool:
+        return not other.serving and (self.serving or bool(self.follows - other.follows))
+
+
+def _standing(heartbeat: Heartbeat | None) -> _Standing:
+    if heartbeat is None:
+        return _Standing()
+    return _Standing(heartbeat.serving, frozenset(heartbeat.follows), heartbeat.state is WatcherState.FORBIDDEN)

@@ -36,8 +36,17 @@ class Lane:
 
 
 class Dispatcher:
-    def __init__(self, database: Database, worker: str, partitions: int, health: Health, clock: Clock) -> None:
-        self._clock = clock
+    def __init__(
+        self,
+        database: Database,
+        worker: str,
+        partitions: int,
+        check: Callable[[Connection], None],
+        health: Health,
+        clock: Clock,
+    ) -> None:
+        """`check` runs in each transaction that takes work, and raises if this worker may take no more."""
+        self._check, self._clock = check, clock
         self._database, self._worker, self._partitions, self._health = database, worker, partitions, health
         self._running: dict[str, set[asyncio.Task[None]]] = {}
         self._done: list[tuple[Lease, Result]] = []
@@ -50,6 +59,12 @@ class Dispatcher:
             self._wake.set()
 
     async def run(self, lanes: Mapping[str, Lane]) -> None:
+        """Runs all due work of these kinds until it is cancelled, or the database fails.
+
+        No key is ever run by two workers that hold a lease. Work that raises or overruns is tried again with back-off,
+        and holds up no other. Work that is unfinished when this ends stays leased, and is run again by whoever finds
+        this worker gone.
+        """
         self._running = {kind: set() for kind in lanes}
         poll_at = busy_at = 0.0
         try:
@@ -92,7 +107,9 @@ class Dispatcher:
         except Rejected as error:
             logger.warning("result not stored", work=lease.key.kind, namespace=lease.key.namespace, error=str(error))
             failure = Result(
-                error="the database rejects its result: see the worker's log", verify_at=0, memo=lease.memo
+                error="the database rejects its result: see the worker's log",
+                verify_at=queue.INTERRUPTED,
+                memo=lease.memo,
             )
             await self._database.run(partial(self._trade, [(lease, failure)], {}))
 
@@ -100,6 +117,7 @@ class Dispatcher:
         self, done: list[tuple[Lease, Result]], free: dict[str, int], sql: Connection
     ) -> tuple[list[Lease], dict[str, TenantRecord]]:
         queue.lock(sql)
+        self._check(sql)
         now = self._clock.time()
         queue.finish(sql, self._worker, done, now)
         leases = [
@@ -137,7 +155,7 @@ class Dispatcher:
             # Whatever one namespace provokes, it stays that namespace's trouble.
             if not isinstance(error, TenantryError):
                 logger.exception("work crashed", work=kind, namespace=namespace, name=name)
-            result = Result(error=one_line(error), verify_at=0, memo=lease.memo)
+            result = Result(error=one_line(error), verify_at=queue.INTERRUPTED, memo=lease.memo)
         if result.error:
             result.error = plain(result.error, 1000)
             logger.warning(

@@ -10,11 +10,11 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from reconciler.domain import policy as policies
 from reconciler.domain.policy import Policy
 from reconciler.handlers.host import HandlerHost
 from reconciler.runtime.coverage import Coverage
 from reconciler.runtime.dispatcher import Dispatcher, Lane
+from reconciler.runtime.policy_in_force import PolicyChanged, PolicyInForce
 from reconciler.runtime.projector import Projector
 from reconciler.tenant.apply import Applier
 from reconciler.tenant.from_cluster import LiveReader
@@ -22,7 +22,8 @@ from reconciler.tenant.journal import DryJournal, LogJournal
 from reconciler.tenant.recent_claims import RecentClaims
 from reconciler.tenant.reconciler import TenantReconciler
 from reconciler.tenant.report import Reporter
-from reconciler.tenant_lists.config_maps import Publisher
+from reconciler.tenant_lists.cluster_secrets import ClusterSecrets
+from reconciler.tenant_lists.config_maps import ConfigMaps
 from reconciler.tenant_lists.reconciler import ListReconciler, wake_tenants
 from reconciler.tenant_lists.roster import Roster
 from store import membership, queries, queue, records, schema
@@ -72,6 +73,7 @@ class Worker:
         self._log, self._database, self._settings, self._health, self._clock = log, database, settings, health, clock
         self._kube = Kube(transport, at_once=settings.api_concurrency, guard=self._before_write, clock=clock)
         self._coverage = Coverage(log, clock)
+        self._in_force = PolicyInForce(settings.policy, clock.time())
         self._outage = Outage("waiting for the database")
         self._valid_until = 0.0
         self._host = HandlerHost(
@@ -96,6 +98,8 @@ class Worker:
             try:
                 await self._prepare_database()
                 await self._hold_lease(f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}")
+            except PolicyChanged:
+                logger.info("another policy is in force now")
             # A rejected event or result never gets here. Any other rejection concerns this worker's own rows.
             except (DatabaseUnavailable, Rejected) as error:
                 self._outage.began(str(error))
@@ -112,7 +116,7 @@ class Worker:
 
     async def _hold_lease(self, name: str) -> None:
         mask, asked = queue.partition_mask(self._settings.partitions), self._clock.monotonic()
-        dispatcher = Dispatcher(self._database, name, mask, self._health, self._clock)
+        dispatcher = Dispatcher(self._database, name, mask, self._in_force.check, self._health, self._clock)
         projector = Projector(self._log, self._database, name, self._health, dispatcher.marked, self._clock)
         try:
             await self._database.run(partial(self._join, name, mask))
@@ -120,6 +124,8 @@ class Worker:
             self._outage.ended()
             self._health.set_problem("database", None)
             logger.info("worker started", worker=name)
+            if self._in_force.policy != self._settings.policy:
+                logger.warning("applying the policy of a worker that started later, and not this one's own")
             await run_until_first(
                 self._renew(name, dispatcher),
                 self._expire(),
@@ -139,7 +145,7 @@ class Worker:
     def _join(self, name: str, mask: int, sql: Connection) -> None:
         now = self._clock.time()
         membership.join(sql, name, mask, now)
-        schema.write_setting(sql, policies.SETTING, self._settings.policy.model_dump_json())
+        self._in_force.join(sql, now)
         schema.finish_replay(sql)
         # The policy or the handlers may be new, and the queue may have been lost.
         objects = records.marks_for_objects(sql, [handler.kind for handler in self._settings.handlers])
@@ -152,13 +158,25 @@ class Worker:
             raise LeaseLost("this worker's lease ran out")
 
     async def _renew(self, name: str, dispatcher: Dispatcher) -> None:
+        peers = set[str]()
         while True:
-            if await self._database.run(lambda sql: membership.release_the_dead(sql, self._clock.time())):
+            peers, found_work = await self._database.run(partial(self._look_after_peers, peers))
+            if found_work:
                 dispatcher.marked(queue.TENANCY_WORK)
             await asyncio.sleep(membership.RENEW_SECONDS)
             asked = self._clock.monotonic()
             await self._database.run(lambda sql: membership.renew(sql, name, self._clock.time()))
             self._valid_until = asked + membership.LEASE_SECONDS
+
+    def _look_after_peers(self, before: set[str], sql: Connection) -> tuple[set[str], bool]:
+        """The living workers, and whether one that has gone left work."""
+        now = self._clock.time()
+        self._in_force.renew(sql, now)
+        found_work, peers = membership.release_the_dead(sql, now), set(membership.living(sql, now))
+        if before - peers:
+            # A worker of release 0.1 applies its own policy to whatever it takes, and so may have drained our work.
+            queue.mark(sql, records.marks_for_everything(sql), now)
+        return peers, found_work or bool(before - peers)
 
     async def _expire(self) -> None:
         """Stops all work when the lease ends, even if the call that should renew it still hangs."""
@@ -173,20 +191,22 @@ class Worker:
         await dispatcher.run(self._lanes(projector))
 
     def _lanes(self, projector: Projector) -> dict[str, Lane]:
-        kube, database, coverage, policy = self._kube, self._database, self._coverage, self._settings.policy
+        kube, database, coverage, policy = self._kube, self._database, self._coverage, self._in_force.policy
         clock = self._clock
         reader, recent = LiveReader(kube, policy, clock), RecentClaims(projector.has_every_partition, clock)
         roster = Roster(kube, policy, coverage, reader, recent, clock)
-        lists = ListReconciler(
-            kube, database, policy, coverage, reader, roster, Publisher(kube, policy, roster, clock), clock
+        cluster_secrets, config_maps = (
+            ClusterSecrets(kube, policy, reader, roster),
+            ConfigMaps(kube, policy, roster, clock),
         )
+        lists = ListReconciler(database, policy, coverage, cluster_secrets, config_maps, clock)
         if database.dry_run:
             tenants = TenantReconciler(
                 policy, coverage, reader, None, Reporter(policy, DryJournal(database), None, clock), clock
             )
         else:
             journal = LogJournal(self._log, lambda: projector.epoch, self._before_write)
-            applier = Applier(kube, policy.installation, recent, clock)
+            applier = Applier(kube, policy, recent, clock)
             tenants = TenantReconciler(policy, coverage, reader, applier, Reporter(policy, journal, kube, clock), clock)
 
         async def write_lists(lease: Lease, _: TenantRecord) -> Result:
@@ -194,7 +214,7 @@ class Worker:
 
         return {
             queue.MANAGER: Lane(4, lambda lease, _: wake_tenants(database, lease)),
-            queue.LIST: Lane(4, write_lists),
+            queue.LIST: Lane(16, write_lists),
             queue.TENANT: Lane(self._settings.concurrency, tenants.reconcile, in_waves=True),
         } | {
             handler.kind: Lane(self._settings.handler_concurrency, partial(self._host.handle, handler))

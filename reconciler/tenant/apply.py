@@ -4,161 +4,207 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from reconciler.domain.decision import Decision, Wanted
 from reconciler.domain.diff import Changes, Write, manifests, namespace_patch
-from reconciler.domain.model import Decision, Offer, Situation, Verdict, Wanted, Why
-from reconciler.domain.prechecks import adopted
+from reconciler.domain.policy import Policy
+from reconciler.domain.situation import Situation
 from reconciler.effects import claim, rbac, status
+from reconciler.effects.writer import Writer
+from reconciler.tenant.failures import Applied
 from reconciler.tenant.recent_claims import RecentClaims
 from tenantry.clock import Clock
-from tenantry.errors import TenantryError, Unavailable
-from tenantry.extract import owned_facts
+from tenantry.errors import TenantryError
+from tenantry.extract import namespace_facts, owned_facts
 from tenantry.facts import Grant, NamespaceFacts, OwnedFacts
-from tenantry.kinds import TENANCY_KINDS
+from tenantry.kinds import NAMESPACE, RBAC_KINDS
 from tenantry.kube.client import Body, Kube
-from tenantry.kube.errors import Conflict, Forbidden
+from tenantry.kube.errors import Conflict
+from tenantry.kube.stored import Altered
 from tenantry.reasons import Reason, State
 from tenantry.timing import each, together
 
+CONFIRMATION_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Applier:
+    kube: Kube
+    policy: Policy
+    recent: RecentClaims
+    clock: Clock
+
+    async def apply(self, situation: Situation, decision: Decision, changes: Changes, read_at: float) -> Applied:
+        """Makes the changes, and says which failed. `read_at` is the monotonic time at which the reading began.
+
+        A first grant that cannot be completed is taken back; any other failure leaves the rest in place. Raises
+        Conflict if the pass has to start over, because an object has changed or the reading is too old to act on.
+        """
+        if situation.tenant is None:
+            return Applied()
+        installation, began = self.policy.installation, self.clock.monotonic()
+        self.recent.forget(situation.namespace)
+        wary = any(outcome.state is State.FAILED for outcome in situation.previous.values())
+        # A removal's time counts from the end of the reading, so that slow reads can never stop a revocation.
+        taker, giver = (Writer(self._while_fresh(since), installation, wary) for since in (began, read_at))
+        work = _Work(self.policy, situation, changes, situation.tenant, taker, giver, Writer(self.kube, installation))
+        await each(changes.remove, work.remove)
+        for verdict in decision.verdicts:
+            # Nothing else reads a consent of an ignored kind again, and it would go on saying Success.
+            if verdict.state is None and verdict.why.reason is Reason.FEATURE_DISABLED:
+                await status.retract(self.kube, situation.namespace, installation, verdict.tenancy, self.clock.now())
+        await work.claim_and_give(decision.wanted)
+        if not work.applied.errors:
+            self.recent.note(work.tenant, began)
+        return work.applied
+
+    def _while_fresh(self, since: float) -> Kube:
+        def guard() -> None:
+            if self.clock.monotonic() - since > CONFIRMATION_SECONDS:
+                raise Conflict(409, f"the API server was too slow to act within {CONFIRMATION_SECONDS} s of a reading")
+
+        return self.kube.guarded(guard)
+
 
 @dataclass
-class Applied:
-    """What went wrong, by the manager's mark."""
+class _Work:
+    """The writes of one pass."""
 
-    blocked: dict[str, TenantryError] = field(default_factory=dict)
-    failed: dict[str, TenantryError] = field(default_factory=dict)
-    undone: set[str] = field(default_factory=set)
-    made: set[str] = field(default_factory=set)
-    """The bindings and labels that this pass did make."""
+    policy: Policy
+    situation: Situation
+    changes: Changes
+    tenant: NamespaceFacts
+    """The Namespace as it was last read or written."""
+    taker: Writer
+    giver: Writer
+    undoer: Writer
+    applied: Applied = field(default_factory=Applied)
 
     @property
-    def errors(self) -> list[TenantryError]:
-        return [*self.blocked.values(), *self.failed.values()]
+    def claimed(self) -> tuple[Grant, ...]:
+        return self.situation.claim(self.policy.installation).grants
 
-
-class Applier:
-    """Raises Conflict if the Namespace has changed since it was read, and the pass has to start over."""
-
-    def __init__(self, kube: Kube, installation: str, recent: RecentClaims, clock: Clock) -> None:
-        self._clock = clock
-        self._kube, self._installation, self._recent = kube, installation, recent
-
-    async def apply(self, situation: Situation, decision: Decision, changes: Changes) -> Applied:
-        applied, tenant = Applied(), situation.tenant
-        if tenant is None:
-            return applied
-        self._recent.forget(tenant.name)
-        claimed, began = situation.claim(self._installation).grants, self._clock.monotonic()
-        await each(changes.remove, lambda owned: self._remove(situation.namespace, owned, claimed, applied))
-        for verdict in decision.verdicts:
-            # With --argocd off nothing else reads this consent again, and it would go on saying Success.
-            if verdict.consent is None and verdict.why.reason is Reason.FEATURE_DISABLED:
-                await status.retract(self._kube, tenant.name, self._installation, verdict.tenancy, self._clock.now())
-        kept = {wanted.grant.manager for wanted in decision.wanted}
-        blocked = [grant for grant in claimed if grant.manager.mark in applied.blocked and grant.manager not in kept]
-        wanted = [one for one in decision.wanted if not _must_wait(one, blocked, applied)]
-        wanted = [one for one in wanted if not await self._fails_again(situation, one, changes, applied)]
+    async def remove(self, owned: OwnedFacts) -> None:
         try:
-            tenant = await self._claim(tenant, wanted, blocked)
-            applied.made.update(tenant.labels)
-        except Conflict:
-            raise
-        except TenantryError as error:
-            applied.blocked |= {grant.manager.mark: error for grant in claimed if _loses_label(grant, wanted)}
-            for one in wanted:
-                if one.grant not in claimed or _lacks_label(tenant, one):
-                    applied.failed[one.grant.manager.mark] = error
-                    if not one.established:
-                        applied.undone.add(one.grant.manager.mark)
-            wanted = [one for one in wanted if one.grant in claimed]
-        await each(wanted, lambda one: self._give(tenant.name, one, changes, applied))
-        first = [one for one in wanted if one.grant.manager.mark in applied.failed and not one.established]
-        if first:
-            await self._undo(tenant, first, wanted, blocked, applied)
-        if not applied.errors:
-            self._recent.note(tenant, began)
-        return applied
-
-    async def _remove(self, namespace: str, owned: OwnedFacts, claimed: Sequence[Grant], applied: Applied) -> None:
-        try:
-            await rbac.remove(self._kube, namespace, owned)
+            await rbac.remove(self.taker.kube, self.tenant.name, owned)
         except Conflict:
             raise
         except TenantryError as error:
             # Its own mark may have been stripped, and then only the claim says whose access remains.
-            holders = {g.manager.mark for g in claimed if any(right.binding == owned.name for right in g.rights)}
+            holders = {g.manager.mark for g in self.claimed if any(right.binding == owned.name for right in g.rights)}
             for mark in {owned.manager, *holders}:
                 # The same error whichever call ends first, or each retry would be a new outcome.
-                applied.blocked[mark] = min(error, applied.blocked.get(mark, error), key=str)
+                self.applied.blocked[mark] = min(error, self.applied.blocked.get(mark, error), key=str)
 
-    async def _fails_again(self, situation: Situation, wanted: Wanted, changes: Changes, applied: Applied) -> bool:
+    async def claim_and_give(self, decided: Sequence[Wanted]) -> None:
+        applied, kept = self.applied, {one.grant.manager for one in decided}
+        blocked = [g for g in self.claimed if g.manager.mark in applied.blocked and g.manager not in kept]
+        wanted = [one for one in decided if not self._must_wait(one, blocked) and not await self._fails_again(one)]
+        claimed, altered = await self._claim(wanted, blocked)
+        await each(claimed, self._give)
+        # Where the claim was refused outright, nothing of a first grant has been written.
+        begun = wanted if altered else claimed
+        if first := [one for one in begun if one.grant.manager.mark in applied.failed and not one.established]:
+            await self._undo(first, [one for one in begun if one not in first], blocked)
+
+    def _must_wait(self, wanted: Wanted, blocked: Sequence[Grant]) -> bool:
+        """A successor waits until the manager that held its label has really lost its access."""
+        before = next((grant for grant in blocked if set(grant.labels) & set(wanted.grant.labels)), None)
+        if before is None or wanted.established:
+            return False
+        cause = self.applied.blocked[before.manager.mark]
+        self._fail(wanted, TenantryError(f"the access of {before.manager} has to go first: {cause}"))
+        return True
+
+    async def _fails_again(self, wanted: Wanted) -> bool:
         """A first grant that was undone is rehearsed, or each retry would set its label and take it away again."""
-        manager = wanted.grant.manager
-        was_undone = all(grant.manager != manager for grant in situation.claim(self._installation).grants) and any(
+        situation, manager = self.situation, wanted.grant.manager
+        was_undone = all(grant.manager != manager for grant in self.claimed) and any(
             outcome.state is State.FAILED and outcome.tenancy.manager == manager and not outcome.granted
             for outcome in situation.previous.values()
         )
         if not was_undone or any(owned.manager == manager.mark and not owned.adopted for owned in situation.owned):
             return False
         try:
-            for write in sorted(changes.writes.get(manager.mark, ()), key=lambda write: write.facts.kind):
-                await rbac.rehearse(self._kube, situation.namespace, self._installation, write)
+            for write in sorted(self.changes.writes.get(manager.mark, ()), key=lambda write: write.facts.kind):
+                await rbac.rehearse(self.undoer, situation.namespace, write)
         except TenantryError as error:
-            applied.failed[manager.mark] = error
-            applied.undone.add(manager.mark)
+            self._fail(wanted, error)
             return True
         return False
 
-    async def _claim(
-        self, tenant: NamespaceFacts, wanted: Sequence[Wanted], blocked: Sequence[Grant]
-    ) -> NamespaceFacts:
-        patch = namespace_patch(tenant, self._installation, wanted, blocked)
-        return await claim.write(self._kube, self._installation, tenant, patch) if patch else tenant
+    async def _claim(self, wanted: list[Wanted], blocked: Sequence[Grant]) -> tuple[list[Wanted], bool]:
+        """The grants that the claim now covers, and whether something else than was sent has been stored."""
+        try:
+            await self._write_claim(self.taker if all(one.frozen for one in wanted) else self.giver, wanted, blocked)
+            self.applied.made.update(self.tenant.labels)
+            return wanted, False
+        except Conflict:
+            raise
+        except TenantryError as error:
+            self.applied.blocked |= {g.manager.mark: error for g in self.claimed if _loses_label(g, wanted)}
+            unclaimed = [one for one in wanted if one.grant not in self.claimed]
+            for one in wanted:
+                if one in unclaimed or _lacks_label(self.tenant, one):
+                    self._fail(one, error)
+            return [one for one in wanted if one not in unclaimed], isinstance(error, Altered)
 
-    async def _give(self, namespace: str, wanted: Wanted, changes: Changes, applied: Applied) -> None:
+    async def _write_claim(self, writer: Writer, wanted: Sequence[Wanted], blocked: Sequence[Grant]) -> None:
+        if patch := namespace_patch(self.tenant, self.policy.installation, wanted, blocked):
+            self.tenant = await claim.write(writer, self.tenant, patch)
+
+    async def _give(self, wanted: Wanted) -> None:
         mark = wanted.grant.manager.mark
-        writes = changes.writes.get(mark, ())
+        # A first grant has just been rehearsed, if it had to be.
+        writer = self.giver if wanted.established else replace(self.giver, wary=False)
 
         async def write(change: Write) -> None:
-            await rbac.write(self._kube, namespace, self._installation, change)
+            await rbac.write(writer, self.tenant.name, change)
             if change.facts.kind == "RoleBinding":
-                applied.made.add(change.facts.name)
+                self.applied.made.add(change.facts.name)
 
         try:
             # Roles first: a binding must never point at someone else's Role of that name.
             for kind in ("Role", "RoleBinding"):
-                await together(*(write(change) for change in writes if change.facts.kind == kind))
+                await together(*(write(one) for one in self.changes.writes.get(mark, ()) if one.facts.kind == kind))
         except Conflict:
             raise
         except TenantryError as error:
-            applied.failed[mark] = error
+            self._fail(wanted, error)
 
-    async def _undo(
-        self,
-        tenant: NamespaceFacts,
-        first: Sequence[Wanted],
-        wanted: Sequence[Wanted],
-        blocked: Sequence[Grant],
-        applied: Applied,
-    ) -> None:
-        """Half a first grant is RBAC without its label, or a label without its RBAC. What stays is claimed still."""
+    def _fail(self, wanted: Wanted, error: TenantryError) -> None:
+        self.applied.failed[wanted.grant.manager.mark] = error
+        if not wanted.established:
+            # Even if undoing fails: an outcome with rights would pass for a grant that once worked, and be kept.
+            self.applied.undone.add(wanted.grant.manager.mark)
+
+    async def _undo(self, first: Sequence[Wanted], rest: Sequence[Wanted], blocked: Sequence[Grant]) -> None:
+        """Takes back half a first grant, which is RBAC without its label or a label without its RBAC.
+
+        Everything is read again, since a write that timed out may have succeeded. What cannot be removed stays claimed.
+        """
+        kube, namespace = self.undoer.kube, self.tenant.name
 
         async def take_back(manifest: Body) -> None:
-            # Read, not remembered: a create that timed out may have succeeded.
-            kind = TENANCY_KINDS[manifest["kind"]]
-            body = await self._kube.get(kind, tenant.name, manifest["metadata"]["name"])
-            owned = owned_facts(kind.name, body, self._installation) if body else None
+            body = await kube.get(RBAC_KINDS[manifest["kind"]], namespace, manifest["metadata"]["name"])
+            owned = owned_facts(manifest["kind"], body, self.policy.installation) if body else None
             if owned and not owned.adopted:
-                await rbac.remove(self._kube, tenant.name, owned)
+                await rbac.remove(kube, namespace, owned)
 
-        # Even if undoing fails: an outcome with rights would pass it off as a grant that once worked, to be kept.
-        applied.undone.update(one.grant.manager.mark for one in first)
         with contextlib.suppress(TenantryError):
-            await each([found for one in first for found in manifests(one, self._installation)], take_back)
-            await self._claim(tenant, [one for one in wanted if one not in first], blocked)
+            await each([found for one in first for found in manifests(one, self.policy)], take_back)
+            if body := await kube.get(NAMESPACE, None, namespace):
+                self.tenant = self._with_labels_of(first, namespace_facts(body))
+                await self._write_claim(self.undoer, rest, blocked)
+
+    def _with_labels_of(self, first: Sequence[Wanted], found: NamespaceFacts) -> NamespaceFacts:
+        """The labels that this pass has set are ours, also if a webhook dropped the claim that was sent with them."""
+        before = self.situation.tenant.labels if self.situation.tenant else {}
+        sent = {key: one.grant.manager.namespace for one in first for key in one.grant.labels if key not in before}
+        return found.model_copy(update={"claim": found.claim.model_copy(update={"labels": sent | found.claim.labels})})
 
 
 def _loses_label(claimed: Grant, wanted: Sequence[Wanted]) -> bool:
-    """Or its whole claim. A grant that only widens has nothing to end."""
+    """True if this grant loses a label or is removed."""
     return not any(
         one.grant.manager == claimed.manager and set(claimed.labels) <= set(one.grant.labels) for one in wanted
     )
@@ -166,78 +212,3 @@ def _loses_label(claimed: Grant, wanted: Sequence[Wanted]) -> bool:
 
 def _lacks_label(tenant: NamespaceFacts, wanted: Wanted) -> bool:
     return not wanted.frozen and any(label not in tenant.labels for label in wanted.grant.labels)
-
-
-def _must_wait(wanted: Wanted, blocked: Sequence[Grant], applied: Applied) -> bool:
-    """A successor waits until the manager that held its label has really lost its access."""
-    before = next((grant for grant in blocked if set(grant.labels) & set(wanted.grant.labels)), None)
-    if before is None or wanted.established:
-        return False
-    mark = wanted.grant.manager.mark
-    applied.failed[mark] = TenantryError(
-        f"the access of {before.manager} has to go first: {applied.blocked[before.manager.mark]}"
-    )
-    applied.undone.add(mark)
-    return True
-
-
-def why_failed(error: TenantryError) -> Why:
-    if isinstance(error, rbac.NameTaken):
-        return Why(Reason.NAME_TAKEN, str(error))
-    if isinstance(error, Forbidden):
-        return Why(Reason.FORBIDDEN, f"{error}: give the worker that right; it keeps trying")
-    hint = "" if isinstance(error, Unavailable) else ": remove the cause"
-    return Why(Reason.API_ERROR, f"{error}{hint}; the worker keeps trying")
-
-
-def as_failed(
-    situation: Situation, verdict: Verdict, error: TenantryError, installation: str, *, blocked: bool
-) -> Verdict:
-    """The verdict as it stands if the cluster could not be brought in line with it, and still holds what it held."""
-    why = why_failed(error)
-    if blocked:
-        why = Why(Reason.REVOCATION_BLOCKED, f"access should end ({verdict.why.reason}), but remains: {why.message}")
-    named, previous = verdict.tenancy.manager.as_named, situation.previous.get(verdict.tenancy.key)
-    claimed = next((grant for grant in situation.claim(installation).grants if grant.manager.as_named == named), None)
-    held = previous if previous and previous.granted else claimed
-    given = Offer(held.rights, held.labels, listed=False) if held else Offer(listed=False)
-    return replace(verdict, state=State.FAILED, why=why, caveat=None, given=given)
-
-
-def _reached(situation: Situation, verdict: Verdict, applied: Applied) -> Offer:
-    """As much of a failed grant as the manager has had: history must not show a right that was never given."""
-    previous = situation.previous.get(verdict.tenancy.key)
-    had = applied.made | {owned.name for owned in situation.owned if owned.kind == "RoleBinding"}
-    had.update(previous.labels if previous else (), situation.tenant.labels if situation.tenant else ())
-    return Offer(
-        tuple(
-            right for right in verdict.given.rights if right.binding in had or (previous and right in previous.rights)
-        ),
-        tuple(label for label in verdict.given.labels if label in had),
-        listed=False,
-    )
-
-
-def as_applied(situation: Situation, decision: Decision, applied: Applied, installation: str) -> list[Verdict]:
-    """Success only where the access exists, and an end only where it is gone."""
-    claimed = situation.claim(installation).grants
-    verdicts = []
-    for verdict in decision.verdicts:
-        manager, previous = verdict.tenancy.manager, situation.previous.get(verdict.tenancy.key)
-        held = {
-            g.manager.mark
-            for g in claimed
-            if g.manager.as_named == manager.as_named and verdict.tenancy.consent in g.consents
-        }
-        held.update(owned.manager for owned in adopted(situation, manager.as_named))
-        if previous and previous.granted:
-            held.add(previous.tenancy.manager.mark)
-        if stuck := sorted(held & applied.blocked.keys()):
-            verdict = as_failed(situation, verdict, applied.blocked[stuck[0]], installation, blocked=True)
-        elif verdict.granted and manager.mark in applied.failed:
-            given = Offer(listed=False) if manager.mark in applied.undone else _reached(situation, verdict, applied)
-            verdict = replace(
-                verdict, state=State.FAILED, why=why_failed(applied.failed[manager.mark]), caveat=None, given=given
-            )
-        verdicts.append(verdict)
-    return verdicts

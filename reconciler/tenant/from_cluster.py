@@ -1,34 +1,46 @@
 """Reads both sides from the API server. Only what is read here can change anyone's access."""
 
-import asyncio
-from collections.abc import Mapping, Set
+from collections.abc import Awaitable, Iterable, Mapping, Set
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
-from reconciler.domain.model import Place, Situation, place_of
 from reconciler.domain.policy import Policy
 from reconciler.domain.prechecks import places_to_read
+from reconciler.domain.situation import Place, Situation, place_of
+from reconciler.managers import registry
+from reconciler.managers.protocol import ManagerKind
+from reconciler.tenant.manager_reads import ManagerReads
+from reconciler.tenant.patience import Patience
 from tenantry import marks
 from tenantry.clock import SYSTEM_CLOCK, Clock
-from tenantry.errors import Unavailable
-from tenantry.extract import consent_facts, manager_facts, namespace_facts, owned_facts
-from tenantry.facts import ManagerFacts, OwnedFacts
-from tenantry.kinds import CONSENT_KIND_OF, NAMESPACE, ROLE, ROLE_BINDING, TENANCY_KINDS, Kind
+from tenantry.errors import TenantryError, Unavailable
+from tenantry.extract import namespace_facts, owned_facts
+from tenantry.facts import MAX_CONSENTS, ManagerFacts, ManagerRef, OwnedFacts
+from tenantry.kinds import NAMESPACE, RBAC_KINDS, ROLE, ROLE_BINDING, Kind
 from tenantry.kube.client import Body, Kube
 from tenantry.kube.discovery import items_if_served
 from tenantry.kube.errors import Forbidden
+from tenantry.names import is_object_name
 from tenantry.timing import each, together
 
+T = TypeVar("T")
 _ROUNDS = 5
 
 
+class Unsteady(Unavailable):
+    """A side changed at each reading."""
+
+
 @dataclass(frozen=True)
-class Needs:
-    consent_kinds: frozenset[str]
+class _Needs:
+    kinds: frozenset[str]
+    """The kinds of manager whose consents are to be read."""
     places: frozenset[Place]
     rbac: bool
+    thorough: bool = False
 
-    def covers(self, other: "Needs") -> bool:
-        return self.consent_kinds >= other.consent_kinds and self.places >= other.places and self.rbac >= other.rbac
+    def covers(self, other: "_Needs") -> bool:
+        return self.kinds >= other.kinds and self.places >= other.places and self.rbac >= other.rbac
 
 
 @dataclass(frozen=True)
@@ -36,102 +48,139 @@ class Live:
     situation: Situation
     consents: Mapping[tuple[str, str], Body] = field(default_factory=dict)
     """The objects themselves, by kind and name, for writing their status."""
-    unsure: Mapping[Place, Unavailable] = field(default_factory=dict)
-    """Managers of which nothing certain was learnt. The situation lets them keep their access, and gain none."""
+    unsure: Mapping[Place | str, TenantryError] = field(default_factory=dict)
+    """Why nothing certain is known of a place, or of the consents to a kind of manager."""
+    began: float = 0.0
+    """The monotonic time at which the last reading began."""
+
+    def doubt_about(self, manager: ManagerRef) -> TenantryError | None:
+        return self.unsure.get(manager.kind) or self.unsure.get(place_of(manager))
 
 
 class LiveReader:
     def __init__(self, kube: Kube, policy: Policy, clock: Clock = SYSTEM_CLOCK) -> None:
-        self._clock = clock
-        self._kube, self._policy = kube, policy
-        self._next: dict[Place, asyncio.Task[list[ManagerFacts]]] = {}
-        self._running: dict[Place, asyncio.Task[list[ManagerFacts]]] = {}
+        self._kube, self._policy, self._clock = kube, policy, clock
+        self._managers, self._patience = ManagerReads(kube), Patience(clock)
 
     async def read(self, known: Situation, *, everything: bool = False) -> Live:
-        """The situation as it really is. `known` says what to read, and since when a place has been forbidden."""
+        """Like `read_what_is_sure`, but raises if anything that bears on the namespace could not be read."""
         live = await self.read_what_is_sure(known, everything=everything)
         for error in live.unsure.values():
             raise error
         return live
 
     async def read_what_is_sure(self, known: Situation, *, everything: bool = False) -> Live:
-        """Like `read`, but one manager that fails, or is edited without pause, holds up no other's revocation.
+        """The situation as it really is. `known` says what to read, unless `everything` is to be.
+
+        Raises if the Namespace or its RBAC cannot be read. A manager or a kind of consent that cannot be read holds
+        up no other: it is noted in the situation, and keeps its access but gains none.
 
         Two objects cannot be read at one instant, and a consent read before its deletion must not meet a rule
         read after its creation. So a grant needs both sides to be still what was known before the reading
-        began: from the log, or failing that from the round before.
+        began: from the log, or failing that from an earlier reading.
         """
-        needs = self._needs(known)
+        needs, before = self._needs(known), known
         if everything:
-            needs = Needs(frozenset(self._consent_kinds(set(CONSENT_KIND_OF))), needs.places, rbac=True)
+            needs = _Needs(self._served(kind.manager.name for kind in registry.KINDS), needs.places, True, True)
         for rounds_left in reversed(range(_ROUNDS)):
+            # The log skips an edit of fields that nobody reads, and then never has the present generation.
+            earlier = [manager for place in needs.places for manager in self._managers.last(place)]
             live = await self._read_once(known, needs)
             more = self._needs(live.situation)
-            moved, unread = _moved(known, live.situation), more.places - needs.places
+            moved, unread = _moved(before, earlier, live.situation), more.places - needs.places
             if needs.covers(more) and not moved:
                 return live
             if not rounds_left and needs.covers(replace(more, places=needs.places)):
-                return _without_trust(live, moved | unread, unread)
-            known = live.situation
-            needs = Needs(needs.consent_kinds | more.consent_kinds, more.places, needs.rbac or more.rbac)
+                return _unsteady(live, moved, unread)
+            before = live.situation
+            needs = replace(needs, kinds=needs.kinds | more.kinds, places=more.places, rbac=needs.rbac or more.rbac)
         raise Unavailable(f"the consents in {known.namespace} keep changing while being read")
 
-    def _consent_kinds(self, manager_kinds: set[str]) -> set[str]:
-        off = {"ArgoCD"} if self._policy.argocd == "off" else set()
-        return {CONSENT_KIND_OF[kind] for kind in manager_kinds - off if kind in CONSENT_KIND_OF}
+    async def managers(self, place: Place) -> list[ManagerFacts]:
+        return await self._patience.wait(" objects in ".join(place), lambda: self._managers.read(place))
 
-    def _needs(self, situation: Situation) -> Needs:
+    def _served(self, kinds: Iterable[str]) -> frozenset[str]:
+        return frozenset(kinds) & {kind.manager.name for kind in registry.served(self._policy)}
+
+    def _needs(self, situation: Situation) -> _Needs:
         claim = situation.claim(self._policy.installation)
-        manager_kinds: set[str] = {
-            *(consent.manager.kind for consent in situation.consents),
-            *(grant.manager.kind for grant in claim.grants),
-            *(outcome.tenancy.manager.kind for outcome in situation.previous.values() if outcome.state),
-        }
+        kinds = _kinds_in(situation, self._policy)
         if situation.owned and not claim.grants:
-            manager_kinds.update(CONSENT_KIND_OF)  # RBAC whose claim was wiped is not revoked on a guess.
-        manager_kinds.update(owned.manager.partition("/")[0] for owned in situation.owned)
-        return Needs(
-            frozenset(self._consent_kinds(manager_kinds)),
+            # RBAC whose claim was wiped is not revoked on a guess.
+            kinds.update(kind.manager.name for kind in registry.KINDS)
+        return _Needs(
+            self._served(kinds),
             frozenset(places_to_read(situation, self._policy)),
             bool(claim.grants or situation.owned or any(outcome.granted for outcome in situation.previous.values())),
         )
 
-    async def _read_once(self, known: Situation, needs: Needs) -> Live:
-        namespace, kinds, places = known.namespace, sorted(needs.consent_kinds), sorted(needs.places)
+    async def _read_once(self, known: Situation, needs: _Needs) -> Live:
+        namespace, kinds, places = known.namespace, sorted(needs.kinds), sorted(needs.places)
+        began = self._clock.monotonic()
         body, consents, managers, rbac = await together(
             self._kube.get(NAMESPACE, None, namespace),
-            each(kinds, lambda kind: items_if_served(self._kube, TENANCY_KINDS[kind], namespace)),
-            each(places, self._managers_or_error),
-            each((ROLE, ROLE_BINDING) if needs.rbac else (), lambda kind: self._owned(kind, namespace)),
+            each(kinds, lambda kind: _or_error(self._consents(registry.named(kind), namespace))),
+            each(places, lambda place: _or_error(self.managers(place))),
+            each((ROLE, ROLE_BINDING) if needs.rbac else (), lambda kind: self._owned(kind, namespace, needs.thorough)),
         )
-        bodies = {
-            (kind, item["metadata"]["name"]): item
-            for kind, items in zip(kinds, consents, strict=True)
-            for item in items
-        }
-        now = self._clock.now()
-        answers = dict(zip(places, managers, strict=True))
-        unsure = {place: found for place, found in answers.items() if isinstance(found, Unavailable)}
+        now, answers = self._clock.now(), dict(zip(places, managers, strict=True))
         refused = [place for place, found in answers.items() if isinstance(found, Forbidden)]
-        # Unreadable only since now, so that no grace period ever runs out over an outage.
-        forbidden = {place: known.forbidden.get(place, now) for place in refused} | dict.fromkeys(unsure, now)
+        unread = {place: found for place, found in answers.items() if not isinstance(found, list | Forbidden)}
         situation = replace(
             known,
             now=now,
             tenant=namespace_facts(body) if body else None,
-            consents=tuple(consent_facts(kind, item) for (kind, _), item in bodies.items()),
             managers=tuple(manager for found in managers if isinstance(found, list) for manager in found),
             owned=tuple(owned for found in rbac for owned in found),
-            forbidden=forbidden,
+            forbidden={place: known.forbidden.get(place, now) for place in refused},
+            unread=frozenset(unread),
         )
-        if needs.rbac:
+        if needs.rbac and not needs.thorough:
             situation = replace(situation, owned=situation.owned + await self._unlabelled(situation))
-        return Live(situation, bodies, unsure)
+        bodies, failed = dict[tuple[str, str], Body](), dict[str, TenantryError]()
+        for name, found in zip(kinds, consents, strict=True):
+            kind = registry.named(name)
+            if isinstance(found, list):
+                found += await self._granted_past_limit(kind, situation, found)
+                bodies |= {(kind.consent.name, item["metadata"]["name"]): item for item in found}
+            elif body and name in _kinds_in(situation, self._policy):
+                failed[name] = found
+        situation = replace(
+            situation,
+            consents=tuple(registry.consent_facts(kind, item) for (kind, _), item in bodies.items()),
+            unread_consents=frozenset(failed),
+        )
+        unsure: dict[Place | str, TenantryError] = dict((*unread.items(), *failed.items()))
+        return Live(_without_unclaimed(situation, self._policy), bodies, unsure, began)
 
-    async def _owned(self, kind: Kind, namespace: str) -> list[OwnedFacts]:
+    async def _consents(self, kind: ManagerKind, namespace: str) -> list[Body]:
+        """One more than the limit, so that one of them can be told of it."""
+        return await self._patience.wait(
+            f"{kind.consent.name} objects",
+            lambda: items_if_served(self._kube, kind.consent, namespace, MAX_CONSENTS + 1),
+        )
+
+    async def _granted_past_limit(self, kind: ManagerKind, situation: Situation, first: list[Body]) -> list[Body]:
+        """A consent that has a grant does not lose it because others were created beside it."""
+        if len(first) <= MAX_CONSENTS:
+            return []
+        grants = situation.claim(self._policy.installation).grants
+        names = {name for grant in grants if grant.manager.kind == kind.manager.name for name in grant.consents}
+        names -= {item["metadata"]["name"] for item in first}
+        found = await each(
+            sorted(filter(is_object_name, names)), lambda name: self._kube.get(kind.consent, situation.namespace, name)
+        )
+        return list(filter(None, found))
+
+    async def _owned(self, kind: Kind, namespace: str, thorough: bool) -> list[OwnedFacts]:
         installation = self._policy.installation
-        items = await self._kube.items(kind, namespace, marks.selector(installation))
-        return [facts for item in items if (facts := owned_facts(kind.name, item, installation))]
+        pages = self._kube.pages(kind, namespace, None if thorough else marks.selector(installation))
+        return [
+            facts
+            async for page in pages
+            for item in page["items"]
+            if (facts := owned_facts(kind.name, item, installation))
+        ]
 
     async def _unlabelled(self, situation: Situation) -> tuple[OwnedFacts, ...]:
         """Claimed objects that the selector missed. Stripping our label must not put one beyond revocation."""
@@ -143,42 +192,48 @@ class LiveReader:
         claimed |= {(ROLE.name, right.binding) for right in rights if right.role_kind == "Role"}
 
         async def read(key: tuple[str, str]) -> OwnedFacts | None:
-            body = await self._kube.get(TENANCY_KINDS[key[0]], situation.namespace, key[1])
+            body = await self._kube.get(RBAC_KINDS[key[0]], situation.namespace, key[1])
             return owned_facts(key[0], body, installation) if body else None
 
         missing = sorted(claimed - {(owned.kind, owned.name) for owned in situation.owned})
         return tuple(filter(None, await each(missing, read)))
 
-    async def _managers_or_error(self, place: Place) -> list[ManagerFacts] | Forbidden | Unavailable:
-        try:
-            return await self.managers(place)
-        except (Forbidden, Unavailable) as error:
-            return error
 
-    async def managers(self, place: Place) -> list[ManagerFacts]:
-        """Tenants that ask together share one read, but only one that starts after they asked."""
-        if place not in self._next:
-            self._next[place] = task = asyncio.create_task(self._read_managers(place))
-            # Its askers may all have been cancelled, and an error that nobody takes is logged as a crash.
-            task.add_done_callback(lambda done: done.cancelled() or done.exception())
-        return await asyncio.shield(self._next[place])
-
-    async def _read_managers(self, place: Place) -> list[ManagerFacts]:
-        if place in self._running:
-            await asyncio.wait([self._running[place]])
-        self._running[place] = self._next.pop(place)
-        try:
-            kind, namespace = place
-            return [
-                manager_facts(kind, item) for item in await items_if_served(self._kube, TENANCY_KINDS[kind], namespace)
-            ]
-        finally:
-            del self._running[place]
+async def _or_error(read: Awaitable[T]) -> T | TenantryError:
+    try:
+        return await read
+    except TenantryError as error:
+        return error
 
 
-def _moved(before: Situation, after: Situation) -> set[Place]:
+def _kind_marked(owned: OwnedFacts) -> str:
+    return owned.manager.partition("/")[0]
+
+
+def _kinds_in(situation: Situation, policy: Policy) -> set[str]:
+    """The kinds of manager of which the namespace shows any sign."""
+    return {
+        *(consent.manager.kind for consent in situation.consents),
+        *(grant.manager.kind for grant in situation.claim(policy.installation).grants),
+        *(outcome.tenancy.manager.kind for outcome in situation.previous.values() if outcome.state),
+        *map(_kind_marked, situation.owned),
+    }
+
+
+def _without_unclaimed(situation: Situation, policy: Policy) -> Situation:
+    """Hides the RBAC that only an unread consent could account for, so that it is left as it is."""
+    if not situation.unread_consents:
+        return situation
+    claimed = {grant.manager.mark for grant in situation.claim(policy.installation).grants if grant.consents}
+    kept = (
+        one for one in situation.owned if one.manager in claimed or _kind_marked(one) not in situation.unread_consents
+    )
+    return replace(situation, owned=tuple(kept))
+
+
+def _moved(before: Situation, earlier: list[ManagerFacts], after: Situation) -> set[Place]:
     """The places where a side of some agreement is not the one that was known before."""
-    known = {side.intent() for side in (*before.consents, *before.managers)}
+    known = {side.intent() for side in (*before.consents, *before.managers, *earlier)}
     if after.tenant and (before.tenant is None or before.tenant.intent() != after.tenant.intent()):
         known.clear()
     return {place_of(found) for found in after.managers if found.intent() not in known} | {
@@ -186,14 +241,8 @@ def _moved(before: Situation, after: Situation) -> set[Place]:
     }
 
 
-def _without_trust(live: Live, places: Set[Place], unread: Set[Place]) -> Live:
-    """As if those managers were unwatched: a withdrawal is still carried out, and nothing is added."""
-    situation, namespaces = live.situation, {namespace for _, namespace in places} - {live.situation.namespace}
-    error = Unavailable(f"a consent in {situation.namespace}, or its manager, keeps changing while being read")
-    held = replace(
-        situation,
-        watched=lambda namespace: namespace not in namespaces and situation.watched(namespace),
-        forbidden={**situation.forbidden, **dict.fromkeys(unread, situation.now)},
-    )
-    doubted = {place_of(found.manager) for found in situation.consents if found.manager.namespace in namespaces}
-    return Live(held, live.consents, {**dict.fromkeys(doubted, error), **live.unsure})
+def _unsteady(live: Live, moved: Set[Place], unread: Set[Place]) -> Live:
+    """A withdrawal is still carried out for these places, and nothing is added."""
+    situation = replace(live.situation, unsteady=frozenset(moved), unread=live.situation.unread | unread)
+    error = Unsteady(f"a consent in {situation.namespace}, or its manager, keeps changing while being read")
+    return replace(live, situation=situation, unsure={**dict.fromkeys(moved | unread, error), **live.unsure})

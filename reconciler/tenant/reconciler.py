@@ -5,32 +5,56 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from reconciler.domain.decide import decide
+from reconciler.domain.decision import Decision, Verdict
 from reconciler.domain.diff import diff
-from reconciler.domain.model import Decision, Situation, Verdict, place_of
+from reconciler.domain.held import has_access
 from reconciler.domain.outcomes import same_entry
 from reconciler.domain.policy import Policy
-from reconciler.domain.prechecks import has_access
+from reconciler.domain.situation import Situation
 from reconciler.runtime.coverage import Coverage
-from reconciler.tenant.apply import Applied, Applier, as_applied, as_failed
-from reconciler.tenant.from_cluster import Live, LiveReader
-from reconciler.tenant.from_sql import OWN_PLACE, known_situation, memo_of
+from reconciler.tenant import failures
+from reconciler.tenant.apply import Applier
+from reconciler.tenant.failures import Applied
+from reconciler.tenant.from_cluster import Live, LiveReader, Unsteady
+from reconciler.tenant.from_sql import known_situation
 from reconciler.tenant.journal import Outdated
+from reconciler.tenant.memo import Memo
 from reconciler.tenant.report import Reporter
+from reconciler.tenant.schedule import Schedule
 from store import queue
 from store.queue import Key, Lease, Mark, Priority, Result
 from store.records import TenantRecord
 from tenantry.clock import Clock
-from tenantry.errors import TenantryError, Unavailable
+from tenantry.errors import TenantryError
 from tenantry.events import TenancyChanged
-from tenantry.kube.errors import Conflict, Forbidden, is_passing
+from tenantry.kube.errors import Conflict, Forbidden
 from tenantry.reasons import Reason
-from tenantry.timing import ECHO_SECONDS, jittered
+from tenantry.timing import ECHO_SECONDS
 
 # Long enough for all the echoes of a change to be in SQL. Half of them would look like drift, and cost reads.
 REST_SECONDS = 4 * ECHO_SECONDS
-_UNWATCHED_RESYNC_SECONDS = 60
 # An API server that has just started answers 403 until it has loaded its RBAC.
 _FORBIDDEN_BLIP = timedelta(seconds=1)
+# A read that has failed this often in a row is no longer a blip, and shows as Failed.
+_LASTING_ATTEMPTS = 3
+
+
+@dataclass
+class _Pass:
+    """What a pass starts from."""
+
+    lease: Lease
+    record: TenantRecord
+    memo: Memo
+    known: Situation
+    expected: Decision
+    """The decision from SQL."""
+    verify: bool
+
+    @property
+    def may_hold_access(self) -> bool:
+        """Whether access may exist here, whatever the log and SQL have heard of it."""
+        return bool(self.memo.access_at or self.lease.verify_at == queue.INTERRUPTED or self.record.damage)
 
 
 @dataclass(frozen=True)
@@ -44,167 +68,172 @@ class TenantReconciler:
     clock: Clock
 
     async def reconcile(self, lease: Lease, record: TenantRecord) -> Result:
-        watched = self.coverage.snapshot()
-        verify = lease.verify_at is not None and lease.verify_at <= self.clock.time()
-        problem = ""
+        """Brings one namespace's access, status and outcomes in line with what both sides say.
+
+        Access changes only on what was read from the API server in this pass. The result says when to come back:
+        after a back-off if it has an error, at the next deadline, and for the slow pass for as long as access may
+        exist. Only a live read that finds none ends the slow pass. The pass may be cancelled at any point.
+        """
+        scope, memo, problem = self.coverage.snapshot(), Memo.load(lease.memo), ""
+        verify = bool(record.damage) or (lease.verify_at is not None and lease.verify_at <= self.clock.time())
         for _ in range(4):
-            known = known_situation(
-                lease.key.namespace,
-                record,
-                watched,
-                self.clock.now(),
-                lease.memo,
-                awaits_slow_pass=lease.verify_at is not None,
-            )
+            known = known_situation(lease.key.namespace, record, scope, self.clock.now(), memo)
             try:
-                return await self._pass(lease, record, known, verify)
+                return await self._pass(_Pass(lease, record, memo, known, decide(known, self.policy), verify))
             except Outdated as later:
                 record.outcomes[later.outcome.tenancy.key] = later.outcome, later.position
                 problem = "another worker keeps recording outcomes for this namespace"
             except Conflict as error:
                 problem, verify = str(error), True
-        return Result(error=problem, verify_at=0, memo=lease.memo, most_backoff=queue.OUTAGE_BACKOFF_SECONDS)
+            if self.applier and scope.watched(lease.key.namespace):
+                memo = replace(memo, access_at=self.clock.now())
+        return Result(
+            error=problem, verify_at=_again(lease), memo=memo.dump(), most_backoff=queue.OUTAGE_BACKOFF_SECONDS
+        )
 
-    async def _pass(self, lease: Lease, record: TenantRecord, known: Situation, verify: bool) -> Result:
-        decision = decide(known, self.policy)
-        verdicts = self._settled(known, decision.verdicts)
+    @property
+    def _schedule(self) -> Schedule:
+        return Schedule(self.policy, self.coverage)
+
+    async def _pass(self, start: _Pass) -> Result:
+        known, record = start.known, start.record
+        verdicts = self._schedule.settled(known, start.expected.verdicts)
         news = self.reporter.news(record, known, verdicts)
-        if not self._needs_cluster(known, decision, verdicts, news, verify):
+        if not self._needs_cluster(start, verdicts, news):
             errors = await self.reporter.report(record, known, verdicts, None) if news else []
-            result = self._result(known, decision, errors, None if verify else lease.verify_at)
-            return result if decision.wanted else replace(result, memo=None)
+            memo = start.memo if start.expected.wanted else Memo(access_at=start.memo.access_at)
+            return self._schedule.result(
+                known, start.expected, memo, errors, None if start.verify else start.lease.verify_at
+            )
+        is_recorded = any(outcome.granted for outcome in known.previous.values())
         try:
-            live = await self.reader.read_what_is_sure(known)
+            live = await self.reader.read_what_is_sure(known, everything=start.may_hold_access and not is_recorded)
         except Forbidden as error:
             if not (record.tenant_deleted or (known.tenant and known.tenant.deleting)):
-                return await self._unreadable(lease, record, known, decision, error)
+                return await self._refused(start, error)
             # With namespaced rights, 403 is all that a deleted namespace ever answers.
             live = Live(replace(known, tenant=None, consents=(), owned=(), forbidden={}))
-        except Unavailable as error:
-            return await self._unreadable(lease, record, known, decision, error)
-        return await self._act(record, known, live)
+        except TenantryError as error:
+            return await self._unanswered(start, error)
+        return await self._act(start, live)
 
-    async def _act(self, record: TenantRecord, known: Situation, live: Live) -> Result:
+    def _needs_cluster(self, start: _Pass, verdicts: list[Verdict], news: list[TenancyChanged]) -> bool:
+        known = start.known
+        # Skip the API read if only the message changed. A new entry in history has to be confirmed.
+        entries = [(known.previous.get(outcome.tenancy.key), outcome) for outcome in news]
+        entries = [(before, after) for before, after in entries if not (before and same_entry(before, after))]
+        if not known.watched(known.namespace):
+            # Outside the scope, a namespace is read only for the sake of access that we may have given there.
+            recorded = any(outcome.granted for outcome in known.previous.values())
+            access_changes = any(after.granted or (before and before.granted) for before, after in entries)
+            unrecorded = bool(known.claim(self.policy.installation).grants) and not recorded
+            half_adopted = not recorded and bool(known.adopted) and bool(start.verify or entries)
+            return (
+                (start.verify and (recorded or start.may_hold_access)) or access_changes or unrecorded or half_adopted
+            )
+        return bool(
+            start.verify
+            or entries
+            or known.forbidden
+            or (known.consents and known.tenant is None)
+            or (self.applier and (diff(known, start.expected, self.policy) or self.reporter.statuses(known, verdicts)))
+        )
+
+    async def _act(self, start: _Pass, live: Live) -> Result:
         situation, installation = live.situation, self.policy.installation
         if not situation.watched(situation.namespace):
-            situation = self._only_our_own(known, situation)
+            situation = self._only_our_own(start.known, situation)
         decision = decide(situation, self.policy)
-        changes = diff(situation, decision, installation)
-        applied = await self.applier.apply(situation, decision, changes) if self.applier and changes else Applied()
-        verdicts = [
-            verdict
-            for verdict in self._settled(situation, as_applied(situation, decision, applied, installation))
-            if place_of(verdict.tenancy.manager) not in live.unsure or _loses_access(situation, verdict)
-        ]
-        errors = applied.errors + await self.reporter.report(record, situation, verdicts, live.consents)
-        errors += live.unsure.values()
+        changes = diff(situation, decision, self.policy)
+        applied = Applied()
+        if self.applier and changes:
+            applied = await self.applier.apply(situation, decision, changes, live.began)
+        verdicts = self._schedule.settled(situation, failures.as_applied(situation, decision, applied, installation))
+        if live.unsure:
+            verdicts = self._as_far_as_sure(start, live, verdicts)
+        errors = applied.errors + await self.reporter.report(start.record, situation, verdicts, live.consents)
+        errors += [*live.unsure.values(), *map(TenantryError, filter(None, [start.record.damage]))]
+
+        remains = decision.wanted or applied.errors or any(verdict.spared for verdict in decision.verdicts)
         # An outage neither starts a grace period nor ends one.
-        forbidden = {place: since for place, since in situation.forbidden.items() if place not in live.unsure}
-        forbidden |= {place: since for place, since in known.forbidden.items() if place in live.unsure}
-        result = self._result(situation, decision, errors, 0 if errors else None)
-        result.rest, result.memo = REST_SECONDS if changes else 0, memo_of(forbidden)
+        forbidden = {place: since for place, since in start.memo.forbidden.items() if place in situation.unread}
+        memo = Memo({**forbidden, **situation.forbidden}, access_at=situation.now if remains or live.unsure else None)
+        result = self._schedule.result(situation, decision, memo, errors, 0 if errors else None)
+        result.rest = REST_SECONDS if changes else 0
         if errors:
             # The outcome that would have marked the lists may be what failed.
             managers = {grant.manager for grant in situation.claim(installation).grants}
             managers.update(outcome.tenancy.manager for outcome in situation.previous.values() if outcome.granted)
-            result.marks = [
-                Mark(Key(queue.LIST, found.namespace, found.kind), Priority.ECHO, True) for found in managers
-            ]
+            result.marks = [Mark(Key(queue.LIST, one.namespace, one.kind), Priority.ECHO, True) for one in managers]
         return result
 
     def _only_our_own(self, known: Situation, live: Situation) -> Situation:
         """Outside the scope we have to do only with the grants that we made, and the consents that we had seen."""
-        claimed = {grant.manager.as_named for grant in live.claim(self.policy.installation).grants}
-        seen = {consent.uid for consent in known.consents}
+        claim, seen = live.claim(self.policy.installation), {consent.uid for consent in known.consents}
         consents = tuple(
             found
             for found in live.consents
-            if found.uid in seen or found.manager in claimed or has_access(live, self.policy, found.manager)
+            if found.uid in seen or claim.grant_to(found.manager) or has_access(live, self.policy, found.manager)
         )
         return replace(live, consents=consents)
 
-    def _needs_cluster(
-        self, known: Situation, decision: Decision, verdicts: list[Verdict], news: list[TenancyChanged], verify: bool
-    ) -> bool:
-        installation = self.policy.installation
-        # A remark on a tenancy that stays as it is needs no confirming. A new entry in its history does.
-        entries = [(known.previous.get(outcome.tenancy.key), outcome) for outcome in news]
-        entries = [(before, after) for before, after in entries if not (before and same_entry(before, after))]
-        if not known.watched(known.namespace):
-            recorded = any(outcome.granted for outcome in known.previous.values())
-            access_changes = any(after.granted or (before and before.granted) for before, after in entries)
-            unrecorded = bool(known.claim(installation).grants) and not recorded
-            half_adopted = not recorded and any(owned.adopted for owned in known.owned)
-            return (verify and recorded) or access_changes or unrecorded or (half_adopted and bool(verify or entries))
-        return bool(
-            verify
-            or entries
-            or known.forbidden
-            or (known.consents and known.tenant is None)
-            or (self.applier and (diff(known, decision, installation) or self.reporter.statuses(known, verdicts)))
-        )
+    def _as_far_as_sure(self, start: _Pass, live: Live, verdicts: Sequence[Verdict]) -> list[Verdict]:
+        """Of an unconfirmed tenancy, only a loss of access is told, and later that it is Failed."""
+        situation = live.situation
+        told = {
+            verdict.tenancy.key: verdict
+            for verdict in verdicts
+            if not live.doubt_about(verdict.tenancy.manager) or failures.loses_access(situation, verdict)
+        }
+        consents = {(consent.kind, consent.name): consent for consent in situation.consents}
+        for expected in start.expected.verdicts if start.lease.attempts >= _LASTING_ATTEMPTS else ():
+            tenancy, error = expected.tenancy, live.doubt_about(expected.tenancy.manager)
+            had_access = failures.had_access(situation, expected)
+            matters = expected.granted != had_access or (had_access and not isinstance(error, Unsteady))
+            if error and matters and tenancy.key not in told:
+                expected = replace(
+                    expected, consent=consents.get((tenancy.consent_kind, tenancy.consent), expected.consent)
+                )
+                told[tenancy.key] = failures.as_unconfirmed(situation, expected, error, self.policy.installation)
+        return list(told.values())
 
-    async def _unreadable(
-        self, lease: Lease, record: TenantRecord, known: Situation, decision: Decision, error: TenantryError
-    ) -> Result:
-        """Nothing is changed, but what was to be done shows as Failed once the trouble has lasted."""
-        forbidden, is_refusal = dict(known.forbidden), isinstance(error, Forbidden)
-        since = forbidden.setdefault((OWN_PLACE, known.namespace), known.now) if is_refusal else known.now
-        lasted = known.now - since >= _FORBIDDEN_BLIP if is_refusal else lease.attempts >= 4
-        if lasted:
-            failed = []
-            for verdict in decision.verdicts:
-                previous = known.previous.get(verdict.tenancy.key)
-                had_access = bool(previous and previous.granted)
-                if verdict.granted != had_access or (had_access and is_refusal):
-                    ends = had_access and not verdict.granted and known.tenant is not None
-                    failed.append(as_failed(known, verdict, error, self.policy.installation, blocked=ends))
-            await self.reporter.report(record, known, failed, None)
+    async def _unanswered(self, start: _Pass, error: TenantryError) -> Result:
+        """Nothing is changed, but what was to be done shows as Failed once the outage has lasted."""
+        if start.lease.attempts >= _LASTING_ATTEMPTS:
+            verdicts = start.expected.verdicts
+            await self._report_failed(
+                start, [v for v in verdicts if v.granted != failures.had_access(start.known, v)], error
+            )
         return Result(
             error=str(error),
-            most_backoff=30 if is_refusal else queue.OUTAGE_BACKOFF_SECONDS,
-            again_at=(since + _FORBIDDEN_BLIP).timestamp() if is_refusal and not lasted else None,
-            verify_at=0,
-            memo=memo_of(forbidden),
+            most_backoff=queue.OUTAGE_BACKOFF_SECONDS,
+            verify_at=_again(start.lease),
+            memo=start.memo.dump(),
         )
 
-    def _settles_at(self, situation: Situation, verdict: Verdict) -> float:
-        side = {Reason.UNWATCHED: situation.namespace, Reason.MANAGER_UNWATCHED: verdict.tenancy.manager.namespace}
-        previous = situation.previous.get(verdict.tenancy.key)
-        if verdict.told.reason not in side or (previous and previous.granted != verdict.granted):
-            return 0
-        return self.coverage.settles_at(side[verdict.told.reason], has_outcome=bool(previous and previous.state))
+    async def _refused(self, start: _Pass, error: Forbidden) -> Result:
+        """The worker may not read the tenant, so none of its grants can be kept up."""
+        known, since = start.known, start.memo.refused_since or start.known.now
+        memo, lasted = replace(start.memo, refused_since=since), known.now - since
+        if lasted >= _FORBIDDEN_BLIP:
+            verdicts = start.expected.verdicts
+            await self._report_failed(start, [v for v in verdicts if v.granted or failures.had_access(known, v)], error)
+        released = (one.time for one in known.previous.values() if one.reason is Reason.RELEASED)
+        if memo.access_at and any(time > memo.access_at for time in released):
+            memo = replace(memo, access_at=None)  # `tenantry release` has read what we may not.
+        return Result(
+            error=str(error),
+            most_backoff=30,
+            again_at=(since + _FORBIDDEN_BLIP).timestamp() if lasted < _FORBIDDEN_BLIP else None,
+            verify_at=_again(start.lease) if lasted.total_seconds() < self.policy.forbidden_grace_seconds else 0,
+            memo=memo.dump(),
+        )
 
-    def _settled(self, situation: Situation, verdicts: Sequence[Verdict]) -> list[Verdict]:
-        return [verdict for verdict in verdicts if self._settles_at(situation, verdict) <= situation.now.timestamp()]
-
-    def _result(
-        self, situation: Situation, decision: Decision, errors: Sequence[TenantryError], verify_at: float | None
-    ) -> Result:
-        now = situation.now.timestamp()
-        times = [at for verdict in decision.verdicts if (at := self._settles_at(situation, verdict)) > now]
-        if decision.look_again:
-            times.append(decision.look_again.timestamp())
-        spared = [verdict for verdict in decision.verdicts if verdict.spared]
-        is_answered = situation.watched(situation.namespace) and any(verdict.state for verdict in decision.verdicts)
-        if decision.wanted or spared or is_answered:
-            interval = self.policy.resync_seconds
-            sides = {situation.namespace, *(wanted.grant.manager.namespace for wanted in decision.wanted)}
-            sides.update(verdict.tenancy.manager.namespace for verdict in spared)
-            if not all(map(situation.watched, sides)):
-                # The slow pass is now all that can notice a withdrawal.
-                interval = min(interval, _UNWATCHED_RESYNC_SECONDS)
-            verify_at = min(now + jittered(interval), float("inf") if verify_at is None else verify_at)
-        result = Result(again_at=min(times, default=None), verify_at=verify_at, memo=memo_of(dict(situation.forbidden)))
-        if errors:
-            result.error = str(errors[0])
-            if all(map(is_passing, errors)):
-                result.most_backoff = queue.OUTAGE_BACKOFF_SECONDS
-        return result
+    async def _report_failed(self, start: _Pass, expected: Sequence[Verdict], error: TenantryError) -> None:
+        failed = [failures.as_unconfirmed(start.known, one, error, self.policy.installation) for one in expected]
+        await self.reporter.report(start.record, start.known, failed, None)
 
 
-def _loses_access(situation: Situation, verdict: Verdict) -> bool:
-    previous = situation.previous.get(verdict.tenancy.key)
-    if previous is None:
-        return False
-    return not (set(previous.rights) <= set(verdict.given.rights) and set(previous.labels) <= set(verdict.given.labels))
+def _again(lease: Lease) -> float:
+    """The `verify_at` of a pass that read nothing: at once, and still marked as interrupted if it was."""
+    return min(lease.verify_at or 0, 0)

@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from reconciler.domain.model import Situation, Verdict
+from reconciler.domain.decision import Verdict
 from reconciler.domain.outcomes import outcomes, same_entry
 from reconciler.domain.policy import Policy
+from reconciler.domain.situation import Situation
 from reconciler.effects.status import StatusWrite, record_event, status_write, write_status
+from reconciler.managers.registry import kind_of
 from reconciler.tenant.journal import Journal
 from store.records import TenantRecord
 from tenantry import metrics
@@ -31,6 +33,8 @@ class Reporter:
     clock: Clock
 
     def news(self, record: TenantRecord, situation: Situation, verdicts: Sequence[Verdict]) -> list[TenancyChanged]:
+        """The outcomes that the present log does not have yet."""
+
         def is_news(outcome: TenancyChanged) -> bool:
             previous, position = record.outcomes.get(outcome.tenancy.key, (None, None))
             return outcome is not previous or bool(outcome.state and position and not self.journal.has(position))
@@ -43,11 +47,11 @@ class Reporter:
         if not situation.watched(situation.namespace):
             # Outside the scope, only the end of a grant is written.
             had_access = {key for key, outcome in situation.previous.items() if outcome.granted}
+            had_access.update(tenancy.key for tenancy in situation.claimed_tenancies(self.policy.installation))
             verdicts = [
                 found for found in verdicts if found.tenancy.key in had_access and found.state is not State.MANAGED
             ]
-        label_mode = self.policy.argocd == "label"
-        writes = (status_write(situation, found, self.policy.installation, label_mode=label_mode) for found in verdicts)
+        writes = (status_write(situation, found, self.policy) for found in verdicts)
         return [write for write in writes if write]
 
     async def report(
@@ -57,13 +61,14 @@ class Reporter:
         verdicts: Sequence[Verdict],
         consents: Mapping[tuple[str, str], Body] | None,
     ) -> list[TenantryError]:
-        """Without the live `consents`, only the log is told."""
+        """Returns what failed. Without the live `consents`, only the log is told."""
         errors: list[TenantryError] = []
         kube = self.kube if consents is not None else None
 
         async def status(write: StatusWrite) -> None:
-            assert kube and consents
-            body = consents[write.consent.kind, write.consent.name]
+            assert kube and consents is not None
+            if (body := consents.get((write.consent.kind, write.consent.name))) is None:
+                return  # Its kind could not be read.
             try:
                 await write_status(kube, situation.namespace, self.policy.installation, write, body, self.clock.now())
             except TenantryError as error:
@@ -104,7 +109,7 @@ class Reporter:
         if first_access and record.agreed_at:
             metrics.CONSENT_TO_ACCESS.observe(max(0, (now - record.agreed_at).total_seconds()))
         worth_event = is_entry and (outcome.state or outcome.revoked) and outcome.reason not in _NO_EVENT
-        if kube and worth_event and outcome.tenancy.consent_kind == "Consent":
+        if kube and worth_event and kind_of(outcome.tenancy.manager).has_events:
             await record_event(kube, self.policy.installation, outcome)
 
 

@@ -1,23 +1,22 @@
-"""For each Manager of one namespace: its ConfigMap, its Deployments and its status."""
+"""For each manager of one namespace: its ConfigMap, its Deployments and its status."""
 
 import contextlib
 from dataclasses import dataclass
 
 from reconciler.domain import allow_rules
-from reconciler.domain.model import Why
+from reconciler.domain.decision import Why
 from reconciler.domain.policy import Policy
 from reconciler.effects import rollout, scope_config
 from reconciler.effects.listing import Marked
-from reconciler.managers import generic
-from reconciler.tenant.apply import why_failed
-from reconciler.tenant_lists.roster import Roll, Roster
+from reconciler.managers.protocol import ManagerKind
+from reconciler.managers.registry import kind_of
+from reconciler.tenant.failures import why_failed
+from reconciler.tenant_lists.roster import Listing, Roster
 from store.records import ListRecord
 from tenantry import conditions
 from tenantry.clock import Clock
 from tenantry.errors import TenantryError
-from tenantry.extract import manager_facts
 from tenantry.facts import ManagerFacts, ManagerRef
-from tenantry.kinds import MANAGER
 from tenantry.kube.client import Body, Kube
 from tenantry.kube.discovery import items_if_served
 from tenantry.kube.errors import Forbidden, NotFound, is_passing
@@ -26,84 +25,94 @@ from tenantry.reasons import Reason
 
 
 @dataclass(frozen=True)
-class Publisher:
+class ConfigMaps:
     kube: Kube
     policy: Policy
     roster: Roster
     clock: Clock
 
-    async def publish(self, namespace: str, record: ListRecord, watched: bool, rolls: list[Roll]) -> float | None:
-        """Returns when a restart that has to wait is due."""
-        bodies = await items_if_served(self.kube, MANAGER, namespace)
-        managers = {body["metadata"]["name"]: (manager_facts("Manager", body), body) for body in bodies}
+    async def write(
+        self, kind: ManagerKind, namespace: str, record: ListRecord, watched: bool, listings: list[Listing]
+    ) -> float | None:
+        """Adds what it works on to `listings`. Returns when a restart that has to wait is due."""
+        bodies = await items_if_served(self.kube, kind.manager, namespace)
+        managers = {body["metadata"]["name"]: (kind.read_manager(body), body) for body in bodies}
         try:
             ours = await scope_config.find(self.kube, self.policy.installation, namespace)
         except Forbidden:
             ours = []  # Only a Manager that publishes needs this right, and it will say so.
 
-        def roll_for(name: str, may_add: bool) -> Roll:
-            manager = ManagerRef(kind="Manager", namespace=namespace, name=name)
-            rolls.append(Roll(manager, record.listed.get(name, set()), record.doubtful, may_add))
-            return rolls[-1]
+        def listing_for(name: str, may_add: bool) -> Listing:
+            manager = ManagerRef(kind=kind.manager.name, namespace=namespace, name=name)
+            listings.append(Listing(manager, record.listed.get(name, set()), record.doubtful, may_add))
+            return listings[-1]
 
         may_publish = watched and self.policy.may_manage(namespace)
         for config_map in ours:
-            name = scope_config.manager_of(config_map)
+            name = (owner := scope_config.manager_of(config_map)).name
+            if owner.kind != kind.manager.name:
+                continue
             if name not in managers or managers[name][0].config_map != config_map["metadata"]["name"]:
                 # Nobody publishes here any more, but an operator may still read it: it can only shrink.
-                roll = roll_for(name, may_add=False)
-                with roll.keeping_errors():
-                    await self._write(roll, config_map["metadata"]["name"], config_map)
+                listing = listing_for(name, may_add=False)
+                with listing.keeping_errors():
+                    await self._write(listing, config_map["metadata"]["name"], config_map)
         times: list[float] = []
         for name, (manager, body) in managers.items():
-            roll, why = roll_for(name, may_publish), self._validity(manager)
+            managed, listing = len(record.managed.get(name, ())), listing_for(name, may_publish)
+            why = self._validity(manager, managed, len(record.waiting.get(name, ())))
             notes: list[str] = []
             try:
-                times += await self._publish(manager, roll, ours, notes)
+                times += await self._publish(manager, listing, ours, notes)
             except TenantryError as error:
-                roll.errors.append(error)
+                listing.errors.append(error)
                 if is_passing(error):
                     continue
                 why = why_failed(error)
-            if watched:
-                with roll.keeping_errors():
+            if watched and kind.has_status:
+                with listing.keeping_errors():
                     told = Why(why.reason, "; ".join([why.message, *notes]))
-                    await self._write_status(body, told, len(record.managed.get(name, ())))
+                    await self._write_status(kind, body, told, managed)
         return min(times, default=None)
 
-    async def _publish(self, manager: ManagerFacts, roll: Roll, ours: list[Body], notes: list[str]) -> list[float]:
+    async def _publish(
+        self, manager: ManagerFacts, listing: Listing, ours: list[Body], notes: list[str]
+    ) -> list[float]:
         is_ours = any(found["metadata"]["name"] == manager.config_map for found in ours)
-        if not manager.config_map or not (is_ours or (roll.may_add and not manager.deleting)):
+        if not manager.config_map or not (is_ours or (listing.may_add and not manager.deleting)):
             return []
         present = await scope_config.obtain(self.kube, self.policy.installation, manager, ours)
-        config_map = await self._write(roll, manager.config_map, present)
-        rolled = [
-            await rollout.roll(self.kube, name, config_map, self.policy.restart_seconds, self.clock.time())
+        config_map = await self._write(listing, manager.config_map, present)
+        rolled = {
+            name: await rollout.roll(self.kube, name, config_map, self.policy.restart_seconds, self.clock.time())
             for name in manager.restart
-        ]
-        notes += [one.note for one in rolled if one.note]
-        return [one.again_at for one in rolled if one.again_at]
+        }
+        # A Deployment that is missing just now may be in the middle of being replaced, and keeps its time.
+        before = scope_config.restarts_of(config_map)
+        restarts = {name: at for name, one in rolled.items() if (at := one.restarted_at or before.get(name))}
+        await scope_config.record_restarts(self.kube, config_map, restarts)
+        notes += [one.note for one in rolled.values() if one.note]
+        return [one.again_at for one in rolled.values() if one.again_at]
 
-    async def _write(self, roll: Roll, name: str, present: Body | None) -> Body:
-        installation, manager = self.policy.installation, roll.manager
-        tenants = await self.roster.confirm(roll, Marked.on(present or {}, installation).ours)
-        written = await scope_config.write(
-            self.kube, installation, manager.namespace, name, manager.name, present, tenants, self.clock.time()
-        )
+    async def _write(self, listing: Listing, name: str, present: Body | None) -> Body:
+        installation, manager = self.policy.installation, listing.manager
+        tenants = await self.roster.confirm(listing, Marked.on(present or {}, installation).ours)
+        written = await scope_config.write(self.kube, installation, name, manager, present, tenants, self.clock.time())
         if written is not present:
             logger.info("tenant list written", namespace=manager.namespace, name=name, tenants=len(tenants))
         return written
 
-    def _validity(self, manager: ManagerFacts) -> Why:
+    def _validity(self, manager: ManagerFacts, managed: int, waiting: int) -> Why:
         if not self.policy.may_manage(manager.namespace):
             fix = "have the administrator add it to --manager-namespaces"
             return Why(Reason.MANAGER_NOT_PERMITTED, f"{manager.namespace} may not hold a manager: {fix}")
         if problems := allow_rules.problems(manager):
             return Why(Reason.INVALID_MANAGER, "; ".join(problems))
-        _, withheld = generic.within_policy(generic.offer(manager), self.policy)
-        return withheld or Why(Reason.SUCCESS, "namespaces that this Manager allows, and that consent, are managed")
+        kind = kind_of(manager)
+        _, withheld = kind.permitted(kind.offer(manager, self.policy), manager.ref, self.policy, None)
+        return withheld[0] if withheld else Why(Reason.SUCCESS, _summary(managed, waiting))
 
-    async def _write_status(self, body: Body, why: Why, tenants: int) -> None:
+    async def _write_status(self, kind: ManagerKind, body: Body, why: Why, tenants: int) -> None:
         installation, metadata = self.policy.installation, body["metadata"]
         wanted = conditions.condition(
             conditions.READY, why.reason is Reason.SUCCESS, *why, metadata["generation"], installation
@@ -114,7 +123,7 @@ class Publisher:
         )
         if (present, counted) == (conditions.report(wanted), tenants):
             return
-        # Of two installations, the first to speak keeps the word, unless only the other has tenants.
+        # Do not overwrite another installation's current status, unless it has no tenants and we have some.
         theirs = (
             present
             and present.installation not in (None, installation)
@@ -125,10 +134,15 @@ class Publisher:
         status = {"tenants": tenants, "conditions": conditions.merged(body, wanted, installation, self.clock.now())}
         with contextlib.suppress(NotFound):
             await self.kube.patch(
-                MANAGER,
+                kind.manager,
                 metadata["namespace"],
                 metadata["name"],
                 metadata["resourceVersion"],
                 {"status": status},
                 "status",
             )
+
+
+def _summary(managed: int, waiting: int) -> str:
+    managing = f"Managing {managed} namespace{'' if managed == 1 else 's'}"
+    return f"{managing}; {waiting} {'is' if waiting == 1 else 'are'} waiting." if waiting else f"{managing}."

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 
 from reconciler.domain.decide import decide
 from reconciler.domain.diff import diff
-from reconciler.domain.model import Situation
 from reconciler.domain.policy import Policy
+from reconciler.domain.situation import Situation
 from reconciler.runtime.coverage import Coverage
 from reconciler.tenant.from_cluster import LiveReader
 from reconciler.tenant.recent_claims import RecentClaims
 from tenantry.clock import SYSTEM_CLOCK, Clock
-from tenantry.errors import TenantryError, Unavailable
+from tenantry.errors import TenantryError
 from tenantry.extract import namespace_facts
 from tenantry.facts import ManagerRef, NamespaceFacts
 from tenantry.kinds import NAMESPACE
@@ -22,13 +22,15 @@ from tenantry.timing import each
 
 
 @dataclass
-class Roll:
+class Listing:
     """One manager's list while it is being worked out."""
 
     manager: ManagerRef
     """As a consent names it."""
     recorded: set[str]
+    """The tenants that belong on it, by the log."""
     doubtful: set[str]
+    """Tenants whose passes are failing, so that the log may be behind."""
     may_add: bool
     errors: list[TenantryError] = field(default_factory=list)
     disputed: set[str] = field(default_factory=set)
@@ -36,7 +38,7 @@ class Roll:
 
     @contextlib.contextmanager
     def keeping_errors(self) -> Iterator[None]:
-        """So that one list's trouble leaves no revoked tenant on the next."""
+        """Notes an error and goes on, so that trouble with one list does not keep a revoked tenant on the next."""
         try:
             yield
         except TenantryError as error:
@@ -52,58 +54,59 @@ class Roster:
     recent: RecentClaims
     clock: Clock = SYSTEM_CLOCK
 
-    async def confirm(self, roll: Roll, present: set[str], listed_anyway: set[str] | None = None) -> set[str]:
+    async def confirm(self, listing: Listing, present: set[str], listed_anyway: set[str] | None = None) -> set[str]:
         """Our entries as they should be. One tenant that cannot be read holds up no other."""
         entries = set(present)
 
         async def settle(tenant: str) -> None:
             # A blocked revocation is still claimed, and a doubtful record may not know of it.
-            check = self._keeps_access if tenant in present or tenant in roll.doubtful else self._is_claimed
+            check = self._keeps_access if tenant in present or tenant in listing.doubtful else self._is_claimed
             try:
-                belongs = await check(roll, tenant)
+                belongs = await check(listing, tenant)
             except Forbidden:
                 # A tenant's own pass tells a lasting 403 from a passing one, and then changes the record.
-                belongs = tenant in present and tenant in roll.recorded
-            except Unavailable as error:
-                roll.errors.append(error)
+                belongs = tenant in present and tenant in listing.recorded
+            except TenantryError as error:
+                listing.errors.append(error)
                 return
             (entries.add if belongs else entries.discard)(tenant)
-            if belongs != (tenant in roll.recorded):
-                roll.disputed.add(tenant)
+            if belongs != (tenant in listing.recorded):
+                listing.disputed.add(tenant)
 
-        joining = roll.recorded - present - (listed_anyway or set()) if roll.may_add else set()
-        leaving = (present - roll.recorded) | (present & roll.doubtful)
+        joining = listing.recorded - present - (listed_anyway or set()) if listing.may_add else set()
+        leaving = (present - listing.recorded) | (present & listing.doubtful)
         await each(sorted(leaving) + sorted(joining), settle, at_once=16)
         return entries
 
-    async def _is_claimed(self, roll: Roll, tenant: str) -> bool:
-        return await self._claimed(roll, tenant) is not None
+    async def _is_claimed(self, listing: Listing, tenant: str) -> bool:
+        return await self._claimed(listing, tenant) is not None
 
-    async def _claimed(self, roll: Roll, tenant: str) -> NamespaceFacts | None:
+    async def _claimed(self, listing: Listing, tenant: str) -> NamespaceFacts | None:
         # Our own write serves as the read, but only where the log says the same.
-        if (written := self.recent.get(tenant)) and tenant not in roll.doubtful:
-            claimed = self._if_claimed(roll, written)
-            if (claimed is not None) == (tenant in roll.recorded):
+        if (written := self.recent.get(tenant)) and tenant not in listing.doubtful:
+            claimed = self._if_claimed(listing, written)
+            if (claimed is not None) == (tenant in listing.recorded):
                 return claimed
         body = await self.kube.get(NAMESPACE, None, tenant)
-        return self._if_claimed(roll, namespace_facts(body) if body else None)
+        return self._if_claimed(listing, namespace_facts(body) if body else None)
 
-    def _if_claimed(self, roll: Roll, facts: NamespaceFacts | None) -> NamespaceFacts | None:
+    def _if_claimed(self, listing: Listing, facts: NamespaceFacts | None) -> NamespaceFacts | None:
         if facts is None or facts.deleting or facts.installation != self.policy.installation:
             return None
-        return facts if any(grant.manager.as_named == roll.manager for grant in facts.claim.grants) else None
+        return facts if any(grant.manager.as_named == listing.manager for grant in facts.claim.grants) else None
 
-    async def _keeps_access(self, roll: Roll, tenant: str) -> bool:
-        """So that neither a forged outcome nor a database that is catching up can unlist anyone."""
-        facts = await self._claimed(roll, tenant)
+    async def _keeps_access(self, listing: Listing, tenant: str) -> bool:
+        """Decides from the cluster, so that no forged outcome or stale database unlists anyone."""
+        facts = await self._claimed(listing, tenant)
         if facts is None:
             return False
         known = Situation(tenant, self.clock.now(), self.coverage.watched, facts)
         situation = (await self.reader.read_what_is_sure(known)).situation
         decision = decide(situation, self.policy)
-        missing = diff(situation, decision, self.policy.installation).writes
+        writes = diff(situation, decision, self.policy).writes
+        missing = {mark for mark, needed in writes.items() if any(write.changes_access for write in needed)}
         return any(
-            verdict.tenancy.manager.as_named == roll.manager
+            verdict.tenancy.manager.as_named == listing.manager
             and verdict.granted
             and verdict.given.listed
             and verdict.tenancy.manager.mark not in missing

@@ -40,7 +40,8 @@ class Kube:
         self, transport: Transport, *, at_once: int = 32, guard: Guard | None = None, clock: Clock = SYSTEM_CLOCK
     ) -> None:
         self.settings, self.server = transport.settings, transport.server
-        self._transport, self._guards, self._clock = transport, (guard,) if guard else (), clock
+        self._transport, self._clock = transport, clock
+        self._guards = [guard] if guard else []
         self._throttle = Throttle(at_once, clock)
 
     @classmethod
@@ -54,7 +55,7 @@ class Kube:
     def guarded(self, guard: Guard) -> "Kube":
         """A client that shares this one's connections and limit, and whose writes must pass one more guard."""
         twin = copy.copy(self)
-        twin._guards = (*self._guards, guard)
+        twin._guards = [*self._guards, guard]
         return twin
 
     async def request(

@@ -10,10 +10,6 @@ from tenantry.names import plain
 class Altered(TenantryError):
     """The write succeeded, but something else was stored."""
 
-    def __init__(self, message: str, stored: Body) -> None:
-        super().__init__(message)
-        self.stored = stored
-
 
 def check_stored(title: str, expected: Body, stored: Body) -> None:
     """Raises Altered unless `stored` has all that `expected` says, read as a merge patch.
@@ -23,8 +19,7 @@ def check_stored(title: str, expected: Body, stored: Body) -> None:
     if found := list(_differences(expected, stored, "")):
         raise Altered(
             f"the API server did not store {title} as it was sent: {plain(', '.join(found[:5]), 600)}. "
-            "A mutating admission webhook or policy changes it",
-            stored,
+            "A mutating admission webhook or policy changes it"
         )
 
 

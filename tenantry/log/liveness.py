@@ -1,7 +1,8 @@
 """Watchers' heartbeats, in a key-value bucket. They say what the scope is, and never enter the log."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 from typing import TYPE_CHECKING
@@ -35,7 +36,9 @@ class Heartbeat(Frozen):
     time: AwareDatetime
     state: WatcherState
     serving: bool
-    """Whether a change of consent or manager here would be noticed."""
+    """Whether a change of any consent or manager here would be noticed."""
+    follows: tuple[str, ...] = ()
+    """If it is not serving, the kinds of consent and manager whose changes it notices all the same."""
     message: str = ""
     kinds: dict[str, str | None] = Field(default_factory=dict)
     """Each kind's error."""
@@ -46,13 +49,19 @@ class Heartbeat(Frozen):
     def key(self) -> str:
         return f"{self.namespace}.{self.watcher}"
 
+    @property
+    def is_following(self) -> bool:
+        return self.serving or bool(self.follows)
+
     def as_of(self, now: datetime) -> "Heartbeat":
         age = (now - self.time).total_seconds()
         if self.stopped or abs(age) <= STALE_SECONDS:
             return self
         # One from the future would keep a dead watcher's namespace in the scope.
         message = "its heartbeats have stopped" if age > 0 else "its clock is ahead of this one"
-        return self.model_copy(update={"state": WatcherState.STALE, "serving": False, "message": message})
+        return self.model_copy(
+            update={"state": WatcherState.STALE, "serving": False, "follows": (), "message": message}
+        )
 
 
 class Heartbeats:
@@ -102,9 +111,24 @@ def by_namespace(heartbeats: Iterable[Heartbeat], now: datetime) -> dict[str, He
     """For each namespace, the healthiest of its watchers."""
     order = list(reversed(WatcherState))
     aged = (heartbeat.as_of(now) for heartbeat in heartbeats)
-    ranked = sorted(aged, key=lambda found: (found.serving, order.index(found.state), found.time))
+    ranked = sorted(aged, key=lambda found: (found.serving, len(found.follows), order.index(found.state), found.time))
     return {heartbeat.namespace: heartbeat for heartbeat in ranked}
 
 
-def is_watched(watchers: dict[str, Heartbeat], namespace: str) -> bool:
-    return any(key in watchers and watchers[key].serving for key in (namespace, ALL_NAMESPACES))
+@dataclass(frozen=True)
+class Watchers:
+    """The scope at one moment."""
+
+    by_namespace: Mapping[str, Heartbeat]
+
+    def watched(self, namespace: str) -> bool:
+        return bool(self._following(namespace))
+
+    def fails_on(self, namespace: str, kind: str) -> bool:
+        """Whether the namespace is watched, but not for this kind."""
+        found = self._following(namespace)
+        return bool(found) and not any(one.serving or kind in one.follows for one in found)
+
+    def _following(self, namespace: str) -> list[Heartbeat]:
+        found = (self.by_namespace.get(key) for key in (namespace, ALL_NAMESPACES))
+        return [one for one in found if one and one.is_following]

@@ -4,9 +4,10 @@ import asyncio
 import contextvars
 import traceback
 
+from reconciler.managers import registry
 from reconciler.runtime.worker import Worker, WorkerSettings
 from tenantry.health import Health
-from tenantry.kinds import TENANCY_KINDS
+from tenantry.kinds import BUILT_IN_KINDS
 from tenantry.kube.client import Kube
 from tenantry.log.liveness import ALL_NAMESPACES
 from tests.simulation.database import INSTALLATION
@@ -100,6 +101,7 @@ class SimulatedWatcher(Process):
             await asyncio.Event().wait()
 
         clock = self._sim.clock
-        settings = WatchSettings(INSTALLATION, tuple(TENANCY_KINDS), self._sim.policy.resync_seconds, watch_seconds=30)
+        sides = registry.sides()
+        settings = WatchSettings(INSTALLATION, (*BUILT_IN_KINDS, *sides), self._sim.policy.resync_seconds, 30, sides)
         kube = Kube(self.transport, clock=clock)
         await WatcherProcess(kube, self.log, settings, Health(clock), clock).run(assignments())

@@ -51,7 +51,9 @@ def _check_statuses(admin, installation, tenant, rows):
 
 def _check_labels(installation, namespace, rows):
     labels, annotations = marks.labels_of(namespace), marks.annotations_of(namespace)
-    claim = json.loads(annotations.get(marks.GRANTS, '{"grants": [], "labels": {}}'))
+    written = annotations.get(marks.GRANTS, '{"grants": [], "labels": {}}')
+    assert written.startswith("{"), f"the claim is damaged: {written}"
+    claim = json.loads(written)
     given = {key: row.tenancy.manager.namespace for row in rows for key in row.labels}
     working = {key for row in rows if row.state == "Managed" for key in row.labels}
     assert all(labels.get(key) == given[key] for key in working), (labels, rows)

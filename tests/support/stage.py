@@ -5,6 +5,7 @@ import time
 from base64 import b64decode
 from contextlib import ExitStack
 
+from reconciler.managers import registry
 from reconciler.tenant.reconciler import REST_SECONDS
 from sandbox.nats import Nats
 from sandbox.stack import scratch_folder
@@ -235,7 +236,7 @@ class Stage:
             for namespace in self.scope:
                 inside = [body for kind in kinds for body in self.admin.list(*kind, namespace)]
                 for body in (self.admin.get(*m.NAMESPACE, namespace), *inside):
-                    if facts := extract(body["kind"], body, name):
+                    if facts := extract(body["kind"], body, name, registry.sides()):
                         yield namespace, body["kind"], facts.fingerprint()
 
         def on_log():

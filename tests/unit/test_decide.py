@@ -9,12 +9,13 @@ from hypothesis import strategies as st
 
 from reconciler.domain.decide import decide
 from reconciler.domain.diff import diff
-from reconciler.domain.model import Situation
 from reconciler.domain.outcomes import outcomes
 from reconciler.domain.policy import Policy
-from reconciler.tenant.apply import Applied, as_applied
+from reconciler.domain.situation import Situation
+from reconciler.managers.registry import consent_facts, manager_facts
+from reconciler.tenant.failures import Applied, as_applied
 from tenantry.errors import TenantryError
-from tenantry.extract import consent_facts, manager_facts, namespace_facts
+from tenantry.extract import namespace_facts
 from tests.support import argocd, consent, manager, namespace_management
 from tests.support import manifests as m
 
@@ -39,7 +40,7 @@ def situation(*bodies, labels=None, **fields):
 
 def carried_out(before, policy=POLICY):
     """The situation once its plan has been applied."""
-    changes = diff(before, decide(before, policy), policy.installation)
+    changes = diff(before, decide(before, policy), policy)
     owned = {(found.kind, found.name): found for found in before.owned if found not in changes.remove}
     owned |= {(w.facts.kind, w.facts.name): w.facts for writes in changes.writes.values() for w in writes}
     tenant = before.tenant
@@ -103,7 +104,7 @@ def selecting(operator, *values):
 def test_each_pair_of_sides_has_its_reason_and_only_success_gives_anything(side, agreement, reason):
     found = situation(side, agreement, labels={"tier": "web"})
     assert reasons(found) == {"consent": reason}
-    assert bool(diff(found, decide(found, POLICY), "default")) == (reason == "Success")
+    assert bool(diff(found, decide(found, POLICY), POLICY)) == (reason == "Success")
 
 
 @pytest.mark.parametrize("older", ["a", "b"])
@@ -203,7 +204,7 @@ def test_from_any_state_one_pass_leaves_only_what_is_agreed_and_a_second_writes_
     assert after.tenant.foreign_labels() == labels
     if "shop" in unwatched:
         assert set(after.owned) <= set(before.owned)
-    assert not diff(after, decide(after, POLICY), "default")
+    assert not diff(after, decide(after, POLICY), POLICY)
     backwards = replace(found, consents=found.consents[::-1], managers=found.managers[::-1])
     assert decide(backwards, POLICY) == decide(found, POLICY)
 
@@ -214,7 +215,7 @@ def test_a_manager_that_asks_for_anothers_label_neither_takes_it_nor_loses_its_o
     before = carried_out(situation(argocd("gitops", "shop"), manager("search", "shop", grants=VIEW), *agreements))
     asks = then(before, argocd("gitops", "shop"), manager("search", "shop", grants=VIEW, label=MANAGED_BY), *agreements)
     assert reasons(asks) == {"consent": "Success", "ops": "PartlyGranted"}
-    assert not diff(asks, decide(asks, POLICY), POLICY.installation)
+    assert not diff(asks, decide(asks, POLICY), POLICY)
 
 
 def test_a_wiped_claim_is_no_withdrawal_while_the_manager_is_unwatched():
@@ -226,7 +227,7 @@ def test_a_wiped_claim_is_no_withdrawal_while_the_manager_is_unwatched():
         watched=lambda namespace: namespace == "shop",
         previous={outcome.tenancy.key: outcome for outcome in recorded},
     )
-    assert not diff(wiped, decide(wiped, POLICY), POLICY.installation).remove
+    assert not diff(wiped, decide(wiped, POLICY), POLICY).remove
     # An outcome alone, which anyone on the log could have written, holds nothing.
     assert not decide(replace(wiped, owned=()), POLICY).wanted
 
@@ -253,7 +254,7 @@ def _only_shop(namespace):
 def test_adopted_rbac_with_no_claim_yet_goes_only_where_a_side_has_withdrawn(sides, fields, removed):
     made = carried_out(situation(argocd("gitops", "shop"), TO_ARGOCD)).owned
     found = replace(situation(*sides), owned=tuple(o.model_copy(update={"adopted": True}) for o in made), **fields)
-    changes = diff(found, decide(found, POLICY), POLICY.installation)
+    changes = diff(found, decide(found, POLICY), POLICY)
     assert (len(changes.remove), changes.writes, changes.namespace) == (removed, {}, None)
 
 
@@ -261,7 +262,7 @@ def test_a_finished_adoption_keeps_no_right_that_its_grant_has_lost():
     granted = carried_out(situation(argocd("gitops", "shop"), TO_ARGOCD))
     owned = tuple(found.model_copy(update={"adopted": True}) for found in granted.owned)
     found, narrower = replace(granted, owned=owned, watched=_only_shop), Policy(server_cluster_role="view")
-    removed = diff(found, decide(found, narrower), POLICY.installation).remove
+    removed = diff(found, decide(found, narrower), narrower).remove
     assert [one.name for one in removed] == ["argocd-argocd-server"] * 2
 
 

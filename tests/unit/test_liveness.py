@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from tenantry import events
-from tenantry.log.liveness import Heartbeat, by_namespace, is_watched
+from tenantry.log.liveness import Heartbeat, Watchers, by_namespace
 
 
 @pytest.mark.parametrize(("age", "watched"), [(0, True), (14, True), (16, False), (-5, True), (-3600, False)])
@@ -13,4 +13,4 @@ def test_a_namespace_is_watched_only_while_its_heartbeat_is_of_the_present(age, 
     now = events.now()
     then = now - timedelta(seconds=age)
     heartbeat = Heartbeat(namespace="shop", watcher="w", host="h", pid=1, time=then, state="Watching", serving=True)
-    assert is_watched(by_namespace([heartbeat], now), "shop") is watched
+    assert Watchers(by_namespace([heartbeat], now)).watched("shop") is watched

@@ -33,7 +33,7 @@ def db(tmp_path):
 async def dispatching(db, run, *namespaces, health=None):
     marks = [Mark(Key(queue.TENANT, namespace), Priority.GRANT) for namespace in namespaces]
     await db.run(lambda sql: queue.mark(sql, marks, 0))
-    runner = dispatcher.Dispatcher(db, "worker", 2**16 - 1, health or Health(), SYSTEM_CLOCK)
+    runner = dispatcher.Dispatcher(db, "worker", 2**16 - 1, lambda sql: None, health or Health(), SYSTEM_CLOCK)
     task = asyncio.create_task(runner.run({queue.TENANT: dispatcher.Lane(4, run)}))
     try:
         yield task

@@ -8,9 +8,9 @@ import pytest
 
 from admin.diagnosis.checks import CHECK_OF
 from admin.diagnosis.fixes import FIXES
-from reconciler.domain.prechecks import FEATURE
 from reconciler.managers import generic
-from tenantry.extract import manager_facts
+from reconciler.managers.argocd import FEATURE
+from reconciler.managers.registry import manager_facts
 from tenantry.marks import ARGOCD_MANAGED_BY
 from tenantry.reasons import REVOKED, Reason, State
 from tests.integration.explain.stage import LABEL

@@ -9,7 +9,7 @@ import pytest
 from reconciler.domain.policy import Policy
 from reconciler.tenant.from_cluster import LiveReader
 from reconciler.tenant.recent_claims import RecentClaims
-from reconciler.tenant_lists.roster import Roll, Roster
+from reconciler.tenant_lists.roster import Listing, Roster
 from store import queries, queue, tables
 from tenantry import events, marks, subjects
 from tenantry.facts import Claim, Grant, ManagerRef, NamespaceFacts
@@ -122,9 +122,9 @@ async def test_only_a_lone_workers_fresh_claim_stands_in_for_a_read(
     recent, policy = RecentClaims(lambda: alone), Policy(installation="default")
     async with Kube.connect(ClusterSettings(str(control_plane.kubeconfig))) as kube:
         recent.note(NamespaceFacts(name=tenant, installation="default", claim=claim), time.monotonic() - age)
-        roll = Roll(manager, recorded={tenant}, doubtful=set(), may_add=True)
-        entries = await Roster(kube, policy, None, LiveReader(kube, policy), recent).confirm(roll, set())
-    assert (tenant in entries, tenant in roll.disputed) == (listed, not listed)
+        listing = Listing(manager, recorded={tenant}, doubtful=set(), may_add=True)
+        entries = await Roster(kube, policy, None, LiveReader(kube, policy), recent).confirm(listing, set())
+    assert (tenant in entries, tenant in listing.disputed) == (listed, not listed)
 
 
 def test_a_wiped_claim_in_an_unwatched_namespace_is_no_withdrawal(stage):

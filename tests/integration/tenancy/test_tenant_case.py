@@ -7,6 +7,7 @@ import nats
 import pytest
 from sqlalchemy import select
 
+from reconciler.managers import registry
 from store import queries, tables
 from tenantry import events, marks, subjects
 from tenantry.extract import extract
@@ -138,7 +139,7 @@ def forge(stage, *forged, on_subject_of=None):
 
 
 def seen(stage, body):
-    facts = extract(body["kind"], body, stage.tenantry.name)
+    facts = extract(body["kind"], body, stage.tenantry.name, registry.sides())
     return events.ObjectSeen(
         time=events.now(), namespace=body["metadata"]["namespace"], kind=body["kind"], object=facts
     )

@@ -1,0 +1,136 @@
+"""What one consent and its manager agree on, before the namespace's other consents are taken into account."""
+
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from reconciler.domain import allow_rules
+from reconciler.domain.decision import Offer, Verdict, Why
+from reconciler.domain.held import half_adopted
+from reconciler.domain.policy import Policy
+from reconciler.domain.prechecks import manager_unwatched, precheck, tenancy_of, tenant_unwatched
+from reconciler.domain.situation import Situation, place_of
+from reconciler.managers.registry import kind_of
+from tenantry.conditions import timestamp
+from tenantry.facts import ConsentFacts, Grant, ManagerFacts, ManagerRef, NamespaceFacts
+from tenantry.reasons import Reason, State
+
+MAX_INSTANCES = 10
+_PASSING = (Reason.UNWATCHED, Reason.MANAGER_UNWATCHED, Reason.API_ERROR)
+"""Reasons to hold a grant back that neither side can mend, and that pass."""
+
+
+def judge(situation: Situation, policy: Policy, consent: ConsentFacts, held: Grant | None) -> Verdict:
+    """`held` is what the manager that the consent names already has here."""
+    tenancy, kind, place = (
+        tenancy_of(consent, held.manager if held else None),
+        kind_of(consent),
+        place_of(consent.manager),
+    )
+    if refusal := precheck(situation, policy, consent):
+        return Verdict(tenancy, *refusal, consent)
+    assert situation.tenant, "prechecked"
+    if place in situation.forbidden or place in situation.unread:
+        return _judge_unreadable(situation, policy, consent, held)
+    manager = choose_manager(situation, situation.tenant, consent, held)
+    if manager is None:
+        missing = f"there is no {consent.manager}: create it; {kind.naming_hint(consent)}"
+        return Verdict(tenancy, State.PENDING, Why(Reason.MANAGER_MISSING, missing), consent)
+    ruling = allow_rules.rule(manager, situation.tenant)
+    refused = Verdict(tenancy_of(consent, manager.ref), State.REFUSED, Why(Reason.NOT_ALLOWED, ""), consent, manager)
+    if ruling.refusal:
+        return replace(refused, why=ruling.refusal)
+    given, withheld = kind.permitted(kind.offer(manager, policy), manager.ref, policy, consent)
+    if hold := _hold(situation, policy, consent, manager) or ruling.doubt:
+        asked = {(manager.ref.mark, right.binding) for right in given.rights}
+        begun = half_adopted(situation, consent.manager, held)
+        refused = replace(refused, spared=tuple(owned for owned in begun if (owned.manager, owned.name) in asked))
+        given = _no_more_than(given, held if held and held.manager == manager.ref else None)
+        if given.is_empty:
+            return replace(refused, state=State.PENDING if hold.reason in _PASSING else State.REFUSED, why=hold)
+    elif given.is_empty:
+        nothing = Why(Reason.INVALID_MANAGER, f"{manager.ref} asks for nothing: set spec.grants or spec.label")
+        return replace(refused, why=withheld[0] if withheld else nothing)
+    managed = replace(refused, state=State.MANAGED, why=success(situation, manager.ref, withheld), given=given)
+    if hold and hold.reason not in _PASSING:
+        return replace(managed, frozen=True, why=hold)
+    return replace(managed, frozen=hold is not None, caveat=hold)
+
+
+def choose_manager(
+    situation: Situation, tenant: NamespaceFacts, consent: ConsentFacts, held: Grant | None
+) -> ManagerFacts | None:
+    """A consent may name only a namespace. Of its instances that allow the tenant, the holder wins, else the oldest."""
+    instances = sorted(
+        situation.managers_by_name.get(consent.manager, ()),
+        key=lambda found: (not (held and held.manager == found.ref), found.created, found.name),
+    )[:MAX_INSTANCES]
+    if len(instances) <= 1:
+        return next(iter(instances), None)
+    return next((found for found in instances if not allow_rules.rule(found, tenant).refusal), instances[0])
+
+
+def success(situation: Situation, manager: ManagerRef, withheld: list[Why]) -> Why:
+    managed = f"{situation.namespace} is managed by {manager}"
+    if withheld:
+        return Why(Reason.PARTLY_GRANTED, f"{managed} in part: {'; '.join(why.message for why in withheld)}")
+    return Why(Reason.SUCCESS, managed)
+
+
+def _hold(situation: Situation, policy: Policy, consent: ConsentFacts, manager: ManagerFacts) -> Why | None:
+    """Why a grant that both sides agree on may be kept, but not made or repaired."""
+    return (
+        tenant_unwatched(situation, consent)
+        or manager_unwatched(situation, consent)
+        or kind_of(manager).hold(manager, policy)
+        or (_unconfirmed(consent) if situation.is_unsure_of(consent.manager) else None)
+    )
+
+
+def _unconfirmed(consent: ConsentFacts) -> Why:
+    return Why(Reason.API_ERROR, f"the agreement with {consent.manager} could not be confirmed")
+
+
+def _no_more_than(given: Offer, held: Grant | None) -> Offer:
+    return replace(
+        given,
+        rights=tuple(right for right in given.rights if held and right in held.rights),
+        labels=tuple(label for label in given.labels if held and label in held.labels),
+    )
+
+
+def forbidden_until(since: datetime, policy: Policy) -> datetime:
+    return since + timedelta(seconds=policy.forbidden_grace_seconds)
+
+
+def _judge_unreadable(situation: Situation, policy: Policy, consent: ConsentFacts, held: Grant | None) -> Verdict:
+    """An outage lets a grant stay. A 403 does so only for a while.
+
+    With namespaced rights a deleted namespace answers 403, and whoever made it anew would inherit its tenants.
+    """
+    named, tenancy = consent.manager, tenancy_of(consent, held.manager if held else None)
+    why = caveat = _unconfirmed(consent)
+    if place_of(named) not in situation.unread:
+        deadline = forbidden_until(situation.forbidden[place_of(named)], policy)
+        why = Why(
+            Reason.MANAGER_UNREADABLE,
+            f"the worker may not list {named.kind} objects in {named.namespace}, or that namespace is deleted: "
+            "give the worker that right",
+        )
+        caveat = Why(why.reason, f"{why.message}, or the access ends at {timestamp(deadline)}")
+        if situation.now >= deadline:
+            return Verdict(tenancy, State.PENDING, why, consent)
+    pending = Verdict(tenancy, State.PENDING, why, consent, spared=half_adopted(situation, named, held))
+    if held is None:
+        return pending
+    given, withheld = kind_of(consent).permitted(Offer(held.rights, held.labels), held.manager, policy, consent)
+    if given.is_empty:
+        return replace(pending, state=State.REFUSED, why=withheld[0]) if withheld else pending
+    previous = situation.previous.get(tenancy.key)
+    return replace(
+        pending,
+        state=State.MANAGED,
+        why=success(situation, held.manager, withheld),
+        given=replace(given, listed=given.listed and (previous is None or previous.listed)),
+        frozen=True,
+        caveat=caveat,
+    )

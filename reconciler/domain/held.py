@@ -1,0 +1,53 @@
+"""What a manager already holds in a namespace."""
+
+from reconciler.domain.policy import Policy
+from reconciler.domain.situation import Situation, place_of
+from reconciler.managers.registry import kind_of
+from tenantry.facts import Grant, ManagerRef, OwnedFacts
+
+
+def established(situation: Situation, policy: Policy, named: ManagerRef) -> Grant | None:
+    """The grant that this manager holds here, unless it is a first one that was never completed."""
+    grant = situation.claim(policy.installation).grant_to(named)
+    if grant is None:
+        return _from_last_outcome(situation, policy, named)
+    reports = (
+        report for consent in situation.consents if consent.manager == named for report in consent.reports.values()
+    )
+    has_worked = (
+        all(right.binding in situation.bindings for right in grant.rights)
+        or any(outcome.granted and outcome.tenancy.manager == grant.manager for outcome in situation.previous.values())
+        or any(report.true and report.installation == policy.installation for report in reports)
+    )
+    return grant if has_worked else None
+
+
+def _from_last_outcome(situation: Situation, policy: Policy, named: ManagerRef) -> Grant | None:
+    """A wiped claim is no withdrawal. The last outcome stands in for it, as far as our objects are really there."""
+    tenant = situation.tenant
+    if tenant is None or tenant.installation not in (None, policy.installation):
+        return None
+    for outcome in situation.previous.values():
+        manager = outcome.tenancy.manager
+        if outcome.granted and manager.as_named == named:
+            found = ((right, situation.bindings.get(right.binding)) for right in outcome.rights)
+            rights = tuple(right for right, binding in found if binding and binding.manager == manager.mark)
+            labels = tuple(key for key in outcome.labels if tenant.own_labels().get(key) == manager.namespace)
+            if rights or (labels and not outcome.rights):
+                return Grant(manager=manager, rights=rights, labels=labels)
+    return None
+
+
+def adopted(situation: Situation, named: ManagerRef) -> tuple[OwnedFacts, ...]:
+    """What `adopt` has marked for this manager. It marks one object at a time, and may be cut short."""
+    return situation.adopted.get(place_of(named), ()) if kind_of(named).can_adopt else ()
+
+
+def half_adopted(situation: Situation, named: ManagerRef, held: Grant | None) -> tuple[OwnedFacts, ...]:
+    """Adopted RBAC counts by itself only until the claim lists the grant's bindings."""
+    return () if held and held.rights else adopted(situation, named)
+
+
+def has_access(situation: Situation, policy: Policy, named: ManagerRef) -> bool:
+    """Whether a withdrawal would leave us something to remove, so that it must be seen even outside the scope."""
+    return bool(established(situation, policy, named) or adopted(situation, named))

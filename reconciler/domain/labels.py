@@ -1,0 +1,62 @@
+"""A label on a Namespace has one value, so only one manager can have it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from reconciler.domain.agreement import success
+from reconciler.domain.decision import Verdict, Why
+from reconciler.domain.situation import Situation
+from tenantry.facts import Grant, ManagerRef
+from tenantry.names import quoted
+from tenantry.reasons import Reason, State
+
+
+def unless_set_by_hand(situation: Situation, verdict: Verdict, held: Grant | None) -> Verdict:
+    """The verdict, or what is left of it if someone else has given its label another value."""
+    namespace, value = situation.namespace, verdict.tenancy.manager.namespace
+    for label in verdict.given.labels:
+        found = situation.tenant.foreign_label(label) if situation.tenant else None
+        if found is not None and found != value:
+            why = Why(
+                Reason.LABEL_CONFLICT,
+                f"Namespace {namespace} has the label {label}={quoted(found)}, which Tenantry did not set "
+                f"and never removes: run `kubectl label namespace {namespace} {label}-`",
+            )
+            return _without(situation, verdict, held, label, why)
+    return verdict
+
+
+def one_holder_each(
+    situation: Situation, verdicts: Iterable[Verdict], held: Mapping[ManagerRef, Grant | None]
+) -> list[Verdict]:
+    """Where two managers want one label, its present holder keeps it, and otherwise the older consent gets it."""
+
+    def precedence(verdict: Verdict) -> tuple[object, ...]:
+        grant, tenancy = held.get(verdict.tenancy.manager.as_named), verdict.tenancy
+        holds = grant is not None and set(verdict.given.labels) <= set(grant.labels)
+        return not holds, verdict.consent.created if verdict.consent else "", tenancy.consent, tenancy.consent_kind
+
+    settled, holders = [], dict[str, Verdict]()
+    for verdict in sorted(verdicts, key=precedence):
+        manager = verdict.tenancy.manager
+        for label in verdict.given.labels:
+            holder = holders.get(label, verdict).tenancy
+            if holder.manager.namespace != manager.namespace:
+                why = Why(
+                    Reason.ALREADY_MANAGED,
+                    f"{situation.namespace} is managed by {holder.manager}, and the label {label} can name only one: "
+                    f"to change over, delete {holder.consent_kind} {holder.consent}",
+                )
+                verdict = _without(situation, verdict, held.get(manager.as_named), label, why)
+                break
+        holders = dict.fromkeys(verdict.given.labels, verdict) | holders
+        settled.append(verdict)
+    return settled
+
+
+def _without(situation: Situation, verdict: Verdict, held: Grant | None, label: str, why: Why) -> Verdict:
+    if held and verdict.given.rights and label not in held.labels:
+        # Asking for more must not cost a manager what it has.
+        partly = success(situation, verdict.tenancy.manager, [why])
+        return replace(verdict, why=partly, given=replace(verdict.given, labels=()))
+    return Verdict(verdict.tenancy, State.REFUSED, why, verdict.consent, verdict.manager)

@@ -1,0 +1,96 @@
+"""What a decision is made from."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+
+from reconciler.managers import registry
+from tenantry.events import Tenancy, TenancyChanged
+from tenantry.facts import (
+    NO_CLAIM,
+    Claim,
+    ConsentFacts,
+    ManagerFacts,
+    ManagerRef,
+    NamespaceFacts,
+    OwnedFacts,
+)
+
+Place = tuple[str, str]
+"""A kind of manager, and a namespace that may hold some."""
+
+
+def place_of(manager: ManagerRef | ManagerFacts) -> Place:
+    return manager.kind, manager.namespace
+
+
+@dataclass(frozen=True)
+class Situation:
+    """All that bears on one namespace, whether taken from SQL or read from the cluster."""
+
+    namespace: str
+    now: datetime
+    watched: Callable[[str], bool]
+    """Whether a namespace is in the scope."""
+    tenant: NamespaceFacts | None = None
+    consents: tuple[ConsentFacts, ...] = ()
+    owned: tuple[OwnedFacts, ...] = ()
+    managers: tuple[ManagerFacts, ...] = ()
+    forbidden: Mapping[Place, datetime] = field(default_factory=dict)
+    """Since when each unreadable place has answered 403."""
+    previous: Mapping[str, TenancyChanged] = field(default_factory=dict)
+    """The last outcome, by tenancy key."""
+    fails_on: Callable[[str, str], bool] = lambda namespace, kind: False
+    """Whether a namespace's watcher follows some kinds, but not this one."""
+    unread: frozenset[Place] = frozenset()
+    """The places that did not answer, or answered with an error other than 403."""
+    unread_consents: frozenset[str] = frozenset()
+    """The kinds of manager whose consents here could not be read."""
+    unsteady: frozenset[Place] = frozenset()
+    """The places where a side changed at each reading, so that the two may never have agreed at one instant."""
+
+    def claim(self, installation: str) -> Claim:
+        """This installation's claim, without grants to kinds of manager that do not exist."""
+        claim = self.tenant.claim if self.tenant and self.tenant.installation == installation else NO_CLAIM
+        known = tuple(grant for grant in claim.grants if registry.of_manager(grant.manager.kind))
+        return claim if len(known) == len(claim.grants) else claim.model_copy(update={"grants": known})
+
+    def claimed_tenancies(self, installation: str) -> list[Tenancy]:
+        """The tenancies that the claim proves. One that was copied or typed here proves none."""
+        grants = () if self.tenant and self.tenant.copied else self.claim(installation).grants
+        return [
+            Tenancy(consent_kind=registry.kind_of(grant.manager).consent.name, consent=name, manager=grant.manager)
+            for grant in grants
+            for name in grant.consents
+        ]
+
+    def is_unsure_of(self, manager: ManagerRef) -> bool:
+        """Whether nothing certain is known of the agreement with this manager."""
+        place = place_of(manager)
+        return manager.kind in self.unread_consents or place in self.unread or place in self.unsteady
+
+    # A tenant decides how many objects there are, so what each consent asks about them is worked out once.
+
+    @cached_property
+    def bindings(self) -> dict[str, OwnedFacts]:
+        return {owned.name: owned for owned in self.owned if owned.kind == "RoleBinding"}
+
+    @cached_property
+    def adopted(self) -> dict[Place, tuple[OwnedFacts, ...]]:
+        """What `adopt` has marked, by the place of the manager that it was marked for."""
+        found: dict[Place, list[OwnedFacts]] = {}
+        for owned in self.owned:
+            if owned.adopted:
+                kind, _, rest = owned.manager.partition("/")
+                found.setdefault((kind, rest.partition("/")[0]), []).append(owned)
+        return {place: tuple(objects) for place, objects in found.items()}
+
+    @cached_property
+    def managers_by_name(self) -> dict[ManagerRef, list[ManagerFacts]]:
+        """By the name that a consent would give them."""
+        found: dict[ManagerRef, list[ManagerFacts]] = {}
+        for manager in self.managers:
+            if not manager.deleting:
+                found.setdefault(manager.ref.as_named, []).append(manager)
+        return found

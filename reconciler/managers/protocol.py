@@ -1,0 +1,170 @@
+"""What Tenantry asks of a kind of manager. A kind subclasses this, and overrides the defaults that do not suit it."""
+
+from abc import abstractmethod
+from typing import Protocol, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic.alias_generators import to_camel
+
+from reconciler.domain.decision import Offer, Verdict, Why
+from reconciler.domain.policy import Policy
+from reconciler.domain.rights import Need
+from tenantry import conditions
+from tenantry.extract import identity_of
+from tenantry.facts import ConsentFacts, ManagerFacts, ManagerRef
+from tenantry.kinds import Kind
+from tenantry.names import plain
+from tenantry.patterns import MAX_PATTERNS
+from tenantry.shapes import Body, Malformed, as_object, as_text, metadata_of
+
+S = TypeVar("S", bound="Spec")
+
+
+class Spec(BaseModel):
+    """The shape of a part of a spec. Fields that it does not name are ignored."""
+
+    model_config = ConfigDict(strict=True, alias_generator=to_camel)
+
+    @classmethod
+    def of(cls: type[S], spec: object) -> S:
+        """Raises Malformed, naming the first field that has another shape."""
+        try:
+            return cls.model_validate({} if spec is None else spec)
+        except ValidationError as error:
+            first = error.errors(include_input=False)[0]
+            field = plain(".".join(map(str, ("spec", *first["loc"]))))
+            wrong = "it should be an object" if first["type"] == "model_type" else first["msg"].lower()
+            raise Malformed(f"{field} is wrong ({wrong}): correct it") from None
+
+
+class ManagerKind(Protocol):
+    manager: Kind
+    consent: Kind
+    consent_field: str
+    """The field of a consent that holds the manager's namespace."""
+    condition: str = conditions.READY
+    """The type of our condition on a consent."""
+    list_kind: Kind | None = None
+    """Where a manager's list of tenants lives: in a Secret, as Argo CD keeps it, or in a ConfigMap of ours."""
+    has_status: bool = False
+    """Whether the manager's status is ours to write."""
+    has_events: bool = False
+    """Whether each change to a tenancy also gets a Kubernetes Event on its consent."""
+    can_adopt: bool = False
+    """Whether `tenantry adopt` can take over RBAC that an operator made for it."""
+
+    # Its facts.
+
+    @abstractmethod
+    def manager_fields(self, spec: object, status: Body) -> Body:
+        """Fields of ManagerFacts, with `allow` and `deny` among them. Raises Malformed, and nothing else."""
+
+    @abstractmethod
+    def consent_fields(self, spec: object) -> Body:
+        """Fields of ConsentFacts, with `manager` among them. Raises Malformed, and nothing else."""
+
+    def read_manager(self, body: Body) -> ManagerFacts:
+        """Never raises. A manager that cannot be read has a `problem`, and allows nobody."""
+        try:
+            fields = self.manager_fields(body.get("spec"), as_object(body.get("status")))
+            if len(fields["allow"]) + len(fields["deny"]) > MAX_PATTERNS:
+                fields |= {"allow": (), "deny": (), "problem": f"it has more than {MAX_PATTERNS} patterns: shorten it"}
+            fields |= {side: tuple(map(plain, fields[side])) for side in ("allow", "deny")}
+        except Malformed as error:
+            fields = {"problem": str(error)}
+        namespace = plain(as_text(metadata_of(body).get("namespace")))
+        common = _common(body)
+        common["reported_generation"] = common["generation"] if self.has_status else 0
+        return ManagerFacts(**common, **fields, kind=self.manager.name, namespace=namespace)
+
+    def read_consent(self, body: Body) -> ConsentFacts:
+        """Never raises. A consent that cannot be read has a `problem`, and agrees to nothing."""
+        try:
+            fields = self.consent_fields(body.get("spec"))
+        except Malformed as error:
+            fields = {"manager": ManagerRef(kind=self.manager.name, namespace=""), "problem": str(error)}
+        return ConsentFacts(**_common(body), **fields, kind=self.consent.name, reports=conditions.reports_of(body))
+
+    # What it offers.
+
+    @abstractmethod
+    def offer(self, manager: ManagerFacts, policy: Policy) -> Offer:
+        """What the manager asks for in each tenant."""
+
+    def permitted(
+        self, asked: Offer, manager: ManagerRef, policy: Policy, consent: ConsentFacts | None
+    ) -> tuple[Offer, list[Why]]:
+        """As much of an offer, or of an earlier grant, as the administrator and the tenant allow, and why no more."""
+        return asked, []
+
+    def ignored(self, policy: Policy) -> Why | None:
+        """Why this kind is neither watched nor read. What it was given is taken back."""
+        return None
+
+    def refusal(self, policy: Policy) -> Why | None:
+        """Why every consent of this kind is refused."""
+        return None
+
+    def hold(self, manager: ManagerFacts, policy: Policy) -> Why | None:
+        """Why this manager keeps what it has, but is given nothing and has nothing repaired."""
+        return None
+
+    def annotate(self, verdict: Verdict, policy: Policy) -> Verdict:
+        """The verdict, with whatever this kind adds to how it is told."""
+        return verdict
+
+    def condition_type(self, verdict: Verdict, consent: ConsentFacts, policy: Policy) -> str:
+        return self.condition
+
+    # Its list.
+
+    def has_lists(self, policy: Policy) -> bool:
+        """Whether Tenantry writes this kind's lists at all."""
+        return self.list_kind is not None
+
+    def is_listing(self, manager: ManagerFacts, policy: Policy) -> bool:
+        """Whether this manager has a list that Tenantry keeps."""
+        return self.has_lists(policy) and bool(manager.config_map)
+
+    # The rights that a worker needs for it, beyond reading both sides and writing the consent's status.
+
+    def needs_in_tenant(self, policy: Policy) -> set[Need]:
+        return set()
+
+    def needs_at_home(self, manager: ManagerFacts, policy: Policy) -> set[Need]:
+        return set()
+
+    # How messages and fixes name its fields.
+
+    @abstractmethod
+    def rules_field(self, part: str) -> str:
+        """The manager's field for "allow", "deny" or "selector", or with "" for all its rules."""
+
+    @abstractmethod
+    def rule_entry(self, pattern: str, *, allow: bool) -> str:
+        """One rule, as its author would recognise it."""
+
+    @abstractmethod
+    def naming(self, manager: ManagerRef) -> Body:
+        """The spec of a consent that names this manager."""
+
+    def allowing(self, manager: ManagerFacts, tenant: str) -> Body | list[Body]:
+        """A patch that makes the manager allow one more namespace: a JSON patch, or a merge patch for the first."""
+        return self._appending(tenant, has_list=bool(manager.allow))
+
+    def _appending(self, entry: object, *, has_list: bool) -> Body | list[Body]:
+        *path, last = self.rules_field("allow").split(".")
+        if has_list:
+            return [{"op": "add", "path": "/".join(["", *path, last, "-"]), "value": entry}]
+        patch: Body = {last: [entry]}
+        for key in reversed(path):
+            patch = {key: patch}
+        return patch
+
+    def naming_hint(self, consent: ConsentFacts) -> str:
+        """What to check when a consent seems to name the wrong manager."""
+        return f"check {self.consent_field} of {consent.kind} {consent.name}"
+
+
+def _common(body: Body) -> Body:
+    return identity_of(body) | {"created": plain(as_text(metadata_of(body).get("creationTimestamp")))}

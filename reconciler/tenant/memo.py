@@ -1,0 +1,39 @@
+"""What one pass leaves for the next. It is no fact about the cluster, so it is kept in the work queue."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from pydantic import TypeAdapter, ValidationError
+
+from reconciler.domain.situation import Place
+
+# Stored as rows of a kind, a namespace and a time. These stand where a kind of manager would.
+_TIMES = {"Namespace": "refused_since", "Access": "access_at"}
+_ROWS = TypeAdapter(list[tuple[str, str, float]])
+
+
+@dataclass(frozen=True)
+class Memo:
+    forbidden: Mapping[Place, datetime] = field(default_factory=dict)
+    """Since when each manager's namespace has answered 403."""
+    refused_since: datetime | None = None
+    """Since when the tenant's own namespace has answered 403."""
+    access_at: datetime | None = None
+    """When a pass last left access here, or may have. Until a live read finds none, the namespace stays under check."""
+
+    @classmethod
+    def load(cls, text: str | None) -> "Memo":
+        try:
+            rows = {
+                (kind, name): datetime.fromtimestamp(at, UTC) for kind, name, at in _ROWS.validate_json(text or "[]")
+            }
+        except (ValidationError, ValueError, OverflowError, OSError):
+            return cls(access_at=datetime.fromtimestamp(0, UTC))
+        times = {_TIMES[kind]: at for (kind, _), at in rows.items() if kind in _TIMES}
+        return cls({place: at for place, at in rows.items() if place[0] not in _TIMES}, **times)
+
+    def dump(self) -> str | None:
+        times = {(kind, ""): getattr(self, name) for kind, name in _TIMES.items()} | dict(self.forbidden)
+        rows = [(kind, name, at.timestamp()) for (kind, name), at in times.items() if at]
+        return _ROWS.dump_json(rows).decode() if rows else None

@@ -1,0 +1,42 @@
+"""A third kind of manager, as small as one can be: a Robot lists its rooms, and a Welcome names a Robot."""
+
+from pydantic import Field
+
+from reconciler.domain.decision import Offer
+from reconciler.managers.protocol import ManagerKind, Spec
+from tenantry.facts import ManagerRef, Right
+from tenantry.kinds import CONFIG_MAP, Kind
+from tenantry.names import plain, quoted
+
+
+class _Robot(Spec):
+    rooms: list[str] = Field(default_factory=list)
+
+
+class _Welcome(Spec):
+    home: str = ""
+    robot: str = ""
+
+
+class Toy(ManagerKind):
+    manager, consent = Kind("toys.example/v1", "Robot", "robots"), Kind("toys.example/v1", "Welcome", "welcomes")
+    consent_field, list_kind = "spec.home", CONFIG_MAP
+
+    def manager_fields(self, spec, status):
+        return {"allow": _Robot.of(spec).rooms, "deny": (), "config_map": "rooms"}
+
+    def consent_fields(self, spec):
+        named = _Welcome.of(spec)
+        return {"manager": ManagerRef(kind="Robot", namespace=plain(named.home), name=plain(named.robot))}
+
+    def offer(self, manager, policy):
+        return Offer((Right(binding="robot", service_account=manager.name, role_kind="ClusterRole", role="view"),))
+
+    def rules_field(self, part):
+        return "spec.rooms"
+
+    def rule_entry(self, pattern, *, allow):
+        return quoted(pattern)
+
+    def naming(self, manager):
+        return {"home": manager.namespace, "robot": manager.name}
