@@ -9,7 +9,7 @@ from store import projection, queue, records
 from store.database import Database, Rejected
 from store.membership import Cursor
 from store.projection import Batch, Projected
-from store.queue import Key, Mark, Priority
+from store.queue import Key, Priority, Trigger
 from store.statements import upsert
 from store.tables import partitions, set_aside
 from tenantry import subjects
@@ -29,11 +29,11 @@ async def apply(
         def action(sql: Connection) -> Projected:
             done = step(sql)
             if now:
-                queue.mark(sql, done.marks, now())
+                queue.trigger(sql, done.triggers, now())
             return done
 
         done = await database.run(action)
-        total.marks += done.marks
+        total.triggers += done.triggers
         total.applied += done.applied
         total.overtaken |= done.overtaken
         total.watched += done.watched
@@ -72,9 +72,9 @@ def _set_aside(sql: Connection, batch: Batch, problem: str) -> Projected:
     subject, problem = (plain(text, 600).encode("ascii", "replace").decode() for text in (record.subject, problem))
     aside = {"epoch": epoch, "sequence": record.sequence, "subject": subject, "problem": problem}
     upsert(sql, set_aside, [aside], replace=False)
-    marks = []
+    triggers = []
     # It may have been a withdrawal, by a tenant or by a manager, so the cluster has to be asked.
     if subjects.OBSERVATION in record.subject.split(".")[4:5] and (namespace := subjects.namespace_in(record.subject)):
-        marks = records.marks_for_tenants_of(sql, namespace, verify=True)
-        marks.append(Mark(Key(queue.TENANT, namespace), Priority.REVOKE, verify=True))
-    return Projected(marks=marks, applied=1, set_aside=[aside])
+        triggers = records.triggers_for_tenants_of(sql, namespace, verify=True)
+        triggers.append(Trigger(Key(queue.TENANT, namespace), Priority.REVOKE, verify=True))
+    return Projected(triggers=triggers, applied=1, set_aside=[aside])

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, bindparam, delete, or_, select, update
 
 from store import queue
 from store.membership import Cursor
-from store.queue import Key, Mark, Priority
+from store.queue import Key, Priority, Trigger
 from store.statements import chunks, upsert
 from store.tables import history, objects, partitions, set_aside, tenancies
 from tenantry import events
@@ -57,7 +57,7 @@ class Batch:
 
 @dataclass
 class Projected:
-    marks: list[Mark] = field(default_factory=list)
+    triggers: list[Trigger] = field(default_factory=list)
     applied: int = 0
     overtaken: set[int] = field(default_factory=set)
     """Partitions whose cursor had moved, and whose batch was therefore dropped."""
@@ -90,13 +90,15 @@ def project(connection: Connection, log: str, batches: Sequence[Batch], *, dry_r
                 observations[event.namespace, event.kind, event.name] = event, data
                 if not is_for_tenancy(event.kind):
                     result.watched.append(event)
-    result.marks += _observe(connection, observations)
-    result.marks += record_outcomes(connection, [] if dry_run else outcomes)
+    result.triggers += _observe(connection, observations)
+    result.triggers += record_outcomes(connection, [] if dry_run else outcomes)
     upsert(connection, set_aside, result.set_aside, replace=False)
     return result
 
 
-def _observe(connection: Connection, observations: dict[tuple[str, str, str], tuple[Observation, bytes]]) -> list[Mark]:
+def _observe(
+    connection: Connection, observations: dict[tuple[str, str, str], tuple[Observation, bytes]]
+) -> list[Trigger]:
     sides = [key for key in observations if is_for_tenancy(key[1]) and key[1] not in RBAC_KINDS]
     before = {
         (row.namespace, row.kind, row.name): row
@@ -105,7 +107,7 @@ def _observe(connection: Connection, observations: dict[tuple[str, str, str], tu
             _BEFORE, {"namespaces": list({key[0] for key in chunk}), "names": list({key[2] for key in chunk})}
         )
     }
-    marks, seen, gone = [], [], []
+    triggers, seen, gone = [], [], []
     for key, (event, data) in observations.items():
         namespace, kind, name = key
         intent, manager = "", None
@@ -129,36 +131,36 @@ def _observe(connection: Connection, observations: dict[tuple[str, str, str], tu
             gone.append({"ns": namespace, "k": kind, "n": name})
         row = before.get(key)
         is_manager = manager is None if intent else row is not None and row.manager_namespace is None
-        marks.append(_mark_for(namespace, kind, name, row.intent if row else "", intent, is_manager))
+        triggers.append(_trigger_for(namespace, kind, name, row.intent if row else "", intent, is_manager))
         if isinstance(event, ObjectSeen) and isinstance(event.object, WatchedFacts) and is_for_tenancy(kind):
             # It was too large for the log, so only the cluster can say what it holds.
-            marks.append(Mark(Key(queue.TENANT, namespace), Priority.REVOKE, verify=True))
+            triggers.append(Trigger(Key(queue.TENANT, namespace), Priority.REVOKE, verify=True))
     upsert(connection, objects, seen)
     if gone:
         connection.execute(_DELETE_OBJECT, gone)
-    return marks
+    return triggers
 
 
-def _mark_for(namespace: str, kind: str, name: str, before: str, after: str, is_manager: bool) -> Mark:
+def _trigger_for(namespace: str, kind: str, name: str, before: str, after: str, is_manager: bool) -> Trigger:
     """`before` and `after` are the object's intent, which is empty where it does not exist."""
     tenant = Key(queue.TENANT, namespace)
     if not is_for_tenancy(kind):
-        return Mark(Key(kind, namespace, name), Priority.GRANT)
+        return Trigger(Key(kind, namespace, name), Priority.GRANT)
     if is_manager and kind not in BUILT_IN_KINDS:
-        # Marking its tenants here would miss a consent that another worker is committing beside this.
-        return Mark(Key(queue.MANAGER, namespace, kind), Priority.REVOKE)
+        # Triggering its tenants here would miss a consent that another worker is committing beside this.
+        return Trigger(Key(queue.MANAGER, namespace, kind), Priority.REVOKE)
     if kind in RBAC_KINDS or (after and before == after) or (kind == NAMESPACE.name and after and not before):
-        return Mark(tenant, Priority.ECHO)
-    return Mark(tenant, Priority.GRANT if after and not before else Priority.REVOKE)
+        return Trigger(tenant, Priority.ECHO)
+    return Trigger(tenant, Priority.GRANT if after and not before else Priority.REVOKE)
 
 
-def record_outcomes(connection: Connection, outcomes: Sequence[tuple[TenancyChanged, Cursor]]) -> list[Mark]:
+def record_outcomes(connection: Connection, outcomes: Sequence[tuple[TenancyChanged, Cursor]]) -> list[Trigger]:
     listed = {
         (row.namespace, row.key): row.listed
         for chunk in chunks(list({event.namespace for event, _ in outcomes}))
         for row in connection.execute(_LISTED, {"namespaces": chunk})
     }
-    rows, entries, marks = {}, [], []
+    rows, entries, triggers = {}, [], []
     for event, position in outcomes:
         key, manager, body = event.tenancy.key, event.tenancy.manager, event.model_dump_json()
         place = {"namespace": event.namespace, "key": key}
@@ -177,18 +179,18 @@ def record_outcomes(connection: Connection, outcomes: Sequence[tuple[TenancyChan
         if event.recovered and not connection.scalar(select(history.c.key).filter_by(**place).limit(1)):
             _history_lacks(connection, partition_of(event.namespace), epoch_start(position.epoch).timestamp())
         # Checking our own outcome costs no API call, and is what corrects a forged or a late one.
-        marks.append(Mark(Key(queue.TENANT, event.namespace), Priority.ECHO))
+        triggers.append(Trigger(Key(queue.TENANT, event.namespace), Priority.ECHO))
         was_listed = listed.get((event.namespace, key), False)
         if event.listed or was_listed or event.revoked or event.granted:
-            marks.append(Mark(Key(queue.LIST, manager.namespace, manager.kind), Priority.ECHO, verify=True))
+            triggers.append(Trigger(Key(queue.LIST, manager.namespace, manager.kind), Priority.ECHO, verify=True))
     upsert(connection, tenancies, list(rows.values()))
     upsert(connection, history, entries, replace=False)
-    return marks
+    return triggers
 
 
 def start_reading(
     connection: Connection, partition: int, cursor: Cursor, log: LogState, compacted: LogCompacted | None
-) -> tuple[Cursor, list[Mark]] | None:
+) -> tuple[Cursor, list[Trigger]] | None:
     """Where to read this log from, or None if the cursor has moved. Starts over if the log cannot continue it."""
     same_log = cursor.epoch == log.epoch and cursor.sequence <= log.last_sequence
     missed = compacted is not None and (cursor.sequence if same_log else 0) < compacted.through.get(partition, 0)
@@ -205,14 +207,16 @@ def start_reading(
         .where(objects.c.partition == partition)
         .returning(objects.c.namespace, objects.c.kind, objects.c.name)
     )
-    marks = [Mark(Key(kind, namespace, name), Priority.RESYNC) for namespace, kind, name in dropped if "/" in kind]
+    triggers = [
+        Trigger(Key(kind, namespace, name), Priority.RESYNC) for namespace, kind, name in dropped if "/" in kind
+    ]
     known = connection.scalars(select(tenancies.c.namespace).where(tenancies.c.state.is_not(None)).distinct())
     tenants = [namespace for namespace in known if partition_of(namespace) == partition]
     for chunk in chunks(tenants):
         # Until this log shows an outcome again, it counts as unpublished.
         connection.execute(update(tenancies).where(tenancies.c.namespace.in_(chunk)).values(epoch=""))
-    marks += [Mark(Key(queue.TENANT, namespace), Priority.RESYNC, verify=True) for namespace in tenants]
-    return Cursor(log.epoch, 0), marks
+    triggers += [Trigger(Key(queue.TENANT, namespace), Priority.RESYNC, verify=True) for namespace in tenants]
+    return Cursor(log.epoch, 0), triggers
 
 
 def _history_lacks(connection: Connection, partition: int, before: float) -> None:

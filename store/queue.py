@@ -1,6 +1,6 @@
 """The work queue: what is due, in which order, and who holds it.
 
-Leasing a row empties its `due`, so a mark that arrives during the lease shows, and is kept.
+Leasing a row empties its `due`, so a trigger that arrives during the lease shows, and is kept.
 """
 
 from collections.abc import Iterable, Sequence
@@ -19,7 +19,7 @@ from tenantry.timing import backoff
 TENANT = "tenant"
 """Bring one namespace's access in line."""
 MANAGER = "manager"
-"""A manager changed: mark its tenants."""
+"""A manager changed: trigger its tenants."""
 LIST = "list"
 """Write the tenant lists of one kind of manager, which is the name, in one namespace."""
 TENANCY_WORK = (MANAGER, LIST, TENANT)
@@ -47,7 +47,7 @@ class Key(NamedTuple):
     name: str = ""
 
 
-class Mark(NamedTuple):
+class Trigger(NamedTuple):
     key: Key
     priority: Priority
     verify: bool = False
@@ -66,7 +66,7 @@ class Lease:
 @dataclass
 class Result:
     again_at: float | None = None
-    """When to look again though nothing is marked."""
+    """When to look again though nothing is triggered."""
     verify_at: float | None = None
     """When the slow pass is due."""
     rest: float = 0.0
@@ -75,7 +75,7 @@ class Result:
     """If set, the work is tried again with back-off."""
     most_backoff: float = MAX_BACKOFF_SECONDS
     memo: str | None = None
-    marks: list[Mark] = field(default_factory=list)
+    triggers: list[Trigger] = field(default_factory=list)
 
 
 _AT_KEY = (work.c.kind == bindparam("k"), work.c.namespace == bindparam("ns"), work.c.name == bindparam("n"))
@@ -110,7 +110,7 @@ def partition_mask(partitions: Iterable[int]) -> int:
 
 
 @cache
-def _mark_statement(dialect: str) -> Executable:
+def _trigger_statement(dialect: str) -> Executable:
     insert = insert_for(dialect, work)
     new = insert.excluded
     least, greatest = (func.min, func.max) if dialect == "sqlite" else (func.least, func.greatest)
@@ -125,9 +125,9 @@ def _mark_statement(dialect: str) -> Executable:
     )
 
 
-def mark(connection: Connection, marks: Iterable[Mark], now: float) -> None:
+def trigger(connection: Connection, triggers: Iterable[Trigger], now: float) -> None:
     merged: dict[Key, tuple[int, bool]] = {}
-    for key, priority, verify in marks:
+    for key, priority, verify in triggers:
         before = merged.get(key, (priority, False))
         merged[key] = min(int(priority), int(before[0])), verify or before[1]
     if not merged:
@@ -145,7 +145,7 @@ def mark(connection: Connection, marks: Iterable[Mark], now: float) -> None:
         }
         for key, (priority, verify) in merged.items()
     ]
-    connection.execute(_mark_statement(connection.dialect.name), rows)
+    connection.execute(_trigger_statement(connection.dialect.name), rows)
 
 
 def lease(connection: Connection, worker: str, partitions: int, kind: str, limit: int, now: float) -> list[Lease]:
@@ -166,12 +166,12 @@ def finish(connection: Connection, worker: str, done: Sequence[tuple[Lease, Resu
     if not done:
         return
     held = {Key(row.kind, row.namespace, row.name): row for row in connection.execute(_HELD, {"worker": worker})}
-    updates, idle, marks, late = [], [], [], []
+    updates, idle, triggers, late = [], [], [], []
     for leased, result in done:
-        marks += result.marks
+        triggers += result.triggers
         if (row := held.get(leased.key)) is None:
             # Another worker has had it since, and our late writes may have undone its work.
-            marks.append(Mark(leased.key, Priority.REVOKE))
+            triggers.append(Trigger(leased.key, Priority.REVOKE))
             late.append(_at(leased.key) | {"verify_at": INTERRUPTED})
         elif values := _released(leased, result, row, now):
             updates.append(_at(leased.key) | values)
@@ -180,7 +180,7 @@ def finish(connection: Connection, worker: str, done: Sequence[tuple[Lease, Resu
     for statement, rows in ((_UPDATE, updates), (_DELETE, idle)):
         if rows:
             connection.execute(statement, rows)
-    mark(connection, marks, now)
+    trigger(connection, triggers, now)
     if late:
         connection.execute(_UPDATE, late)
 

@@ -13,7 +13,7 @@ from sqlalchemy import Connection, Executable, Text, bindparam, select, union
 
 from store import queue
 from store.membership import Cursor
-from store.queue import Key, Mark, Priority
+from store.queue import Key, Priority, Trigger
 from store.statements import chunks
 from store.tables import FOR_TENANCY, IS_MANAGER, objects, tenancies, work
 from tenantry.events import ObjectSeen, Observation, TenancyChanged
@@ -172,20 +172,20 @@ def load_list(connection: Connection, manager_kind: str, namespace: str) -> List
     return ListRecord(listed, managed, waiting, set(doubtful), has_managers)
 
 
-def marks_for_tenants_of(connection: Connection, namespace: str, *, verify: bool = False) -> list[Mark]:
+def triggers_for_tenants_of(connection: Connection, namespace: str, *, verify: bool = False) -> list[Trigger]:
     """Those that have access go first, since the change may have withdrawn it."""
     consenting = connection.scalars(select(objects.c.namespace).where(objects.c.manager_namespace == namespace))
-    marks = [Mark(Key(queue.TENANT, tenant), Priority.GRANT) for tenant in consenting]
+    triggers = [Trigger(Key(queue.TENANT, tenant), Priority.GRANT) for tenant in consenting]
     known = select(tenancies.c.namespace, tenancies.c.granted).where(
         tenancies.c.manager_namespace == namespace, tenancies.c.state.is_not(None)
     )
-    return marks + [
-        Mark(Key(queue.TENANT, tenant), Priority.REVOKE if granted else Priority.GRANT, verify and granted)
+    return triggers + [
+        Trigger(Key(queue.TENANT, tenant), Priority.REVOKE if granted else Priority.GRANT, verify and granted)
         for tenant, granted in connection.execute(known)
     ]
 
 
-def marks_for_everything(connection: Connection, namespace: str | None = None) -> list[Mark]:
+def triggers_for_everything(connection: Connection, namespace: str | None = None) -> list[Trigger]:
     """All tenancy work that SQL can tell of: everywhere, or with one side in this namespace."""
     managers = select(objects.c.namespace, objects.c.kind).where(IS_MANAGER)
     is_claimed = objects.c.body.contains('"installation":"')
@@ -206,10 +206,10 @@ def marks_for_everything(connection: Connection, namespace: str | None = None) -
         if state:
             keys.add(Key(queue.TENANT, tenant))
     if namespace:
-        keys.update(mark.key for mark in marks_for_tenants_of(connection, namespace))
-    return [Mark(key, Priority.RESYNC) for key in keys]
+        keys.update(trigger.key for trigger in triggers_for_tenants_of(connection, namespace))
+    return [Trigger(key, Priority.RESYNC) for key in keys]
 
 
-def marks_for_objects(connection: Connection, kinds: Sequence[str]) -> list[Mark]:
+def triggers_for_objects(connection: Connection, kinds: Sequence[str]) -> list[Trigger]:
     found = select(objects.c.kind, objects.c.namespace, objects.c.name).where(objects.c.kind.in_(kinds))
-    return [Mark(Key(*row), Priority.RESYNC) for row in connection.execute(found)]
+    return [Trigger(Key(*row), Priority.RESYNC) for row in connection.execute(found)]

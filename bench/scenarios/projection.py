@@ -1,7 +1,7 @@
 """Projection and replay of 100,000 events, into an empty SQLite file and an empty PostgreSQL database.
 
 The log holds what onboarding 11,112 tenants would leave (bench/history.py). Replay is `tenantry replay`. Projection
-is a worker's own projector, which also marks work due, alone in a process (bench/catch_up.py). Each is timed from
+is a worker's own projector, which also triggers work, alone in a process (bench/catch_up.py). Each is timed from
 spawn to exit, so starting Python and creating the tables count against it. The rows are counted afterwards.
 
 "Flat memory" is read as a peak RSS at most 1.25 times that of the same command when the log was a tenth as long.

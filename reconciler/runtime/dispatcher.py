@@ -19,7 +19,7 @@ from tenantry.logs import logger
 from tenantry.names import plain
 from tenantry.timing import cancel, wait_for_event
 
-# Work that other workers mark, or whose time has come, is found by looking.
+# Work that other workers trigger, or whose time has come, is found by looking.
 _BUSY_POLL_SECONDS, _IDLE_POLL_SECONDS, _BUSY_FOR_SECONDS = 0.1, 0.5, 3.0
 PASS_SECONDS = 120
 """Tenancy work is cancelled after this long, and tried again. A retry gets up to eight times as long."""
@@ -50,12 +50,12 @@ class Dispatcher:
         self._database, self._worker, self._partitions, self._health = database, worker, partitions, health
         self._running: dict[str, set[asyncio.Task[None]]] = {}
         self._done: list[tuple[Lease, Result]] = []
-        self._marked: set[str] = set()
+        self._triggered: set[str] = set()
         self._wake = asyncio.Event()
 
-    def marked(self, kinds: Iterable[str]) -> None:
-        self._marked.update(kinds)
-        if self._marked:
+    def triggered(self, kinds: Iterable[str]) -> None:
+        self._triggered.update(kinds)
+        if self._triggered:
             self._wake.set()
 
     async def run(self, lanes: Mapping[str, Lane]) -> None:
@@ -73,7 +73,7 @@ class Dispatcher:
                 self._wake.clear()
                 now = self._clock.monotonic()
                 if now >= poll_at:
-                    self._marked.update(lanes)
+                    self._triggered.update(lanes)
                     poll_at = now + (_BUSY_POLL_SECONDS if now - busy_at < _BUSY_FOR_SECONDS else _IDLE_POLL_SECONDS)
                 if await self._exchange(lanes):
                     busy_at, poll_at = now, min(poll_at, now + _BUSY_POLL_SECONDS)
@@ -84,8 +84,8 @@ class Dispatcher:
 
     async def _exchange(self, lanes: Mapping[str, Lane]) -> bool:
         done, self._done = self._done, []
-        marked, self._marked = self._marked, set()
-        free = {kind: lane.slots - len(self._running[kind]) for kind, lane in lanes.items() if kind in marked}
+        triggered, self._triggered = self._triggered, set()
+        free = {kind: lane.slots - len(self._running[kind]) for kind, lane in lanes.items() if kind in triggered}
         free = {kind: slots for kind, slots in free.items() if slots}
         if not (done or free):
             return False
@@ -172,6 +172,6 @@ class Dispatcher:
         )
         self._running[kind].discard(asyncio.current_task())
         self._done.append((lease, result))
-        self._marked.update([kind, *(mark.key.kind for mark in result.marks)])
+        self._triggered.update([kind, *(trigger.key.kind for trigger in result.triggers)])
         if not lane.in_waves or len(self._running[kind]) <= lane.slots // 2:
             self._wake.set()

@@ -62,7 +62,7 @@ class PolicyInForce:
             schema.write_setting(sql, _SETTING, after.model_dump_json())
         if schema.read_setting(sql, policies.SETTING) != after.policy:
             schema.write_setting(sql, policies.SETTING, after.policy)
-            queue.mark(sql, records.marks_for_everything(sql), now)
+            queue.trigger(sql, records.triggers_for_everything(sql), now)
         return after.policy
 
 

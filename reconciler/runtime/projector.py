@@ -39,7 +39,7 @@ class Projector:
     """Keeps SQL level with the log, for the partitions that fall to this worker. It lives as long as one lease.
 
     Each event is applied exactly once, in its partition's order, in the transaction that moves the cursor and queues
-    its work. `marked` is then told which kinds of work are urgent. An event that cannot be read or stored is set
+    its work. `triggered` is then told which kinds of work are urgent. An event that cannot be read or stored is set
     aside. A log that cannot continue the cursor, because it was lost or compacted, is read from its start.
     `caught_up` is set the first time that nothing is left to read.
     """
@@ -50,13 +50,19 @@ class Projector:
         database: Database,
         worker: str,
         health: Health,
-        marked: Callable[[Iterable[str]], None],
+        triggered: Callable[[Iterable[str]], None],
         clock: Clock = SYSTEM_CLOCK,
     ) -> None:
         self._clock = clock
         self.epoch = ""
         self.caught_up = asyncio.Event()
-        self._log, self._database, self._worker, self._health, self._marked = (log, database, worker, health, marked)
+        self._log, self._database, self._worker, self._health, self._triggered = (
+            log,
+            database,
+            worker,
+            health,
+            triggered,
+        )
         self._feeds: dict[int, _Feed] = {}
         self._arrived = asyncio.Event()
         self._outage = Outage("waiting for the log")
@@ -149,7 +155,7 @@ class Projector:
     async def _open(self, partition: int, cursor: Cursor, state: LogState, compacted: LogCompacted | None) -> None:
         def start(sql: Connection) -> Cursor | None:
             found = projection.start_reading(sql, partition, cursor, state, compacted)
-            queue.mark(sql, found[1] if found else (), self._clock.time())
+            queue.trigger(sql, found[1] if found else (), self._clock.time())
             return found[0] if found else None
 
         if (position := await self._database.run(start)) is None:
@@ -174,7 +180,7 @@ class Projector:
             self._feeds[batch.partition].cursor = Cursor(batch.cursor.epoch, batch.records[-1].sequence)
         await self._close(projected.overtaken)
         # Less urgent work can wait until the dispatcher next polls.
-        self._marked(mark.key.kind for mark in projected.marks if mark.priority <= queue.Priority.GRANT)
+        self._triggered(trigger.key.kind for trigger in projected.triggers if trigger.priority <= queue.Priority.GRANT)
         metrics.EVENTS_PROJECTED.inc(projected.applied)
         metrics.EVENTS_SET_ASIDE.inc(len(projected.set_aside))
         for aside in projected.set_aside:

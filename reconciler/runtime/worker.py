@@ -29,7 +29,7 @@ from reconciler.tenant_lists.roster import Roster
 from store import membership, queries, queue, records, schema
 from store.database import Database, DatabaseUnavailable, NoSchema, Rejected
 from store.membership import LeaseLost
-from store.queue import Key, Lease, Mark, Priority, Result
+from store.queue import Key, Lease, Priority, Result, Trigger
 from store.records import TenantRecord
 from tenantry import metrics
 from tenantry.clock import SYSTEM_CLOCK, Clock
@@ -117,7 +117,7 @@ class Worker:
     async def _hold_lease(self, name: str) -> None:
         mask, asked = queue.partition_mask(self._settings.partitions), self._clock.monotonic()
         dispatcher = Dispatcher(self._database, name, mask, self._in_force.check, self._health, self._clock)
-        projector = Projector(self._log, self._database, name, self._health, dispatcher.marked, self._clock)
+        projector = Projector(self._log, self._database, name, self._health, dispatcher.triggered, self._clock)
         try:
             await self._database.run(partial(self._join, name, mask))
             self._valid_until = asked + membership.LEASE_SECONDS
@@ -148,8 +148,8 @@ class Worker:
         self._in_force.join(sql, now)
         schema.finish_replay(sql)
         # The policy or the handlers may be new, and the queue may have been lost.
-        objects = records.marks_for_objects(sql, [handler.kind for handler in self._settings.handlers])
-        queue.mark(sql, records.marks_for_everything(sql) + objects, now)
+        objects = records.triggers_for_objects(sql, [handler.kind for handler in self._settings.handlers])
+        queue.trigger(sql, records.triggers_for_everything(sql) + objects, now)
 
     def _before_write(self) -> None:
         if self._database.dry_run:
@@ -162,7 +162,7 @@ class Worker:
         while True:
             peers, found_work = await self._database.run(partial(self._look_after_peers, peers))
             if found_work:
-                dispatcher.marked(queue.TENANCY_WORK)
+                dispatcher.triggered(queue.TENANCY_WORK)
             await asyncio.sleep(membership.RENEW_SECONDS)
             asked = self._clock.monotonic()
             await self._database.run(lambda sql: membership.renew(sql, name, self._clock.time()))
@@ -175,7 +175,7 @@ class Worker:
         found_work, peers = membership.release_the_dead(sql, now), set(membership.living(sql, now))
         if before - peers:
             # A worker of release 0.1 applies its own policy to whatever it takes, and so may have drained our work.
-            queue.mark(sql, records.marks_for_everything(sql), now)
+            queue.trigger(sql, records.triggers_for_everything(sql), now)
         return peers, found_work or bool(before - peers)
 
     async def _expire(self) -> None:
@@ -223,8 +223,8 @@ class Worker:
 
     async def _follow_coverage(self, dispatcher: Dispatcher) -> None:
         while await self._coverage.changed.wait():
-            await self._database.run(partial(_mark_for_coverage, self._coverage.take_changes(), self._clock.time()))
-            dispatcher.marked(queue.TENANCY_WORK)
+            await self._database.run(partial(_trigger_for_coverage, self._coverage.take_changes(), self._clock.time()))
+            dispatcher.triggered(queue.TENANCY_WORK)
 
     async def _keep_house(self) -> None:
         kinds = [*queue.TENANCY_WORK, *(handler.kind for handler in self._settings.handlers)]
@@ -252,13 +252,13 @@ class Worker:
             await asyncio.sleep(5)
 
 
-def _mark_for_coverage(changes: dict[str, bool], now: float, sql: Connection) -> None:
+def _trigger_for_coverage(changes: dict[str, bool], now: float, sql: Connection) -> None:
     if ALL_NAMESPACES in changes or len(changes) > 20:
-        marks = records.marks_for_everything(sql)
+        triggers = records.triggers_for_everything(sql)
     else:
-        marks = [mark for namespace in changes for mark in records.marks_for_everything(sql, namespace)]
+        triggers = [trigger for namespace in changes for trigger in records.triggers_for_everything(sql, namespace)]
     for namespace in (name for name, forbidden in changes.items() if forbidden and name != ALL_NAMESPACES):
         # That may be all we ever hear of a deleted namespace.
-        marks += records.marks_for_tenants_of(sql, namespace, verify=True)
-        marks.append(Mark(Key(queue.TENANT, namespace), Priority.REVOKE, verify=True))
-    queue.mark(sql, marks, now)
+        triggers += records.triggers_for_tenants_of(sql, namespace, verify=True)
+        triggers.append(Trigger(Key(queue.TENANT, namespace), Priority.REVOKE, verify=True))
+    queue.trigger(sql, triggers, now)

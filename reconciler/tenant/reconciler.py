@@ -22,7 +22,7 @@ from reconciler.tenant.memo import Memo
 from reconciler.tenant.report import Reporter
 from reconciler.tenant.schedule import Schedule
 from store import queue
-from store.queue import Key, Lease, Mark, Priority, Result
+from store.queue import Key, Lease, Priority, Result, Trigger
 from store.records import TenantRecord
 from tenantry.clock import Clock
 from tenantry.errors import TenantryError
@@ -161,10 +161,12 @@ class TenantReconciler:
         result = self._schedule.result(situation, decision, memo, errors, 0 if errors else None)
         result.rest = REST_SECONDS if changes else 0
         if errors:
-            # The outcome that would have marked the lists may be what failed.
+            # The outcome that would have triggered the lists may be what failed.
             managers = {grant.manager for grant in situation.claim(installation).grants}
             managers.update(outcome.tenancy.manager for outcome in situation.previous.values() if outcome.granted)
-            result.marks = [Mark(Key(queue.LIST, one.namespace, one.kind), Priority.ECHO, True) for one in managers]
+            result.triggers = [
+                Trigger(Key(queue.LIST, one.namespace, one.kind), Priority.ECHO, True) for one in managers
+            ]
         return result
 
     def _only_our_own(self, known: Situation, live: Situation) -> Situation:
@@ -235,5 +237,5 @@ class TenantReconciler:
 
 
 def _again(lease: Lease) -> float:
-    """The `verify_at` of a pass that read nothing: at once, and still marked as interrupted if it was."""
+    """The `verify_at` of a pass that read nothing: at once, and still recorded as interrupted if it was."""
     return min(lease.verify_at or 0, 0)

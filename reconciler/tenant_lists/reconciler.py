@@ -11,7 +11,7 @@ from reconciler.tenant_lists.config_maps import ConfigMaps
 from reconciler.tenant_lists.roster import Listing
 from store import queue, records
 from store.database import Database
-from store.queue import Key, Lease, Mark, Priority, Result
+from store.queue import Key, Lease, Priority, Result, Trigger
 from tenantry.clock import Clock
 from tenantry.errors import TenantryError
 from tenantry.kinds import SECRET
@@ -26,10 +26,11 @@ _RESYNC_SECONDS = 60
 
 
 async def wake_tenants(database: Database, lease: Lease) -> Result:
-    """Marks a changed manager's tenants and its list as due."""
+    """Triggers the work of a changed manager's tenants and of its list."""
     namespace = lease.key.namespace
-    marks, managers = await database.run(
-        lambda sql: (records.marks_for_tenants_of(sql, namespace), records.load_managers(sql, [namespace])), write=False
+    triggers, managers = await database.run(
+        lambda sql: (records.triggers_for_tenants_of(sql, namespace), records.load_managers(sql, [namespace])),
+        write=False,
     )
     for manager in managers:
         for problem in (
@@ -38,7 +39,7 @@ async def wake_tenants(database: Database, lease: Lease) -> Result:
             else ()
         ):
             logger.warning("manager has a broken rule", namespace=namespace, name=manager.name, problem=problem)
-    return Result(marks=[*marks, Mark(Key(queue.LIST, namespace, lease.key.name), Priority.GRANT)])
+    return Result(triggers=[*triggers, Trigger(Key(queue.LIST, namespace, lease.key.name), Priority.GRANT)])
 
 
 @dataclass(frozen=True)
@@ -80,14 +81,14 @@ class ListReconciler:
         except TenantryError as error:
             errors = [error]
         disputed = {tenant for listing in listings for tenant in listing.disputed}
-        result.marks = [Mark(Key(queue.TENANT, tenant), Priority.ECHO, verify=True) for tenant in disputed]
+        result.triggers = [Trigger(Key(queue.TENANT, tenant), Priority.ECHO, verify=True) for tenant in disputed]
         resync = min(self.policy.resync_seconds, _RESYNC_SECONDS)
         if errors:
             result.error, result.verify_at = str(errors[0]), 0
             if is_passing(errors[0]):
                 result.most_backoff = queue.OUTAGE_BACKOFF_SECONDS
         elif disputed:
-            # If the tenant's own pass finds the record right, as after a passing 403, nothing marks this list again.
+            # If the tenant's own pass finds the record right, as after a passing 403, nothing triggers this list again.
             rounds = int(lease.memo or 0)
             result.memo = str(rounds + 1)
             result.verify_at = self.clock.time() + backoff(rounds, first=2, most=resync)

@@ -2,7 +2,7 @@
 
 from store import queue, schema
 from store.database import Database
-from store.queue import Key, Mark, Priority, Result
+from store.queue import Key, Priority, Result, Trigger
 
 
 def test_failures_during_an_outage_do_not_lengthen_the_pause_after_the_next_error(tmp_path):
@@ -11,7 +11,7 @@ def test_failures_during_an_outage_do_not_lengthen_the_pause_after_the_next_erro
     with Database(f"sqlite:///{tmp_path}/queue.db", "default") as database:
         schema.upgrade(database)
         with database.transaction() as sql:
-            queue.mark(sql, [Mark(Key(queue.TENANT, "shop"), Priority.REVOKE)], 0)
+            queue.trigger(sql, [Trigger(Key(queue.TENANT, "shop"), Priority.REVOKE)], 0)
             now = 0
             for result in [*[outage] * 10, refusal, refusal]:
                 leases = queue.lease(sql, "worker", 2**16 - 1, queue.TENANT, 1, now)

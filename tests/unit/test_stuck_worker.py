@@ -9,7 +9,7 @@ import pytest
 from reconciler.runtime import dispatcher
 from store import queue, schema
 from store.database import Database
-from store.queue import Key, Mark, Priority, Result
+from store.queue import Key, Priority, Result, Trigger
 from tenantry.clock import SYSTEM_CLOCK, Clock
 from tenantry.health import Health
 from tenantry.timing import cancel
@@ -31,8 +31,8 @@ def db(tmp_path):
 
 @contextlib.asynccontextmanager
 async def dispatching(db, run, *namespaces, health=None):
-    marks = [Mark(Key(queue.TENANT, namespace), Priority.GRANT) for namespace in namespaces]
-    await db.run(lambda sql: queue.mark(sql, marks, 0))
+    triggers = [Trigger(Key(queue.TENANT, namespace), Priority.GRANT) for namespace in namespaces]
+    await db.run(lambda sql: queue.trigger(sql, triggers, 0))
     runner = dispatcher.Dispatcher(db, "worker", 2**16 - 1, lambda sql: None, health or Health(), SYSTEM_CLOCK)
     task = asyncio.create_task(runner.run({queue.TENANT: dispatcher.Lane(4, run)}))
     try:

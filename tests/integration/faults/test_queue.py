@@ -10,7 +10,7 @@ from store import membership, projection, queue, records
 from store.database import Database
 from store.membership import Cursor, LeaseLost
 from store.projection import Batch
-from store.queue import Key, Mark, Priority, Result
+from store.queue import Key, Priority, Result, Trigger
 from store.schema import upgrade
 from tenantry.log.stream import Log
 from tenantry.subjects import partition_of
@@ -37,8 +37,8 @@ def sql(db):
         yield connection
 
 
-def mark(sql, namespace, priority, now):
-    queue.mark(sql, [Mark(Key(queue.TENANT, namespace), priority)], now)
+def trigger(sql, namespace, priority, now):
+    queue.trigger(sql, [Trigger(Key(queue.TENANT, namespace), priority)], now)
 
 
 def lease(sql, now, *, worker="a", limit=10, mask=ALL):
@@ -51,28 +51,28 @@ def names(leases):
 
 def test_revocations_go_ahead_of_grants_and_resyncs_however_long_those_have_waited(sql):
     for now, priority in enumerate(reversed(Priority)):
-        mark(sql, priority.name.lower(), priority, now)
+        trigger(sql, priority.name.lower(), priority, now)
     assert names(lease(sql, 10)) == ["revoke", "grant", "echo", "resync"]
 
 
 def test_a_noisy_namespace_holds_one_slot_and_then_goes_to_the_back_of_the_line(sql):
-    mark(sql, "noisy", Priority.GRANT, 0)
+    trigger(sql, "noisy", Priority.GRANT, 0)
     for now in range(1, 4):
-        mark(sql, f"quiet{now}", Priority.GRANT, now)
+        trigger(sql, f"quiet{now}", Priority.GRANT, now)
     served = []
     for now in range(10, 15):
         (held,) = lease(sql, now, limit=1)
         for _ in range(20):
-            mark(sql, "noisy", Priority.GRANT, now)
+            trigger(sql, "noisy", Priority.GRANT, now)
         queue.finish(sql, "a", [(held, Result())], now)
         served.append(held.key.namespace)
     assert served == ["noisy", "quiet1", "quiet2", "quiet3", "noisy"]
 
 
-def test_one_worker_holds_a_namespace_and_a_mark_during_its_lease_is_kept(sql):
-    mark(sql, "shop", Priority.GRANT, 0)
+def test_one_worker_holds_a_namespace_and_a_trigger_during_its_lease_is_kept(sql):
+    trigger(sql, "shop", Priority.GRANT, 0)
     (held,) = lease(sql, 1)
-    mark(sql, "shop", Priority.REVOKE, 2)
+    trigger(sql, "shop", Priority.REVOKE, 2)
     assert lease(sql, 3, worker="b") == []
     queue.finish(sql, "a", [(held, Result())], 4)
     (again,) = lease(sql, 4, worker="b")
@@ -83,23 +83,23 @@ def test_one_worker_holds_a_namespace_and_a_mark_during_its_lease_is_kept(sql):
 
 def test_retries_back_off_and_an_echo_never_shortens_the_wait_but_a_persons_change_does(sql):
     now = 0
-    mark(sql, "shop", Priority.GRANT, now)
+    trigger(sql, "shop", Priority.GRANT, now)
     for attempt in range(8):
         (held,) = lease(sql, now)
         assert held.attempts == attempt
-        mark(sql, "shop", Priority.ECHO, now)
+        trigger(sql, "shop", Priority.ECHO, now)
         queue.finish(sql, "a", [(held, Result(error="no"))], now)
-        mark(sql, "shop", Priority.ECHO, now)
+        trigger(sql, "shop", Priority.ECHO, now)
         longest = min(0.5 * 2**attempt, 60)
         assert lease(sql, now + 0.74 * longest) == []
         failed_at, now = now, now + longest
-    mark(sql, "shop", Priority.REVOKE, failed_at)
+    trigger(sql, "shop", Priority.REVOKE, failed_at)
     assert names(lease(sql, failed_at)) == ["shop"]
 
 
-def test_a_worker_that_lost_its_lease_cannot_renew_it_and_marks_its_work_again(sql):
+def test_a_worker_that_lost_its_lease_cannot_renew_it_and_triggers_its_work_again(sql):
     membership.join(sql, "a", ALL, 0)
-    mark(sql, "shop", Priority.GRANT, 0)
+    trigger(sql, "shop", Priority.GRANT, 0)
     (late,) = lease(sql, 0)
     assert not membership.release_the_dead(sql, 9)
     assert membership.release_the_dead(sql, 10)
@@ -115,7 +115,7 @@ def test_a_worker_that_lost_its_lease_cannot_renew_it_and_marks_its_work_again(s
 def test_a_pinned_worker_leases_only_in_its_partitions(sql):
     everywhere = [f"ns{n}" for n in range(40)]
     for namespace in everywhere:
-        mark(sql, namespace, Priority.GRANT, 0)
+        trigger(sql, namespace, Priority.GRANT, 0)
     leased = lease(sql, 0, limit=100, mask=queue.partition_mask([3, 15]))
     assert set(names(leased)) == {name for name in everywhere if partition_of(name) in (3, 15)} != set()
 
@@ -130,11 +130,11 @@ def test_a_batch_from_a_cursor_that_has_moved_is_dropped(sql):
     assert records.load_tenants(sql, ["shop"])["shop"].manager_namespaces() == {"gitops"}
 
 
-async def test_a_manager_marks_itself_and_so_finds_a_consent_that_was_committed_after_it(db):
+async def test_a_manager_triggers_itself_and_so_finds_a_consent_that_was_committed_after_it(db):
     changed = await db.run(partial(project, manager_seen("gitops", "shop")))
     await db.run(partial(project, consent_seen("shop", "gitops")))
-    assert [found.key for found in changed.marks] == [Key(queue.MANAGER, "gitops", "ArgoCD")]
-    assert names(await db.run(lambda sql: records.marks_for_tenants_of(sql, "gitops"))) == ["shop"]
+    assert [found.key for found in changed.triggers] == [Key(queue.MANAGER, "gitops", "ArgoCD")]
+    assert names(await db.run(lambda sql: records.triggers_for_tenants_of(sql, "gitops"))) == ["shop"]
 
 
 async def test_a_late_worker_adds_no_outcome(nats):

@@ -143,8 +143,8 @@ def test_a_wiped_claim_in_an_unwatched_namespace_is_no_withdrawal(stage):
 
     stage.tenantry.start("watch", "--watch-namespace", stage.gitops)
     stage.tenantry.start("work")
-    asked = [queue.Mark(queue.Key(queue.TENANT, tenant), queue.Priority.REVOKE, verify=True)]
-    asyncio.run(stage.sql.database().run(lambda sql: queue.mark(sql, asked, time.time())))
+    asked = [queue.Trigger(queue.Key(queue.TENANT, tenant), queue.Priority.REVOKE, verify=True)]
+    asyncio.run(stage.sql.database().run(lambda sql: queue.trigger(sql, asked, time.time())))
     wait(lambda: any(r.namespace == tenant and r.resource == "rolebindings" for r in stage.tenantry.requests(mark)))
     stage.caught_up()
     assert [write for write in stage.writes(mark) if write.verb == "delete"] == []
