@@ -18,6 +18,7 @@ from tenantry.kinds import (
 )
 from tenantry.kube.client import Body, Kube
 from tenantry.names import digest
+from tenantry.rules import Request, groups_of, merged, rule_for, user_of
 from tenantry.timing import each
 
 EVERYWHERE = ""
@@ -73,9 +74,7 @@ class Identity:
         attributes = {"namespace": place, "verb": need.verb, "group": need.group, "name": name}
         spec: Body = {"resourceAttributes": attributes | {"resource": resource, "subresource": subresource}}
         if self.account:
-            home, account = self.account.split("/")
-            spec["user"] = f"system:serviceaccount:{home}:{account}"
-            spec["groups"] = ["system:serviceaccounts", f"system:serviceaccounts:{home}", "system:authenticated"]
+            spec |= {"user": user_of(self.account), "groups": groups_of(self.account)}
         path = f"/apis/authorization.k8s.io/v1/{'' if self.account else 'self'}subjectaccessreviews"
         return bool((await self.kube.request("POST", path, {"spec": spec}))["status"]["allowed"])
 
@@ -116,16 +115,8 @@ async def findings(part: str, identity: Identity, needs: dict[str, set[Need]]) -
 
 
 def _rules(needs: Iterable[Need]) -> list[Body]:
-    verbs: dict[tuple[str, str, str], list[str]] = {}
-    for need in sorted(needs):
-        verbs.setdefault(need[:3], []).append(need.verb)
-    resources: dict[tuple[str, str, tuple[str, ...]], list[str]] = {}
-    for (group, resource, name), found in verbs.items():
-        resources.setdefault((group, name, tuple(found)), []).append(resource)
-    return [
-        {"apiGroups": [group], "resources": alike, "verbs": list(same)} | ({"resourceNames": [name]} if name else {})
-        for (group, name, same), alike in resources.items()
-    ]
+    requests = (Request(need.verb, need.group, need.resource, need.name or None) for need in needs)
+    return [rule.as_body() for rule in merged(map(rule_for, requests))]
 
 
 def _grant(part: str, subject: dict[str, str], rules: list[Body], places: list[str]) -> str:
