@@ -2,7 +2,7 @@ apiVersion: v2
 name: tenantry
 description: Gives a Kubernetes controller access to exactly the namespaces that both sides agreed on.
 type: application
-version: 0.1.0
+version: 0.1.1
 appVersion: "0.1.0"
 # ValidatingAdmissionPolicy is in admissionregistration.k8s.io/v1 from 1.30.
 kubeVersion: ">=1.30.0-0"

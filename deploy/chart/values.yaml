@@ -1,5 +1,5 @@
-# Names the stream, the database schema and the marks on every grant, so never change it on a
-# running release. Empty: made from the release's name and namespace.
+# Names the stream and the database schema, and labels every grant, so never change it on a running
+# release. Empty: made from the release's name and namespace.
 installation: ""
 
 # Install the dry run: it records what it would do, and its workers have no right to write.
@@ -84,7 +84,10 @@ database:
   # A Secret that holds a postgresql:// URL. Empty: SQLite on the volume below.
   existingSecret: ""
   existingSecretKey: url
-  # Where the NetworkPolicy lets workers reach PostgreSQL.
+  # A Secret whose key ca.crt signs PostgreSQL's certificate. The certificate and the host name are
+  # then verified, unless the URL has an sslmode of its own.
+  caSecret: ""
+  # The port on which the NetworkPolicy lets workers reach PostgreSQL.
   port: 5432
   persistence:
     size: 2Gi
@@ -99,7 +102,7 @@ stream:
 
 nats:
   image:
-    repository: nats
+    repository: docker.io/library/nats
     tag: 2.14.8-alpine
     digest: ""
     pullPolicy: IfNotPresent
@@ -131,12 +134,12 @@ externalNats:
   watcherSecret: ""
   # A Secret whose key ca.crt signs the server's certificate.
   caSecret: ""
-  # Where the NetworkPolicies let pods reach it.
+  # The NetworkPolicies allow the ports in the URL and this one, for a Service that maps to another.
   port: 4222
 
 image:
   # No image is published: build deploy/Dockerfile and push it to your own registry.
-  repository: tenantry
+  repository: docker.io/library/tenantry
   # Empty: the chart's appVersion. A digest wins over the tag.
   tag: ""
   digest: ""
@@ -144,24 +147,29 @@ image:
 imagePullSecrets: []
 
 priorityClassName: ""
-# On OpenShift, set the three ids to null.
 podSecurityContext:
   runAsUser: 65532
   runAsGroup: 65532
   fsGroup: 65532
+# Leave out each id above that is still 65532, so that the cluster chooses it. auto: only on OpenShift.
+clusterAssignsIds: auto
 
 rbac:
   # Let a namespace's "admin" write consents, and "view" read them.
   aggregate: true
+  # Added to every Role and RoleBinding, both the chart's own and those that workers make.
+  labels: {}
+  annotations: {}
 
 admissionPolicies:
   enabled: true
 
 networkPolicy:
   enabled: true
-  # The API server, as pods reach it after the Service's address is translated. No CIDR: any address.
+  # The API server's own ports and addresses, not its Service's. With no CIDR, any address is allowed.
+  # To see them: kubectl -n default get endpointslice kubernetes
   apiServer:
-    ports: [443, 6443]
+    ports: [443, 6443, 8443, 16443]
     cidrs: []
   # Who may read /metrics. Empty: nobody.
   metricsFrom:

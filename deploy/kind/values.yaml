@@ -5,5 +5,6 @@ tenancy:
 argocd:
   installCRDs: true
 image:
+  repository: tenantry
   tag: kind
   pullPolicy: Never

@@ -14,7 +14,7 @@ import secrets
 import signal
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import urllib3
 from kubernetes import client, config
@@ -24,6 +24,10 @@ RETRY_SECONDS = 2
 RESYNC_SECONDS = 60
 
 log = logging.getLogger("nats_users")
+
+
+class Unreachable(Exception):
+    """The API server did not answer. The text says what to check."""
 
 
 class Passwords:
@@ -57,8 +61,16 @@ class Passwords:
             body=body,
             auth_settings=["BearerToken"],
         )
-        response = self._api.call_api(*request, _request_timeout=10)
-        content = response.read()
+        try:
+            response = self._api.call_api(*request, _request_timeout=10)
+            content = response.read()
+        except urllib3.exceptions.HTTPError as error:
+            cause = type(getattr(error, "reason", error)).__name__
+            raise Unreachable(
+                f"cannot reach the API server at {self._api.configuration.host} ({cause}). If it is up, the "
+                "NetworkPolicy may block it: set the chart's networkPolicy.apiServer.ports and .cidrs to what "
+                "`kubectl -n default get endpointslice kubernetes` shows"
+            ) from None
         if response.status != 200:
             raise client.ApiException(response.status)
         return json.loads(content)
@@ -71,17 +83,23 @@ class UserList:
         self._path = path
         self._passwords = passwords
         self._heartbeat = heartbeat
+        # A file, so that a reload is still owed after this container restarts.
+        self.reload_owed = path.with_suffix(".changed")
 
     def sync(self, wanted: list[dict[str, Any]]) -> bool:
-        """Write the wanted users, and say whether every Secret answered. One that fails holds up no other."""
+        """Write the wanted users, and say whether every Secret could be used. One that fails holds up no other."""
         known = {user["user"]: user["password"] for user in self.read()}
-        users, complete = [], True
+        users, complete, unreachable = [], True, None
         for user in wanted:
             self.beat()
             password = known.get(user["user"])
             try:
-                password = self._passwords.ensure(user["secret"], password)
-            except (client.ApiException, urllib3.exceptions.HTTPError, UnicodeDecodeError) as error:
+                if not unreachable:
+                    password = self._passwords.ensure(user["secret"], password)
+            except Unreachable as error:
+                # Each further request would wait as long. Users are still dropped, and permissions changed.
+                unreachable = error
+            except (client.ApiException, UnicodeDecodeError) as error:
                 # Only the status or the type: the text of an error may quote the Secret.
                 cause = getattr(error, "status", type(error).__name__)
                 log.warning("cannot use a Secret: secret=%s cause=%s", user["secret"], cause)
@@ -89,11 +107,15 @@ class UserList:
             if password:
                 users.append({"user": user["user"], "password": password, "permissions": user["permissions"]})
         # NATS with no users lets everyone in, so an empty list is never written.
-        if users:
+        if users and users != self.read():
             draft = self._path.with_suffix(".new")
             draft.touch(mode=0o600)
             draft.write_text(json.dumps({"authorization": {"users": users}}, indent=2, ensure_ascii=False))
+            if self._path.exists():
+                self.reload_owed.touch()
             draft.replace(self._path)
+        if unreachable:
+            raise unreachable
         return complete
 
     def read(self) -> list[dict[str, Any]]:
@@ -104,26 +126,34 @@ class UserList:
             self._heartbeat.touch()
 
 
-def reload_server(pid_file: Path) -> bool:
+def reload_server(pid_file: Path, monitor_port: int) -> bool:
+    """Signal the server if it is up, and say whether it was. A reload during its start can kill it."""
     try:
-        os.kill(int(pid_file.read_text()), signal.SIGHUP)
-    except (FileNotFoundError, ProcessLookupError, ValueError):
-        return False  # It is starting, and may have read the old list: try again.
+        # Read first: if the server restarts after the check, the signal then misses the new one.
+        pid = int(pid_file.read_text())
+        if urllib3.request("GET", f"http://127.0.0.1:{monitor_port}/healthz", retries=False, timeout=5).status != 200:
+            return False
+        os.kill(pid, signal.SIGHUP)
+    except (FileNotFoundError, ProcessLookupError, ValueError, urllib3.exceptions.HTTPError):
+        return False
     log.info("told NATS to reload its users")
     return True
 
 
-def follow(source: Path, users: UserList, pid_file: Path) -> None:
-    synced, loaded, due = None, None, 0.0
+def follow(source: Path, users: UserList, pid_file: Path, monitor_port: int) -> NoReturn:
+    synced, due = None, 0.0
     while True:
         users.beat()
         wanted = json.loads(source.read_text())
         if wanted != synced or time.monotonic() >= due:
-            complete = users.sync(wanted)
+            try:
+                complete = users.sync(wanted)
+            except Unreachable as error:
+                log.warning("%s", error)
+                complete = False
             synced, due = wanted, time.monotonic() + (RESYNC_SECONDS if complete else RETRY_SECONDS)
-        written = users.read()
-        if written != loaded and reload_server(pid_file):
-            loaded = written
+        if users.reload_owed.exists() and reload_server(pid_file, monitor_port):
+            users.reload_owed.unlink()
         time.sleep(0.5)
 
 
@@ -133,15 +163,20 @@ def main() -> None:
     parser.add_argument("--users", type=Path, required=True, help="JSON: user, secret and permissions")
     parser.add_argument("--output", type=Path, required=True, help="the file that nats.conf includes")
     parser.add_argument("--reload", type=Path, help="keep running, and signal the server of this pid file")
-    parser.add_argument("--heartbeat", type=Path, help="a file to touch while the loop turns")
+    parser.add_argument("--monitor-port", type=int, default=8222, help="where that server answers /healthz")
+    parser.add_argument("--heartbeat", type=Path, help="a file to touch regularly, for the liveness probe")
     options = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
 
     users = UserList(options.output, Passwords(options.namespace), options.heartbeat)
     if options.reload:
-        follow(options.users, users, options.reload)
-    while not (users.sync(json.loads(options.users.read_text())) or users.read()):
-        time.sleep(RETRY_SECONDS)
+        follow(options.users, users, options.reload, options.monitor_port)
+    try:
+        while not (users.sync(json.loads(options.users.read_text())) or users.read()):
+            time.sleep(RETRY_SECONDS)
+    except Unreachable as error:
+        # The kubelet tries again, and meanwhile shows this text in the pod's status.
+        raise SystemExit(str(error)) from None
 
 
 if __name__ == "__main__":

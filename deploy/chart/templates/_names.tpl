@@ -26,32 +26,33 @@
 {{- include "tenantry.fit" (list (printf "%s-%s" $prefix (index . 1)) 63) -}}
 {{- end -}}
 
-{{/* (list root part): the name of a role or binding, which other releases may have beside it. */}}
+{{/* (list root part): the name of a role or binding. It holds the installation, as releases may share a namespace. */}}
 {{- define "tenantry.rbacName" -}}
 tenantry:{{ include "tenantry.installation" (index . 0) }}:{{ index . 1 }}
 {{- end -}}
 
-{{- define "tenantry.releaseSelector" -}}
-app.kubernetes.io/name: tenantry
-app.kubernetes.io/instance: {{ .Release.Name | quote }}
-{{- end -}}
-
-{{/* (list root component) */}}
+{{/* (list root component): the labels that select a component's pods. A workload's selector is immutable. */}}
 {{- define "tenantry.selector" -}}
-{{ include "tenantry.releaseSelector" (index . 0) }}
+app.kubernetes.io/name: tenantry
+app.kubernetes.io/instance: {{ (index . 0).Release.Name | quote }}
 app.kubernetes.io/component: {{ index . 1 }}
 {{- end -}}
 
+{{/* A version as a label value or an image tag. Flux adds "+" and a commit or a digest to the chart's. */}}
+{{- define "tenantry.version" -}}
+{{- regexReplaceAll "[^-A-Za-z0-9_.]" . "_" | trunc 63 | trimAll "-_." -}}
+{{- end -}}
+
 {{/*
-(list root component). Never add tenantry.dev/installation here: it marks a Role or RoleBinding as
-a grant, and a worker would revoke the chart's own.
+(list root component). Never add tenantry.dev/installation here: a worker takes a Role or RoleBinding
+with that label for a grant, and would revoke the chart's own.
 */}}
 {{- define "tenantry.labels" -}}
 {{- $root := index . 0 -}}
 {{ include "tenantry.selector" . }}
-app.kubernetes.io/version: {{ $root.Chart.AppVersion | quote }}
+app.kubernetes.io/version: {{ include "tenantry.version" $root.Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ $root.Release.Service }}
-helm.sh/chart: {{ printf "%s-%s" $root.Chart.Name $root.Chart.Version | replace "+" "_" }}
+helm.sh/chart: {{ include "tenantry.version" (printf "%s-%s" $root.Chart.Name $root.Chart.Version) }}
 {{- end -}}
 
 {{/* (list root part component): metadata of an object in the release's namespace. */}}

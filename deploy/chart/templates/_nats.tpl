@@ -61,7 +61,7 @@ volumes:
   {{- end }}
 {{- end -}}
 
-{{/* (list root part) */}}
+{{/* (list root part): the name of the Secret with that NATS user's password. */}}
 {{- define "tenantry.natsSecret" -}}
 {{- include "tenantry.name" (list (index . 0) (printf "nats-%s" (index . 1))) -}}
 {{- end -}}
@@ -115,10 +115,10 @@ volumes:
 
 {{- define "tenantry.natsConfig" -}}
 jetstream {
-  # Not the flag --store_dir, with which NATS 2.9 refuses every reload.
+  # Set here, because NATS 2.9 refuses every reload if the flag --store_dir is used.
   store_dir: $NATS_STORE_DIR
   max_memory_store: 67108864
-  # Left unset, this is a share of the space free at each start, which a full log no longer fits.
+  # The default is a share of the space that is free at the start, which may be less than the log needs.
   max_file_store: {{ include "tenantry.bytes" .Values.nats.persistence.size }}
 }
 

@@ -1,4 +1,4 @@
-{{/* (list image defaultTag) */}}
+{{/* (list image defaultTag): the fields that every container has. */}}
 {{- define "tenantry.container" -}}
 {{- $image := index . 0 -}}
 {{- $version := $image.digest | empty | ternary (printf ":%s" ($image.tag | default (index . 1))) (printf "@%s" $image.digest) -}}
@@ -13,12 +13,17 @@ securityContext:
 {{- end -}}
 
 {{- define "tenantry.ownContainer" -}}
-{{- include "tenantry.container" (list .Values.image .Chart.AppVersion) -}}
+{{- include "tenantry.container" (list .Values.image (include "tenantry.version" .Chart.AppVersion)) -}}
 {{- end -}}
 
-{{/* (list root part values): what every pod's spec has. */}}
+{{/* (list root part values): the fields that every pod's spec has. */}}
 {{- define "tenantry.pod" -}}
 {{- $root := index . 0 -}}
+{{- /* OpenShift refuses a pod whose ids are outside the range that it gave the namespace. */ -}}
+{{- $assigned := $root.Values.clusterAssignsIds -}}
+{{- if not (kindIs "bool" $assigned) -}}
+{{- $assigned = $root.Capabilities.APIVersions.Has "security.openshift.io/v1" -}}
+{{- end -}}
 serviceAccountName: {{ include "tenantry.name" (list $root (index . 1)) }}
 automountServiceAccountToken: true
 {{- /* A Service named tenantry-x would otherwise set TENANTRY_X_* variables, which are options. */}}
@@ -28,7 +33,7 @@ securityContext:
   seccompProfile:
     type: RuntimeDefault
   {{- range $key, $value := $root.Values.podSecurityContext }}
-  {{- if not (kindIs "invalid" $value) }}
+  {{- if not (or (kindIs "invalid" $value) (and $assigned (eq (toJson $value) "65532"))) }}
   {{ $key }}: {{ toJson $value }}
   {{- end }}
   {{- end }}
@@ -47,7 +52,7 @@ metadata:
 automountServiceAccountToken: false
 {{- end -}}
 
-{{/* (list root part component persistence) */}}
+{{/* (list root part component persistence): a volume claim that outlives the release. */}}
 {{- define "tenantry.claim" -}}
 {{- $persistence := index . 3 -}}
 apiVersion: v1
@@ -71,6 +76,7 @@ spec:
 - --installation={{ include "tenantry.installation" . }}
 - --log-level={{ .Values.logLevel }}
 - --argocd={{ (include "tenantry.grants" . | fromJson).argocd }}
+{{- /* With no host, these listen on IPv4 and IPv6. */}}
 - --metrics-bind-address=:8080
 - --health-probe-bind-address=:8081
 {{- end -}}

@@ -1,6 +1,6 @@
 {{/*
 A ValidatingAdmissionPolicy up to "spec:", after the binding that enforces it.
-(list root name namespaces): with no namespaces, it holds in all of them.
+(list root name namespaces): with no namespaces, it applies in all of them.
 */}}
 {{- define "tenantry.policy" -}}
 {{- $root := index . 0 -}}
@@ -54,20 +54,20 @@ spec:
 {{- range $i, $path := . }}{{ if $i }} && {{ end }}object.{{ $path }} == oldObject.{{ $path }}{{ end -}}
 {{- end -}}
 
-{{/* A new owner would have the garbage collector delete the object, and a finalizer would pin it. */}}
+{{/* A new owner could make the garbage collector delete the object, and a finalizer could block its deletion. */}}
 {{- define "tenantry.keepsLifecycle" -}}
 - expression: oldObject == null || ({{ include "tenantry.unchanged" (list "metadata.?ownerReferences" "metadata.?finalizers") }})
   reason: Forbidden
   message: a Tenantry worker may not change owners or finalizers
 {{- end -}}
 
-{{/* (list root "object" or "oldObject"): CEL that is true when it carries either of our marks. */}}
+{{/* (list root "object" or "oldObject"): CEL that is true if its label or annotation names this installation. */}}
 {{- define "tenantry.isOurs" -}}
 {{- $ours := printf "[?'tenantry.dev/installation'].orValue('') == '%s'" (include "tenantry.installation" (index . 0)) -}}
 ({{ index . 1 }}.metadata.?labels{{ $ours }} || {{ index . 1 }}.metadata.?annotations{{ $ours }})
 {{- end -}}
 
-{{/* (list root group resource): leaves alone what a handler makes, if handlers.owns has that resource. */}}
+{{/* (list root group resource): a match condition that exempts a handler's objects, if handlers.owns has that resource. */}}
 {{- define "tenantry.isNotHandlers" -}}
 {{- $root := index . 0 -}}
 {{- if has (dict "apiGroup" (index . 1) "resource" (index . 2)) $root.Values.handlers.owns -}}

@@ -6,7 +6,12 @@ A role and its binding to one of the release's ServiceAccounts.
 {{- $kind := empty .namespace | ternary "ClusterRole" "Role" -}}
 {{- $name := include "tenantry.rbacName" (list .root .name) -}}
 {{- $metadata := dict "name" $name "labels" (include "tenantry.labels" (list .root .component) | fromYaml) -}}
-{{- with .namespace }}{{ $_ := set $metadata "namespace" . }}{{ end -}}
+{{- if .namespace -}}
+{{- $extra := .root.Values.rbac -}}
+{{- /* The Hierarchical Namespace Controller would copy these rights into every child namespace. */ -}}
+{{- $annotations := merge (dict "propagate.hnc.x-k8s.io/none" "true") ($extra.annotations | default dict) -}}
+{{- $_ := merge $metadata (dict "namespace" .namespace "labels" ($extra.labels | default dict) "annotations" $annotations) -}}
+{{- end -}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}

@@ -1,7 +1,7 @@
 {{/*
 The scope, as JSON:
   entries     manager.watchNamespace, split at commas and trimmed
-  namespaces  the same when they are plain names and there is no selector; empty means cluster-wide rights
+  namespaces  the entries, if they are plain names and there is no selector; empty means cluster-wide rights
 */}}
 {{- define "tenantry.scope" -}}
 {{- $given := .Values.manager.watchNamespace | default list -}}
@@ -14,13 +14,6 @@ The scope, as JSON:
 {{- end -}}
 {{- if and $given (not $entries) -}}
 {{- fail (printf "manager.watchNamespace is %q, which names no namespace: name one, or leave it unset to watch all" $text) -}}
-{{- end -}}
-{{- range $entries -}}
-{{- $valid := regexMatch "[*?!{}[]" . | ternary "^[-a-z0-9*?!{}\\[\\]]+$" "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$" -}}
-{{- /* Between braces a comma parts alternatives, which need not be whole names. */ -}}
-{{- if not (regexMatch (contains "{" $text | ternary "^[-a-z0-9*?!{}\\[\\]]+$" $valid) .) -}}
-{{- fail (printf "manager.watchNamespace has the entry %q, which is no namespace name or glob: use lower-case letters, digits and '-', with commas between entries" .) -}}
-{{- end -}}
 {{- end -}}
 {{- if contains "{" $text -}}
 {{- /* "{a,b},{a,c}" and "team{,-dev}" must reach the watcher whole. */ -}}
@@ -35,6 +28,7 @@ The watcher Deployments, as a JSON array:
   part        the end of its objects' names, and its NATS user
   entries     its --watch-namespace
   namespaces  where it has a Role; empty means a ClusterRole
+  own         its namespace, if each namespace has a watcher of its own
 */}}
 {{- define "tenantry.watchers" -}}
 {{- $scope := include "tenantry.scope" . | fromJson -}}
@@ -53,7 +47,7 @@ The watcher Deployments, as a JSON array:
 {{- append .Values.tenancy.protectedNamespaces .Release.Namespace | uniq | join "," -}}
 {{- end -}}
 
-{{/* The same as one regular expression. The schema allows no special character but "*" and "?". */}}
+{{/* The protected namespaces as one regular expression. The schema allows no special character but "*" and "?". */}}
 {{- define "tenantry.protectedPattern" -}}
 ^({{ include "tenantry.protectedNamespaces" . | replace "," "|" | replace "*" ".*" | replace "?" "." }})$
 {{- end -}}

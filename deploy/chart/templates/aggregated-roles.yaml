@@ -1,6 +1,6 @@
 {{- if and .Values.rbac.aggregate (not .Values.readOnly) }}
 {{- $argocd := ne (include "tenantry.grants" . | fromJson).argocd "off" }}
-{{- /* "edit" includes "view", and "admin" includes both. Consenting gives access away, so it is admin's. */}}
+{{- /* "edit" includes "view", and "admin" includes both. A consent gives access away, so only "admin" may write one. */}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

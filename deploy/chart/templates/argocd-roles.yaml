@@ -1,6 +1,7 @@
 {{- /*
-Argo CD's rights in a tenant, bound there by workers and nowhere by the chart. Grants outlive an
-uninstall, so the roles that they refer to do too.
+Argo CD's rights in a tenant. Workers bind these roles; the chart does not. An uninstall keeps them,
+because it keeps the grants that refer to them. A test compares the rules with those in
+reconciler/managers/argocd.py.
 */}}
 {{- if and (eq .Values.argocd.roleKind "ClusterRole") (not .Values.readOnly) }}
 {{- if not .Values.argocd.controllerClusterRole }}

@@ -1,4 +1,4 @@
-{{- /* Combinations of values that would install, and then not work. Renders nothing. */ -}}
+{{- /* Refuses values that would install and then not work. This file renders nothing. */ -}}
 {{- $scope := include "tenantry.scope" . | fromJson -}}
 {{- $grants := include "tenantry.grants" . | fromJson -}}
 {{- $tenancy := .Values.tenancy -}}
@@ -16,9 +16,36 @@
 {{- end -}}
 {{- end -}}
 
+{{- $globs := include "tenantry.globs" (join "," $scope.entries) | fromJson -}}
+{{- if $globs.exclude -}}
+{{- /* A plain name stays unless it is excluded. A glob is taken to leave something, unless "*" is excluded. */ -}}
+{{- $left := not $globs.include -}}
+{{- range $globs.include -}}
+{{- $name := trimAll "^()$" . -}}
+{{- $left = or $left (regexMatch "[.|[(]" $name) (include "tenantry.includes" (list $globs $name)) -}}
+{{- end -}}
+{{- if or (not $left) (has "^(.*)$" $globs.exclude) -}}
+{{- fail "manager.watchNamespace excludes every namespace that it lists: remove an exclusion" -}}
+{{- end -}}
+{{- end -}}
 {{- range $tenancy.managerNamespaces -}}
-{{- if and $scope.namespaces (not (has . $scope.namespaces)) -}}
-{{- fail (printf "the manager namespace %q is not watched, so it would be granted nothing: add it to manager.watchNamespace" .) -}}
+{{- if not (include "tenantry.includes" (list $globs .)) -}}
+{{- fail (printf "the manager namespace %q is not watched, so it would be granted nothing: add it to manager.watchNamespace, and do not exclude it there" .) -}}
+{{- end -}}
+{{- if include "tenantry.selectorExcludes" (list $.Values.watcher.namespaceSelector .) -}}
+{{- fail (printf "the manager namespace %q is not watched, so it would be granted nothing: make watcher.namespaceSelector select it" .) -}}
+{{- end -}}
+{{- end -}}
+
+{{- if and .Values.database.caSecret (not .Values.database.existingSecret) -}}
+{{- fail "database.caSecret is for PostgreSQL, but the database is SQLite: set database.existingSecret" -}}
+{{- end -}}
+
+{{- range $value, $entries := pick .Values.rbac "labels" "annotations" -}}
+{{- range $key, $_ := $entries -}}
+{{- if hasPrefix "tenantry.dev/" $key -}}
+{{- fail (printf "rbac.%s has the key %s, but workers recognise their grants by the keys under tenantry.dev/: use a prefix of your own" $value $key) -}}
+{{- end -}}
 {{- end -}}
 {{- end -}}
 

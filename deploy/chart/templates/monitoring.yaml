@@ -6,6 +6,7 @@ apiVersion: v1
 kind: Service
 metadata:
   {{- include "tenantry.metadata" (list $ (printf "%s-metrics" .) .) | nindent 2 }}
+    tenantry.dev/metrics-of: {{ quote $installation }}
 spec:
   clusterIP: None
   selector:
@@ -23,9 +24,10 @@ metadata:
     {{ quote $key }}: {{ quote $value }}
     {{- end }}
 spec:
+  {{- /* Not app.kubernetes.io/instance, which Argo CD may overwrite with the Application's name. */}}
   selector:
     matchLabels:
-      {{- include "tenantry.releaseSelector" . | nindent 6 }}
+      tenantry.dev/metrics-of: {{ quote $installation }}
   endpoints:
     - port: metrics
       path: /metrics

@@ -1,4 +1,11 @@
+{{/* The egress that every pod needs: the API server, and DNS, since that server may have a host name. */}}
 {{- define "tenantry.apiServerEgress" -}}
+{{- /* DNS is allowed at any address, as a node-local cache is not a pod. OpenShift's listens on 5353. */ -}}
+- ports:
+    - {protocol: UDP, port: 53}
+    - {protocol: TCP, port: 53}
+    - {protocol: UDP, port: 5353}
+    - {protocol: TCP, port: 5353}
 - ports:
     {{- range .ports }}
     - {protocol: TCP, port: {{ int . }}}
@@ -31,16 +38,16 @@ spec:
         - {protocol: TCP, port: 8080}
   {{- end }}
   egress:
-    {{- /* To any address: a node-local cache is no pod. OpenShift's DNS listens on 5353. */}}
-    - ports:
-        - {protocol: UDP, port: 53}
-        - {protocol: TCP, port: 53}
-        - {protocol: UDP, port: 5353}
-        - {protocol: TCP, port: 5353}
     {{- include "tenantry.apiServerEgress" $values.apiServer | nindent 4 }}
     {{- if $.Values.externalNats.url }}
+    {{- $ports := list (int $.Values.externalNats.port) }}
+    {{- range splitList "," $.Values.externalNats.url }}
+    {{- $ports = append $ports (regexFind ":[0-9]+/?$" . | trimAll ":/" | default "4222" | atoi) }}
+    {{- end }}
     - ports:
-        - {protocol: TCP, port: {{ int $.Values.externalNats.port }}}
+        {{- range uniq $ports }}
+        - {protocol: TCP, port: {{ . }}}
+        {{- end }}
     {{- else }}
     - to:
         - podSelector:

@@ -1,4 +1,4 @@
-{{- /* RBAC can allow "patch" on a Namespace, but not say which keys: pod-security labels are among them. */}}
+{{- /* RBAC cannot limit "patch" to certain keys, so without this policy a worker could change pod-security labels. */}}
 {{- if and .Values.admissionPolicies.enabled (not .Values.readOnly) }}
 {{- $grants := include "tenantry.grants" . | fromJson }}
 {{ include "tenantry.policy" (list . "worker-namespaces" list) }}
@@ -12,7 +12,7 @@
     {{- include "tenantry.changedKeys" (list "Annotations" "metadata.?annotations") | nindent 4 }}
     - name: setLabels
       expression: variables.changedLabels.filter(k, k in variables.newLabels)
-    {{- /* The keys of the labels that the annotation records as ours, which it holds as "labels":{"key":"value"}. */}}
+    {{- /* The label keys that tenantry.dev/grants records. CEL cannot parse JSON, so this searches for "labels":{"key":"value"}. */}}
     {{- range list "old" "new" }}
     - name: {{ . }}Recorded
       expression: >-
@@ -20,7 +20,7 @@
         .findAll('"[^"]+":"').map(k, k.substring(1, size(k) - 3))
     {{- end }}
   validations:
-    {{- /* A label that is no longer grantable must still come off, so one on record may be removed. */}}
+    {{- /* A recorded label may always be removed, even if it is no longer grantable. */}}
     - expression: >-
         variables.changedLabels.all(k, k in {{ toJson $grants.labels }} || (k in variables.oldRecorded && !(k in variables.newLabels)))
         && variables.newRecorded.all(k, k in {{ toJson $grants.labels }} || k in variables.oldRecorded)

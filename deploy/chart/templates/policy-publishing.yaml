@@ -1,6 +1,6 @@
 {{- /*
-In a manager's namespace, a free hand with Secrets, ConfigMaps or Deployments would be as good as
-being that manager. These leave a worker the list of tenants and the restart, and nothing else.
+Whoever can write any Secret, ConfigMap or Deployment in a manager's namespace can act as that manager.
+These policies let a worker change only the list of tenants, and restart a Deployment that opts in.
 */}}
 {{- if and .Values.admissionPolicies.enabled (not .Values.readOnly) .Values.tenancy.managerNamespaces }}
 {{- $managers := .Values.tenancy.managerNamespaces }}

@@ -10,7 +10,7 @@
   matchConditions:
     {{- include "tenantry.isWorker" . | nindent 4 }}
   variables:
-    {{- /* Emptying is how a worker revokes what somebody's finalizer keeps from being deleted. */}}
+    {{- /* True unless the request deletes or empties the object. A worker empties RBAC that a finalizer keeps. */}}
     - name: gives
       expression: >-
         object != null && (oldObject == null || dyn(object).?subjects.orValue(null) != null || dyn(object).?rules.orValue(null) != null)
@@ -20,7 +20,7 @@
     - expression: oldObject == null || {{ include "tenantry.isOurs" (list . "oldObject") }}
       reason: Forbidden
       message: a Tenantry worker may change or delete only the RBAC of its own installation
-    {{- /* The label, not the annotation: it is what watchers select, so no grant can hide. */}}
+    {{- /* Watchers select RBAC by this label, so a grant without it would go unseen. */}}
     - expression: >-
         !variables.gives || object.metadata.?labels[?'tenantry.dev/installation'].orValue('') == '{{ include "tenantry.installation" . }}'
       reason: Forbidden

@@ -71,7 +71,7 @@
 {{- end }}
 {{- end }}
 
-{{- /* What a worker needs to tell a manager its tenants. */}}
+{{- /* A worker's rules in a manager namespace, where it writes the list of tenants and restarts the manager. */}}
 {{- define "tenantry.publisherRules" }}
 {{- if (include "tenantry.grants" . | fromJson).argocdAccess }}
 - apiGroups: [""]

@@ -6,8 +6,19 @@
 {{- if $database.existingSecret }}
 {{- $_ := set $url "valueFrom" (dict "secretKeyRef" (dict "name" $database.existingSecret "key" $database.existingSecretKey)) }}
 {{- else }}
-{{- /* A dry run's records never share a file with a real run's, and a release may go from one to the other. */}}
+{{- /* A dry run has a file of its own, so that readOnly can be switched on the same volume. */}}
 {{- $_ := set $url "value" (printf "sqlite:////var/lib/tenantry/%s.db" (ternary "dry-run" "tenantry" .Values.readOnly)) }}
+{{- end }}
+{{- /* What both the migration and the worker need to reach the database. */}}
+{{- $sql := dict "env" (list $url) "mounts" list }}
+{{- if not $database.existingSecret }}
+{{- $_ := set $sql "mounts" (list (dict "name" "database" "mountPath" "/var/lib/tenantry")) }}
+{{- else if $database.caSecret }}
+{{- $_ := set $sql "mounts" (list (dict "name" "database-ca" "mountPath" "/etc/tenantry/database" "readOnly" true)) }}
+{{- /* In its default mode, libpq falls back to plain text when a certificate does not verify. */}}
+{{- $_ := set $sql "env" (list $url
+  (dict "name" "PGSSLROOTCERT" "value" "/etc/tenantry/database/ca.crt")
+  (dict "name" "PGSSLMODE" "value" "verify-full")) }}
 {{- end }}
 {{ include "tenantry.serviceAccount" (list . "worker" "worker") }}
 {{- if not (or $database.existingSecret $database.persistence.existingClaim) }}
@@ -63,13 +74,10 @@ spec:
             - --dry-run
             {{- end }}
           env:
-            {{- list $url | toYaml | nindent 12 }}
+            {{- toYaml $sql.env | nindent 12 }}
           resources: {{ toJson $values.resources }}
           volumeMounts:
-            - {name: tmp, mountPath: /tmp}
-            {{- if not $database.existingSecret }}
-            - {name: database, mountPath: /var/lib/tenantry}
-            {{- end }}
+            {{- prepend $sql.mounts (dict "name" "tmp" "mountPath" "/tmp") | toYaml | nindent 12 }}
       containers:
         - name: worker
           {{- include "tenantry.ownContainer" . | nindent 10 }}
@@ -100,21 +108,25 @@ spec:
             - --handlers={{ . }}
             {{- end }}
           env:
-            {{- /* Also for the commands that people run here with "kubectl exec". */}}
+            {{- /* These are variables, not flags, so that commands run with "kubectl exec" see them too. */}}
             - name: TENANTRY_INSTALLATION
               value: {{ include "tenantry.installation" . | quote }}
             {{- if .Values.handlers.existingConfigMap }}
             - name: PYTHONPATH
               value: /etc/tenantry/handlers
             {{- end }}
-            {{- concat (list $url) $nats.env $values.extraEnv | toYaml | nindent 12 }}
+            {{- range $key, $entries := pick .Values.rbac "labels" "annotations" }}
+            {{- with $entries }}
+            {{- /* "$" is written as a JSON escape, because the kubelet rewrites "$(NAME)" and "$$". */}}
+            - name: TENANTRY_RBAC_{{ upper $key }}
+              value: {{ toJson . | replace "$" "\\u0024" | quote }}
+            {{- end }}
+            {{- end }}
+            {{- concat $sql.env $nats.env $values.extraEnv | toYaml | nindent 12 }}
           {{- include "tenantry.portsAndProbes" . | nindent 10 }}
           resources: {{ toJson $values.resources }}
           volumeMounts:
-            {{- toYaml $nats.volumeMounts | nindent 12 }}
-            {{- if not $database.existingSecret }}
-            - {name: database, mountPath: /var/lib/tenantry}
-            {{- end }}
+            {{- concat $nats.volumeMounts $sql.mounts | toYaml | nindent 12 }}
             {{- if .Values.handlers.existingConfigMap }}
             - {name: handlers, mountPath: /etc/tenantry/handlers, readOnly: true}
             {{- end }}
@@ -124,6 +136,14 @@ spec:
         - name: database
           persistentVolumeClaim:
             claimName: {{ $database.persistence.existingClaim | default (include "tenantry.name" (list . "database")) | quote }}
+        {{- end }}
+        {{- with $database.caSecret }}
+        - name: database-ca
+          projected:
+            sources:
+              - secret:
+                  name: {{ quote . }}
+                  items: [{key: ca.crt, path: ca.crt}]
         {{- end }}
         {{- with .Values.handlers.existingConfigMap }}
         - name: handlers

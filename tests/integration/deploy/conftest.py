@@ -7,7 +7,7 @@ import pytest
 
 from sandbox.control_plane import ControlPlane
 from sandbox.stack import crd_files, scratch_folder
-from tests.integration.deploy.helm import Release
+from tests.integration.deploy.release import Release
 from tests.support.process import ROOT
 
 _releases = []

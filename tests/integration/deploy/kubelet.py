@@ -44,6 +44,11 @@ class Container(Server):
         assert done.returncode == 0, f"{words}: exit code {done.returncode}\n{done.stdout}{done.stderr}"
         return done.stdout
 
+    def run(self):
+        """Run an init container to its end."""
+        __tracebackhide__ = True
+        return self.execute(*self.spec["command"], *self.spec["args"])
+
     def port(self, name):
         (number,) = (port["containerPort"] for port in self.spec["ports"] if port["name"] == name)
         return self.pod.ports[number]
@@ -119,14 +124,11 @@ class Pod:
     def start(self):
         self.mount()
         for container in self.initial:
-            container.execute(*container.spec["command"], *container.spec["args"])
+            container.run()
         for container in self.containers.values():
             container.start(wait=False)
         for container in self.containers.values():
             container.wait_until(container.ready)
-        if "nats" in self.containers:
-            # The sidecar begins with a reload, which cuts off whoever is just logging in.
-            self.containers["nats"].wait_until(lambda: self._reloads() > 0)
 
     def update(self):
         """Bring the volumes up to date, and let NATS take up new users: here a refused client is not restarted."""
@@ -138,6 +140,11 @@ class Pod:
         self.mount()
         if source.read_bytes() != users:
             self.containers["nats"].wait_until(lambda: self._reloads() > reloads)
+
+    def stop(self):
+        """SIGTERM, as in a rollout. A worker then gives up its lease, so the next one need not wait for it."""
+        for container in self.containers.values():
+            container.stop()
 
     def close(self):
         for container in self.containers.values():
@@ -184,7 +191,7 @@ class Kubelet:
             if pod.template == wanted.get(key):
                 pod.update()
             else:
-                self.pods.pop(key).close()
+                self.pods.pop(key).stop()
         for step in steps or ("nats", "worker", "watcher"):
             new = {
                 key: Pod(self, key, template)

@@ -8,8 +8,6 @@ from tests.support import manifests as m
 DEPLOYMENT = ("apps/v1", "Deployment")
 POLICY = ("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicy")
 POLICY_BINDING = (POLICY[0], "ValidatingAdmissionPolicyBinding")
-# An upgrade kills the worker, and its successor has to wait out the lease before it starts on the work.
-UPGRADE_SECONDS = 90
 
 
 def agree(admin, gitops, tenant):
@@ -41,7 +39,7 @@ def condition(admin, kind, namespace):
 
 def wait_for_access(admin, gitops, tenant):
     __tracebackhide__ = True
-    eventually(lambda: has_access(admin, gitops, tenant) and tenant in listed(admin, gitops), UPGRADE_SECONDS)
+    eventually(lambda: has_access(admin, gitops, tenant) and tenant in listed(admin, gitops))
 
 
 def refusals(plane, release):

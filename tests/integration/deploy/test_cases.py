@@ -7,9 +7,9 @@ import pytest
 
 from tenantry import marks
 from tests.integration.deploy import stories
-from tests.integration.deploy.helm import SEARCH_KIND, scoped
 from tests.support import eventually
 from tests.support import manifests as m
+from tests.support.chart import SEARCH_KIND, scoped
 
 NAME_SERVICE_KIND = {"apiVersion": m.NAME_SERVICE[0], "kind": "NameService", "resource": "nameservices"}
 HANDLER = """
@@ -111,7 +111,7 @@ def test_a_manager_is_published_to_and_restarted_and_loses_a_label_that_is_no_lo
 
     site.values["tenancy"] |= {"grantableClusterRoles": [], "grantableLabels": []}
     site.release.install(**site.values).kubelet.sync()
-    eventually(lambda: "tier" not in stories.labels(admin, shop), stories.UPGRADE_SECONDS)
+    eventually(lambda: "tier" not in stories.labels(admin, shop))
     eventually(lambda: not admin.can(f"{home}/operator", "get", "pods", shop))
 
 

@@ -1,15 +1,48 @@
 """Each way to install the chart, from the first apply to what an uninstall leaves."""
 
+import datetime
+import ipaddress
+import os
 import secrets
 
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
 from sandbox.nats import Nats
+from sandbox.process import HOST
 from sandbox.stack import scratch_folder
 from tenantry import marks
 from tests.integration.deploy import stories
-from tests.integration.deploy.helm import run, scoped, template
-from tests.integration.deploy.stories import POLICY, POLICY_BINDING, UPGRADE_SECONDS
+from tests.integration.deploy.stories import POLICY
 from tests.support import Installation, eventually
 from tests.support import manifests as m
+from tests.support.chart import scoped
+
+
+def self_signed():
+    """A certificate for the loopback address, and its key, as PEM."""
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
+    name, day = x509.Name.from_rfc4514_string("CN=private"), datetime.timedelta(days=1)
+    builder = x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), now - day, now + day)
+    addresses = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(HOST))])
+    certificate = builder.add_extension(addresses, critical=False).sign(key, hashes.SHA256())
+    private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    return certificate.public_bytes(Encoding.PEM).decode(), private.decode()
+
+
+def serve_tls(postgres):
+    """Restart the server with a certificate of a private authority, and return that authority's."""
+    certificate, key = self_signed()
+    owner = postgres.data.stat()
+    for name, text in (("server.crt", certificate), ("server.key", key), ("postgresql.auto.conf", "ssl = on")):
+        (postgres.data / name).write_text(text)
+        (postgres.data / name).chmod(0o600)
+        os.chown(postgres.data / name, owner.st_uid, owner.st_gid)
+    postgres.restart()
+    return certificate
 
 
 def test_no_values_give_a_working_system_that_one_more_value_lets_grant(plane, admin, namespaces, new_release):
@@ -29,29 +62,21 @@ def test_no_values_give_a_working_system_that_one_more_value_lets_grant(plane, a
     stories.wait_for_access(admin, gitops, shop)
     assert len(admin.list(*m.ROLE, shop)) == 2
     release.install(tenancy=tenancy).kubelet.sync()
-    eventually(lambda: not admin.list(*m.ROLE, shop) and stories.has_access(admin, gitops, shop), UPGRADE_SECONDS)
+    eventually(lambda: not admin.list(*m.ROLE, shop) and stories.has_access(admin, gitops, shop))
 
 
-def test_a_render_applies_twice_and_the_second_time_changes_nothing(plane, admin, namespaces, new_release):
-    release = new_release()
-    manifests = template(namespace=release.namespace, **scoped(namespaces(), managers=[namespaces()]))
-
-    def kubectl(*words):
-        return run("kubectl", *words, "--filename=-", kubeconfig=plane.kubeconfig, input=manifests)
+def test_a_render_applies_twice_and_the_second_time_changes_nothing(namespaces, new_release):
+    release, values = new_release(), scoped(namespaces(), managers=[namespaces()])
 
     def versions():
-        return kubectl("get", "--output=jsonpath={.items[*].metadata.resourceVersion}")
+        return release.kubectl("get", "--output=jsonpath={.items[*].metadata.resourceVersion}", manifests=manifests)
 
-    kubectl("apply")
+    manifests = release.apply(**values)
     release.kubelet.sync("nats")
     before = versions()
-    kubectl("apply")
+    release.apply(**values)
     assert versions() == before
     assert release.kubelet.secret("tenantry-nats-worker")["password"]
-    for kind in (POLICY, POLICY_BINDING):
-        for found in admin.list(*kind):
-            if release.namespace in found["metadata"]["name"]:
-                admin.delete(*kind, found["metadata"]["name"])
 
 
 def test_several_workers_run_on_external_servers_beside_a_packed_watcher(
@@ -60,13 +85,14 @@ def test_several_workers_run_on_external_servers_beside_a_packed_watcher(
     gitops, shop, release = namespaces("gitops"), namespaces("shop"), new_release()
     logins = {name: {"username": name, "password": secrets.token_urlsafe()} for name in ("work", "watch")}
     users = ", ".join(f'{{user: {name}, password: "{login["password"]}"}}' for name, login in logins.items())
-    for name, data in (logins | {"database": {"url": own_postgres.url}}).items():
+    database = {"url": own_postgres.url, "ca.crt": serve_tls(own_postgres)}
+    for name, data in (logins | {"database": database}).items():
         admin.apply(m.manifest(m.SECRET, name, release.namespace, stringData=data))
     with scratch_folder() as folder, Nats(folder / "nats", f"authorization {{users: [{users}]}}") as nats:
         release.install(
             **scoped(shop, managers=[gitops]),
             externalNats={"url": nats.url, "workerSecret": "work", "watcherSecret": "watch"},
-            database={"existingSecret": "database"},
+            database={"existingSecret": "database", "caSecret": "database"},
             stream={"maxBytes": "64Mi"},
             worker={"replicas": 2},
             watcher={"packed": True},
@@ -84,6 +110,12 @@ def test_several_workers_run_on_external_servers_beside_a_packed_watcher(
         stories.withdraw(admin, shop)
         eventually(lambda: not stories.has_access(admin, gitops, shop))
         assert stories.refusals(plane, release) == []
+
+        # With another authority's certificate, the migration neither connects nor falls back to plain text.
+        pod = release.kubelet.pods["tenantry-worker", 0]
+        (pod.root / "etc/tenantry/database/ca.crt").write_text(self_signed()[0])
+        with pytest.raises(AssertionError, match="certificate verify failed"):
+            pod.initial[0].run()
 
         own_postgres.kill()
         survivor = release.kubelet.pods["tenantry-worker", 1].containers["worker"]

@@ -8,9 +8,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.integration.deploy import stories
-from tests.integration.deploy.helm import run, scoped
 from tests.support import eventually
 from tests.support import manifests as m
+from tests.support.chart import run, scoped
 
 
 @pytest.fixture(scope="module")

@@ -6,14 +6,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from sandbox.admin import ApiError, address
+from sandbox.admin import address
 from tenantry import marks
-from tests.integration.deploy.helm import SEARCH_KIND, scoped
-from tests.integration.deploy.stories import DEPLOYMENT, POLICY, POLICY_BINDING, deployment
+from tests.integration.deploy.admission import RBAC, attempt, binding, create, wait_for_policies
+from tests.integration.deploy.stories import DEPLOYMENT, deployment
 from tests.support import eventually
 from tests.support import manifests as m
+from tests.support.chart import SEARCH_KIND, scoped
 
-RBAC = "rbac.authorization.k8s.io"
 WRITES = {"create", "update", "patch", "delete", "deletecollection", "bind", "escalate", "impersonate", "*"}
 
 
@@ -29,54 +29,22 @@ def rules(admin, account, namespace):
     return [rule for rule in of(account) if rule not in common]
 
 
-def attempt(client, method, kind, name, namespace=None, body=None):
-    """A server-side dry run, through authorization and admission. None, or why it was refused."""
-    path = client.path(*kind, None if method == "POST" else name, namespace)
-    content = "application/merge-patch+json" if method == "PATCH" else "application/json"
-    try:
-        client.request(method, f"{path}?dryRun=All", body, content)
-    except ApiError as error:
-        assert error.status == 403, error
-        return str(error)
-    return None
-
-
-def create(client, manifest):
-    *kind, name, namespace = address(manifest)
-    return attempt(client, "POST", kind, name, namespace, manifest)
-
-
-def binding(namespace, role, subject, *, owner=None, name="grant", kind="ClusterRole"):
-    home, _, account = subject.rpartition("/")
-    who = {"kind": "ServiceAccount", "namespace": home} if home else {"kind": "Group", "apiGroup": RBAC}
-    return m.manifest(
-        m.ROLE_BINDING,
-        name,
-        namespace,
-        labels=owner and {marks.INSTALLATION: owner},
-        roleRef={"apiGroup": RBAC, "kind": kind, "name": role},
-        subjects=[{"name": account, **who}],
-    )
+def assert_takes_extra_metadata(admin, worker, plain):
+    """The worker may create this RBAC with more labels and annotations, and add them to it afterwards."""
+    __tracebackhide__ = True
+    extra = {
+        "labels": plain["metadata"]["labels"] | {"example.com/team": "platform"},
+        "annotations": {"propagate.hnc.x-k8s.io/none": "true", "example.com/why": "a, b"},
+    }
+    assert create(worker, plain | {"metadata": plain["metadata"] | extra}) is None
+    admin.apply(plain)
+    *kind, name, namespace = address(plain)
+    assert attempt(worker, "PATCH", kind, name, namespace, {"metadata": extra}) is None
 
 
 def cluster_secret(namespace, name, server="https://kubernetes.default.svc"):
     labels = {"argocd.argoproj.io/secret-type": "cluster"}
     return m.manifest(m.SECRET, name, namespace, labels=labels, stringData={"server": server, "namespaces": namespace})
-
-
-def wait_for_policies(admin, worker, namespace):
-    """Admission takes up new policies about once a second, in order: when a later one holds, so do all before it."""
-    name = f"last-{namespace}"
-    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"]}
-    check = {"expression": f"object.metadata.name != '{name}'", "reason": "Forbidden", "message": "it is in force"}
-    admin.create(m.manifest(POLICY, name, spec={"matchConstraints": {"resourceRules": [rule]}, "validations": [check]}))
-    admin.create(m.manifest(POLICY_BINDING, name, spec={"policyName": name, "validationActions": ["Deny"]}))
-    eventually(lambda: "it is in force" in create(admin, m.manifest(m.CONFIG_MAP, name, namespace)))
-    for kind in (POLICY_BINDING, POLICY):
-        admin.delete(*kind, name)
-    # The worker's own rights reach the authorizer by another way.
-    body = {"metadata": {"labels": {"any": "thing"}}}
-    eventually(lambda: "grantable labels" in attempt(worker, "PATCH", m.NAMESPACE, namespace, body=body))
 
 
 @pytest.fixture(scope="module")
@@ -109,7 +77,7 @@ def test_every_pod_meets_the_restricted_pod_security_standard(admin, site):
     home = site.release.namespace
     workloads = admin.list(*DEPLOYMENT, home) + admin.list("apps/v1", "StatefulSet", home)
     pods = [m.manifest(("v1", "Pod"), "pod", home, spec=found["spec"]["template"]["spec"]) for found in workloads]
-    assert [create(admin, pod) for pod in pods] == [None] * 5
+    assert [create(admin, pod) for pod in pods] == [None] * 6
     del pods[0]["spec"]["securityContext"]
     assert "violates PodSecurity" in create(admin, pods[0])
 
@@ -177,6 +145,11 @@ def test_a_worker_deletes_and_changes_only_its_own_bindings(admin, site):
     for name in ("theirs", "by-hand"):
         assert "its own installation" in attempt(site.worker, "DELETE", m.ROLE_BINDING, name, site.shop)
         assert "its own installation" in attempt(site.worker, "PATCH", m.ROLE_BINDING, name, site.shop, claim)
+
+
+def test_a_worker_may_add_labels_and_annotations_to_new_and_to_existing_grants(admin, site):
+    plain = binding(site.shop, "view", f"{site.gitops}/argocd", owner=site.name, name="plain")
+    assert_takes_extra_metadata(admin, site.worker, plain)
 
 
 def test_a_worker_can_empty_its_binding_even_after_the_label_was_stripped(admin, site):
@@ -293,7 +266,9 @@ def test_cluster_wide_workers_with_roles_in_tenants_are_still_kept_out_of_protec
         everything = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]
         return m.manifest(m.ROLE, "all", namespace, labels={marks.INSTALLATION: release.installation}, rules=everything)
 
-    assert create(worker, role(site.outside)) is None
+    assert_takes_extra_metadata(admin, worker, role(site.outside))
+    grant = binding(site.outside, "all", f"{site.gitops}/argocd", owner=release.installation, kind="Role")
+    assert_takes_extra_metadata(admin, worker, grant)
     for namespace in ("kube-system", release.namespace):
         assert "protected namespace" in create(worker, role(namespace))
         grant = binding(namespace, "all", f"{site.gitops}/argocd", owner=release.installation, kind="Role")

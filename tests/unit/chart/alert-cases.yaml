@@ -1,5 +1,5 @@
 # For `promtool test rules`. A sample a minute.
-rule_files: [../../deploy/chart/files/alerts.yaml]
+rule_files: [../../../deploy/chart/files/alerts.yaml]
 evaluation_interval: 1m
 tests:
   # Healthy: refusals, short blips and one worker of two down are no reason to wake anyone.

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from tenantry import metrics
-from tests.integration.deploy.helm import CHART, render, run
+from tests.support.chart import CHART, render, run
 
 ALERTS = CHART / "files" / "alerts.yaml"
 RULES = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
@@ -72,10 +72,12 @@ def test_each_alert_fires_on_its_fault_and_none_on_a_healthy_installation():
 def test_the_service_monitor_finds_every_watcher_and_worker(objects):
     monitor = objects.named("ServiceMonitor", "tenantry-metrics")
     (endpoint,) = monitor["spec"]["endpoints"]
+    # Argo CD's tracking by label puts the Application's name here.
+    tracked = {"app.kubernetes.io/instance": "application"}
     scraped = {
         name
         for service in objects.of("Service")
-        if monitor["spec"]["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+        if monitor["spec"]["selector"]["matchLabels"].items() <= (service["metadata"]["labels"] | tracked).items()
         and endpoint["port"] in (port["name"] for port in service["spec"]["ports"])
         for name, pod in objects.pods().items()
         if service["spec"]["selector"].items() <= pod["metadata"]["labels"].items()

@@ -7,7 +7,7 @@ import tomllib
 import pytest
 import yaml
 
-from tests.integration.deploy.helm import CHART, SEARCH_KIND, ToolError, render, run, scoped, template
+from tests.support.chart import CHART, SEARCH_KIND, ToolError, render, run, scoped, template
 from tests.support.process import ROOT
 
 EXTERNAL_NATS = {"url": "tls://nats.example:4222", "workerSecret": "worker", "watcherSecret": "watcher"}
@@ -98,6 +98,10 @@ def test_namespaces_that_look_like_numbers_or_booleans_stay_text():
         ({"manager": {"watchNamespaces": "ns1"}}, "watchNamespaces"),
         ({"watchNamespace": "ns1"}, "watchNamespace"),
         ({"worker": {"replicas": 2}}, "pods cannot share SQLite"),
+        ({"database": {"caSecret": "ca"}}, "set database.existingSecret"),
+        ({"rbac": {"labels": {"tenantry.dev/installation": "a"}}}, "use a prefix of your own"),
+        ({"rbac": {"labels": {"team": "a, b"}}}, "/rbac/labels/team"),
+        ({"watcher": {"namespaceSelector": " , "}}, "namespaceSelector"),
         ({"argocd": {"mode": "full"}}, "needs tenancy.managerNamespaces"),
         ({"tenancy": {"grantableClusterRoles": ["view"]}}, "tenancy.managerNamespaces is empty"),
         (scoped(managers=["a"]) | {"manager": {"watchNamespace": "b"}}, '"a" is not watched'),
@@ -167,8 +171,8 @@ def test_two_releases_share_no_name_however_long_or_alike(one, other):
     names = [(found["kind"], found["metadata"].get("namespace"), found["metadata"]["name"]) for found in objects]
     assert len(set(names)) == len(names)
     assert all(len(name) <= 63 for kind, _, name in names if kind in ("Service", "Deployment", "StatefulSet"))
-    workloads = [found for found in objects if found["kind"] == "Deployment"]
-    installations = {flags(found["spec"]["template"], "--installation")[0] for found in workloads}
+    pods = [found["spec"]["template"] for found in objects if found["kind"] == "Deployment"]
+    installations = {flag for pod in pods for flag in flags(pod, "--installation")}
     assert len(installations) == 2
     assert all(re.fullmatch("--installation=[a-z0-9][-a-z0-9]{,38}[a-z0-9]", flag) for flag in installations)
 
@@ -182,7 +186,7 @@ def test_crds_and_volumes_are_marked_against_pruning(everything):
         assert "Prune=false" in annotations["argocd.argoproj.io/sync-options"]
 
 
-def test_only_our_crds_ship_by_default_and_from_their_one_source():
+def test_only_our_crds_ship_by_default():
     source = [yaml.safe_load(path.read_text()) for path in sorted((ROOT / "tenantry" / "crds").glob("*.yaml"))]
     assert render().of("CustomResourceDefinition") == source != []
 
@@ -204,9 +208,17 @@ def test_every_container_is_hardened_bounded_and_probed(everything):
             assert container["resources"]["requests"] and container["resources"]["limits"]["memory"]
 
 
-def test_openshift_may_choose_the_ids():
-    pods = render(podSecurityContext=dict.fromkeys(("runAsUser", "runAsGroup", "fsGroup"))).pods()
-    assert all(set(pod["spec"]["securityContext"]) == {"runAsNonRoot", "seccompProfile"} for pod in pods.values())
+def test_extra_labels_and_annotations_go_on_the_charts_roles_and_to_the_workers():
+    rbac = {"labels": {"example.com/team": "1"}, "annotations": {"why": 'a=b, "c"\n$(HOME) $$'}}
+    objects = render(**scoped("shop", managers=["gitops"]), rbac=rbac)
+    for found in objects.of("Role", "RoleBinding"):
+        assert found["metadata"]["labels"]["example.com/team"] == "1"
+        assert found["metadata"]["annotations"] == rbac["annotations"] | {"propagate.hnc.x-k8s.io/none": "true"}
+    env = {
+        item["name"]: item.get("value") for item in objects.pods()["tenantry-worker"]["spec"]["containers"][0]["env"]
+    }
+    assert {key: json.loads(env[f"TENANTRY_RBAC_{key.upper()}"]) for key in rbac} == rbac
+    assert "$" not in env["TENANTRY_RBAC_ANNOTATIONS"], "the kubelet would expand it"
 
 
 def test_each_pod_is_under_one_network_policy_and_only_ours_reach_nats(everything):
@@ -245,7 +257,7 @@ def test_external_servers_leave_no_nats_and_no_volume(auth, variables):
         database={"existingSecret": "postgres"},
         worker={"replicas": 3},
     )
-    assert not objects.of("StatefulSet", "PersistentVolumeClaim", "Secret")
+    assert not objects.of("StatefulSet", "PersistentVolumeClaim", "Secret") and not objects.pods("nats")
     assert objects.named("PodDisruptionBudget", "tenantry-worker")["spec"]["maxUnavailable"] == 1
     watcher = objects.pods()["tenantry-watcher-ns1"]
     names = {variable["name"] for variable in watcher["spec"]["containers"][0]["env"]}

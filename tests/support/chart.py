@@ -1,0 +1,76 @@
+"""Rendering the Helm chart. Nothing here starts a server."""
+
+import json
+import os
+import subprocess
+import tempfile
+
+import yaml
+
+from sandbox.binaries import find
+from sandbox.stack import clean_environment
+from tests.support.process import ROOT
+
+CHART = ROOT / "deploy" / "chart"
+# The values of chart 0.1.0, and those fields of its objects that an upgrade cannot change.
+RELEASED_CHART = ROOT / "tests" / "fixtures" / "chart-0.1.0"
+SEARCH_KIND = {
+    "apiVersion": "opensearch.opster.io/v1",
+    "kind": "OpenSearchCluster",
+    "resource": "opensearchclusters",
+}
+
+
+class ToolError(Exception):
+    """Its text is what the tool wrote to stderr."""
+
+
+def run(program, *arguments, kubeconfig=os.devnull, input=""):
+    with tempfile.TemporaryDirectory() as home:
+        done = subprocess.run(
+            [find(program), *map(str, arguments)],
+            env=clean_environment() | {"HOME": home, "KUBECONFIG": str(kubeconfig)},
+            input=input,
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+    if done.returncode:
+        raise ToolError(done.stderr + done.stdout[-2000:])
+    return done.stdout
+
+
+def template(*flags, chart=CHART, release="tenantry", namespace="tenantry-system", **values):
+    arguments = [release, chart, "--namespace", namespace, "--include-crds", "--values=-", *flags]
+    return run("helm", "template", *arguments, input=json.dumps(values))
+
+
+class Objects(list):
+    def of(self, *kinds):
+        return Objects(found for found in self if found["kind"] in kinds)
+
+    def named(self, kind, name):
+        (found,) = (found for found in self.of(kind) if found["metadata"]["name"] == name)
+        return found
+
+    def pods(self, component=None):
+        """The pod template of each workload that has replicas, by the workload's name."""
+        return {
+            found["metadata"]["name"]: found["spec"]["template"]
+            for found in self.of("Deployment", "StatefulSet")
+            if found["spec"]["replicas"]
+            and component in (None, found["metadata"]["labels"]["app.kubernetes.io/component"])
+        }
+
+
+def render(*flags, **options):
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    return Objects(filter(None, yaml.load_all(template(*flags, **options), loader)))
+
+
+def scoped(*namespaces, managers=(), **tenancy):
+    """The values for a list of namespaces, the managers' included."""
+    return {
+        "manager": {"watchNamespace": [*managers, *namespaces]},
+        "tenancy": {"managerNamespaces": list(managers), **tenancy},
+    }
