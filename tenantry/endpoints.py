@@ -1,9 +1,10 @@
 """The HTTP endpoints for probes and metrics. What they report comes from `tenantry.health`."""
 
 import socket
+import socketserver
 import threading
 from collections.abc import Callable
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from typing import Any
 
 from tenantry import metrics
@@ -13,7 +14,7 @@ from tenantry.names import quoted
 
 
 def parse_address(option: str, text: str | None) -> tuple[str, int] | None:
-    """`host:port` or `:port`. As in controller-runtime, "0" is off."""
+    """Read `HOST:PORT`, `[IPV6]:PORT`, or `:PORT` for every address. As in controller-runtime, "0" means off."""
     if not text or text == "0":
         return None
     host, colon, port = text.rpartition(":")
@@ -22,13 +23,43 @@ def parse_address(option: str, text: str | None) -> tuple[str, int] | None:
     return host.strip("[]"), int(port)
 
 
+def _listen(host: str, port: int) -> socket.socket:
+    """With no host, or "::", listen on IPv4 and IPv6, or on IPv4 alone where the kernel has no IPv6."""
+    try:
+        if host in ("", "::"):
+            if socket.has_dualstack_ipv6():
+                return socket.create_server(("::", port), family=socket.AF_INET6, dualstack_ipv6=True)
+            return socket.create_server(("", port))
+        # A name with addresses of both families is served on IPv4, which sorts first.
+        family, *_, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM), key=lambda found: found[0])
+        return socket.create_server(address, family=family)
+    except (OSError, UnicodeError) as error:
+        shown = f"[{host}]" if ":" in host else host
+        cause = error.strerror if isinstance(error, OSError) else "that is not a host name"
+        raise TenantryError(f"cannot listen on {shown}:{port}: {cause}") from error
+
+
+class _Server(socketserver.ThreadingTCPServer):
+    daemon_threads = True
+
+    def __init__(self, listener: socket.socket, handler: type[BaseHTTPRequestHandler]) -> None:
+        socketserver.BaseServer.__init__(self, listener.getsockname(), handler)
+        self.socket = listener
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """A client that hangs up must not put a traceback among the JSON log lines."""
+
+
 class Endpoints:
-    """Served from threads, so that a stalled event loop is reported and does not merely time out."""
+    """Serves /healthz and /readyz on one address and /metrics on another, or all three on the same.
+
+    The answers come from threads, so that a stalled event loop is reported and does not merely time out.
+    """
 
     def __init__(self, probes: tuple[str, int] | None, scrape: tuple[str, int] | None) -> None:
         self.has_metrics = scrape is not None
         self.answering = threading.Lock()
-        """Hold this to fork: a child would inherit, for ever, the metric locks of a thread in mid-answer."""
+        """Hold this while forking. Otherwise the child may inherit a metric's lock that no thread will release."""
         self.source: Callable[[], HealthReport] = lambda: HealthReport(unready=("still starting",))
         paths: dict[tuple[str, int], set[str]] = {}
         for address, served in ((probes, {"/healthz", "/readyz"}), (scrape, {"/metrics"})):
@@ -50,7 +81,7 @@ class Endpoints:
         problems = report.stalled + (report.unready if path == "/readyz" else ())
         return (503, "\n".join((*problems, "")).encode()) if problems else (200, b"ok\n")
 
-    def _serve(self, address: tuple[str, int], paths: set[str]) -> ThreadingHTTPServer:
+    def _serve(self, address: tuple[str, int], paths: set[str]) -> _Server:
         answer = self._answer
 
         class Request(BaseHTTPRequestHandler):
@@ -66,17 +97,8 @@ class Endpoints:
                 self.wfile.write(body)
 
             def log_message(self, format: str, *args: Any) -> None:
-                """A probe every few seconds is not news."""
+                """Do not log requests: a probe arrives every few seconds."""
 
-        class Server(ThreadingHTTPServer):
-            address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
-
-            def handle_error(self, request: Any, client_address: Any) -> None:
-                """A client that hangs up must not put a traceback among the JSON lines."""
-
-        try:
-            server = Server(address, Request)
-        except OSError as error:
-            raise TenantryError(f"cannot listen on {address[0]}:{address[1]}: {error.strerror}") from error
+        server = _Server(_listen(*address), Request)
         threading.Thread(target=server.serve_forever, args=(3600,), daemon=True).start()
         return server
