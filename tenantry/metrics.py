@@ -66,6 +66,7 @@ def exposition(values: Samples) -> bytes:
     """The text format, for values that may have been gathered from several processes."""
     families = list(REGISTRY.collect())
     for family in families:
+        # `collect` makes these anew each time, and they carry the names and help texts for the merged values.
         family.samples = []
         for (name, labels), value in values.items():
             if name == family.name or (is_cumulative(name) and name.rpartition("_")[0] == family.name):

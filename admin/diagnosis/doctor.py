@@ -10,19 +10,18 @@ from admin.diagnosis.rights import EVERYWHERE, Identity
 from admin.diagnosis.sources import CLUSTER, DATABASE, NATS, Sources
 from reconciler.domain import allow_rules
 from reconciler.domain.rights import Need
-from reconciler.managers.registry import manager_facts
+from reconciler.managers import registry
 from store import queries, survey
 from tenantry.errors import TenantryError, UsageError
 from tenantry.events import TenancyChanged
 from tenantry.facts import ManagerFacts, NamespaceFacts
-from tenantry.kinds import ARGOCD, CONSENT, MANAGER, NAMESPACE_MANAGEMENT, Kind, is_for_tenancy
+from tenantry.kinds import CLUSTER_ROLE, Kind, is_for_tenancy
 from tenantry.kube import discovery
 from tenantry.kube.client import Kube
 from tenantry.log.liveness import ALL_NAMESPACES, WatcherState
 from tenantry.timing import each
 
 _ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")
-_CLUSTER_ROLE = Kind("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles")
 _CONNECTION_FIXES = {
     CLUSTER: "Check --kubeconfig and --context, and that `kubectl version` answers",
     DATABASE: "Give the --database-url and --installation that the workers have",
@@ -77,18 +76,14 @@ class _Examination:
         await sources.ask(CLUSTER, self._read_cluster)
 
     async def _read_cluster(self, kube: Kube) -> None:
-        for kind in (
-            MANAGER,
-            CONSENT,
-            *(() if self.sources.policy.argocd == "off" else (ARGOCD, NAMESPACE_MANAGEMENT)),
-        ):
+        for kind in (side.kind for side in registry.sides(self.sources.policy).values()):
             if await discovery.is_served(kube, kind):
                 self.served.add(kind)
         for namespace in (name for name in self.asked.namespaces if not self.sources.watched(name)):
-            for kind in self.served & {ARGOCD, MANAGER}:
+            for kind in self.served & {found.manager for found in registry.KINDS}:
                 # If this is refused, the checks of rights say so.
                 bodies = await self.sources.attempt("managers", kube.items(kind, namespace))
-                self.managers += [manager_facts(kind.name, body) for body in bodies or ()]
+                self.managers += [registry.manager_facts(kind.name, body) for body in bodies or ()]
 
     def scope(self) -> set[str]:
         watchers = (self.sources.watchers or {}).values()
@@ -96,16 +91,12 @@ class _Examination:
         return {EVERYWHERE if name == ALL_NAMESPACES else name for name in running} | set(self.asked.namespaces)
 
     def crds(self) -> list[Check]:
-        found = []
-        if missing := [kind.name for kind in (MANAGER, CONSENT) if kind not in self.served]:
-            fix = do("Install them", "tenantry crds | kubectl apply -f -")
-            found.append(failed("crds", f"the CRDs of {' and '.join(missing)} are not installed", fix))
-        mode = self.sources.policy.argocd
-        missing = [str(kind) for kind in (ARGOCD, NAMESPACE_MANAGEMENT) if kind not in self.served]
-        # With neither, and no mode chosen, this is just a cluster without Argo CD.
-        if missing and mode != "off" and (mode != "auto" or len(missing) == 1):
-            fix = do("Install argocd-operator's CRDs, from a release that has NamespaceManagement, or use --argocd off")
-            found.append(failed("crds", f"the API server does not serve {' or '.join(missing)}", fix))
+        found, policy = [], self.sources.policy
+        for kind in registry.served(policy):
+            missing = [str(side) for side in (kind.manager, kind.consent) if side not in self.served]
+            if len(missing) == 1 or (missing and not kind.is_optional(policy)):
+                fix = do(kind.crds_hint, *(["tenantry crds | kubectl apply -f -"] if kind.has_own_crds else []))
+                found.append(failed("crds", f"the API server does not serve {' or '.join(missing)}", fix))
         return found
 
     async def watcher_rights(self, kube: Kube) -> list[Check]:
@@ -161,14 +152,12 @@ class _Examination:
         bodies = await each(sorted(accounts), lambda account: kube.get(_ACCOUNT, *account))
         for (home, name), body in zip(sorted(accounts), bodies, strict=True):
             if body is None:
-                setting = {
-                    "ArgoCD": "--controller-service-account and --server-service-account",
-                    "Manager": "spec.grants of the Manager",
-                }.get(accounts[home, name], "the name given to `doctor`")
+                kind = registry.of_manager(accounts[home, name])
+                setting = kind.accounts_field if kind else "the name given to `doctor`"
                 fix = do(f"Correct {setting}, or create it", kubectl("create", "serviceaccount", name, "-n", home))
                 found.append(failed("accounts", f"ServiceAccount {home}/{name} does not exist", fix))
         for role in sorted({right.role for _, right in given if right.role_kind == "ClusterRole"}):
-            if await kube.get(_CLUSTER_ROLE, None, role) is None:
+            if await kube.get(CLUSTER_ROLE, None, role) is None:
                 fix = do("Create it, or correct its name where it is asked for")
                 found.append(failed("accounts", f"ClusterRole {role} is granted, but does not exist", fix))
         return found
@@ -202,7 +191,7 @@ class _Examination:
                 clear = ("--subresource", "status", *patch({"status": {"phase": None}}))
                 fix = do(
                     "Run with --argocd label. Or, if that operator is gone for good, clear what it left",
-                    on("patch", "ArgoCD", instance.namespace, instance.name, *clear),
+                    on("patch", instance.kind, instance.namespace, instance.name, *clear),
                 )
             found.append(failed("operator", message, fix))
         return found

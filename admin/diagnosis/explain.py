@@ -18,11 +18,16 @@ from tenantry.events import TenancyChanged
 from tenantry.names import plain
 from tenantry.reasons import Reason, State
 
-_STATE_OF = {
-    State.MANAGED: (Reason.SUCCESS, Reason.PARTLY_GRANTED),
+_WITHOUT_SUCCESS = {
     State.PENDING: (Reason.UNWATCHED, Reason.MANAGER_UNWATCHED, Reason.MANAGER_UNREADABLE, Reason.MANAGER_MISSING),
     State.FAILED: (Reason.NAME_TAKEN, Reason.FORBIDDEN, Reason.API_ERROR, Reason.REVOCATION_BLOCKED),
 }
+
+
+def state_in_status(reason: Reason, *, true: bool) -> State:
+    """A condition has no room for the state. It is true only for Managed, and otherwise the reason tells."""
+    others = (state for state, reasons in _WITHOUT_SUCCESS.items() if reason in reasons)
+    return State.MANAGED if true else next(others, State.REFUSED)
 
 
 class _Told(NamedTuple):
@@ -146,9 +151,9 @@ def _as_reported(evidence: Evidence, verdict: Verdict, recorded: TenancyChanged 
     for condition in (body.get("status") or {}).get("conditions") or ():
         report = consent.reports.get(condition.get("type")) if consent else None
         is_current = consent and report and report.installation and report.generation == consent.generation
-        if is_current and condition.get("reason") in set(Reason):
+        if report and is_current and condition.get("reason") in set(Reason):
             reason = Reason(condition["reason"])
-            state = next((state for state, reasons in _STATE_OF.items() if reason in reasons), State.REFUSED)
+            state = state_in_status(reason, true=report.true)
             # Another installation's objects carry its mark, and were not read.
             given = Offer(grant.rights, grant.labels) if grant else None
             return _Told(state, Why(reason, plain(condition.get("message", ""), 2000)), given)

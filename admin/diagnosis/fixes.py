@@ -205,7 +205,7 @@ def _unprotect(case: Case) -> Fix:
 
 
 def _enable(case: Case) -> Fix:
-    if case.evidence.sources.policy.argocd == "off":
+    if kind_of(case.tenancy.manager).ignored(case.evidence.sources.policy):
         return _restart("Have the administrator serve Argo CD", Setting(option="--argocd", change="set", value="auto"))
     return _restart("Have the administrator turn the feature on", Setting(option=FEATURE, change="set", value="true"))
 

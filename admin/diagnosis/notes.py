@@ -5,6 +5,7 @@ from admin.diagnosis.evidence import Evidence
 from admin.diagnosis.fixes import create_consent, on, patch
 from reconciler.domain import allow_rules
 from reconciler.domain.policy import Policy
+from reconciler.managers import registry
 from tenantry import marks
 from tenantry.facts import NamespaceFacts
 from tenantry.kinds import ARGOCD, Kind, is_for_tenancy
@@ -80,14 +81,16 @@ def no_consent(evidence: Evidence) -> Note:
         and sources.policy.may_manage(manager.namespace)
         and not allow_rules.rule(manager, tenant).refusal
     ]
-    message = f"{namespace} holds no NamespaceManagement or Consent, so it has agreed to no manager"
+    consents = " or ".join(kind.consent.name for kind in registry.KINDS)
+    message = f"{namespace} holds no {consents}, so it has agreed to no manager"
     if sources.watchers is not None and not sources.watched(namespace):
         message += ". No watcher is alive for it either: add it to --watch-namespace"
     if len(willing) == 1:
         fix = do(f"{willing[0]} allows it. To agree to that one", create_consent(namespace, "consent", willing[0]))
     else:
         allowing = f". These allow it: {some(list(map(str, willing)))}" if willing else ""
-        fix = do(f"Create a NamespaceManagement for Argo CD, or a Consent for a Manager{allowing}")
+        choices = ", or ".join(f"a {kind.consent.name} for its {kind.manager.name}" for kind in registry.KINDS)
+        fix = do(f"Create {choices}{allowing}")
     return Note(type="NoConsent", message=message, fix=fix)
 
 

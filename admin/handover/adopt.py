@@ -94,7 +94,7 @@ class Adopter:
         verdict = next((found for found in verdicts if found.granted), verdicts[0])
         if not verdict.granted or verdict.frozen:
             raise TenantryError(f"{verdict.told.reason}: {verdict.told.message}")
-        for found in conditions.conditions_of(live.consents[NAMESPACE_MANAGEMENT.name, verdict.tenancy.consent]):
+        for found in conditions.conditions_of(live.consents[verdict.tenancy.consent_kind, verdict.tenancy.consent]):
             if conditions.report(found).installation == self._installation and found.get("reason") in _WORKER_OBJECTS:
                 raise TenantryError(
                     f"the workers would not keep up what is adopted until this is mended: {found['reason']}: "

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 
 import yaml
 
+from admin.preview.characters import fault_in, odd_character
 from tenantry.errors import UsageError
 from tenantry.names import quoted
 
@@ -62,8 +63,8 @@ class Document:
     def error(self, problem: str, location: Location = ()) -> UsageError:
         return UsageError(f"{self.where(location)}: {problem}")
 
-    def refuse_repeated_keys(self, *, deep: bool) -> None:
-        """The last one would win in silence."""
+    def refuse_bad_keys(self, *, deep: bool) -> None:
+        """Of a repeated key the last would win in silence, and one with an odd character would go unread."""
         waiting = [self.node]
         while waiting:
             node, seen = waiting.pop(), set()
@@ -71,6 +72,8 @@ class Document:
                 waiting += node.value
             for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
                 if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                    if odd := odd_character(key.value):
+                        raise Document(self.source, key).error(f"this line holds {odd}")
                     if key.value in seen:
                         fix = "remove one" if deep else "put a line of --- between two objects"
                         raise Document(self.source, key).error(f"the key {quoted(key.value)} is repeated: {fix}")
@@ -139,7 +142,7 @@ def parse(source: str, data: bytes) -> Iterator[Document]:
         for node in yaml.compose_all(text, _Loader):
             yield from _objects(Document(source, node))
     except yaml.MarkedYAMLError as error:
-        raise _not_yaml(source, error) from error
+        raise _mistyped(source, text, error) or _not_yaml(source, error) from error
     except yaml.reader.ReaderError as error:
         line = text.encode(errors="replace").count(b"\n", 0, error.position) + 1
         raise UsageError(f"{source}:{line}: this is not YAML or JSON: it holds a control character") from error
@@ -194,7 +197,7 @@ def _check_size(source: str, text: str) -> None:
 def _objects(document: Document) -> Iterator[Document]:
     node: yaml.Node | None = document.node
     if isinstance(node, yaml.MappingNode):
-        document.refuse_repeated_keys(deep=False)
+        document.refuse_bad_keys(deep=False)
         if not ((document.text("kind") or "").endswith("List") and (node := _child(node, "items"))):
             yield document
             return
@@ -202,7 +205,18 @@ def _objects(document: Document) -> Iterator[Document]:
         for item in node.value:
             yield from _objects(Document(document.source, item))
     elif node and not node.tag.endswith(":null"):
-        raise Document(document.source, node).error("this is not a Kubernetes object")
+        odd = odd_character(node.value)
+        problem = f"this line holds {odd}" if odd else "this is not a Kubernetes object"
+        raise Document(document.source, node).error(problem)
+
+
+def _mistyped(source: str, text: str, error: yaml.MarkedYAMLError) -> UsageError | None:
+    """The parser may stop a line after the character that misled it."""
+    lines, stopped = text.splitlines(), error.problem_mark.line if error.problem_mark else 0
+    for number in (stopped, stopped - 1, error.context_mark.line if error.context_mark else -1):
+        if 0 <= number < len(lines) and (fault := fault_in(lines[number])):
+            return UsageError(f"{source}:{number + 1}: this is not YAML or JSON: the line holds {fault}")
+    return None
 
 
 def _not_yaml(source: str, error: yaml.MarkedYAMLError) -> UsageError:

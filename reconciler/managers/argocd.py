@@ -60,6 +60,8 @@ class _ConsentSpec(Spec):
 
 class ArgoCD(ManagerKind):
     manager, consent, consent_field = ARGOCD, NAMESPACE_MANAGEMENT, "spec.managedBy"
+    accounts_field = "--controller-service-account and --server-service-account"
+    crds_hint = "Install argocd-operator's CRDs, from a release that has NamespaceManagement, or use --argocd off"
     condition = conditions.RECONCILED
     list_kind = SECRET
     can_adopt = True
@@ -114,6 +116,9 @@ class ArgoCD(ManagerKind):
 
     def ignored(self, policy: Policy) -> Why | None:
         return Why(Reason.FEATURE_DISABLED, "Tenantry runs with --argocd off") if policy.argocd == "off" else None
+
+    def is_optional(self, policy: Policy) -> bool:
+        return policy.argocd == "auto"
 
     def refusal(self, policy: Policy) -> Why | None:
         message = f"{FEATURE} is false, which withdraws all grants to Argo CD: have the administrator set it to true"

@@ -67,7 +67,8 @@ class _ConsentSpec(Spec):
 class Generic(ManagerKind):
     manager, consent, consent_field = MANAGER, CONSENT, "spec.manager.namespace"
     list_kind = CONFIG_MAP
-    has_status = has_events = True
+    accounts_field = "spec.grants of the Manager"
+    has_status = has_events = has_own_crds = True
 
     def manager_fields(self, spec: object, status: Body) -> Body:
         read = _ManagerSpec.of(spec)

@@ -42,6 +42,12 @@ class ManagerKind(Protocol):
     consent: Kind
     consent_field: str
     """The field of a consent that holds the manager's namespace."""
+    accounts_field: str = "its spec"
+    """Where the names of the ServiceAccounts that are granted come from."""
+    crds_hint: str = "Install them"
+    """How to get its CRDs, if they are not Tenantry's."""
+    has_own_crds: bool = False
+    """Whether `tenantry crds` prints its CRDs."""
     condition: str = conditions.READY
     """The type of our condition on a consent."""
     list_kind: Kind | None = None
@@ -100,6 +106,10 @@ class ManagerKind(Protocol):
     def ignored(self, policy: Policy) -> Why | None:
         """Why this kind is neither watched nor read. What it was given is taken back."""
         return None
+
+    def is_optional(self, policy: Policy) -> bool:
+        """Whether a cluster without its CRDs is in order."""
+        return not self.has_own_crds
 
     def refusal(self, policy: Policy) -> Why | None:
         """Why every consent of this kind is refused."""

@@ -3,7 +3,7 @@ import json
 import pytest
 import yaml
 
-from admin.preview import documents, manifests
+from admin.preview import documents, manifests, schemas
 from tenantry.errors import UsageError
 from tests.support import manifests as m
 
@@ -57,7 +57,33 @@ ERRORS = [
     (YAML.replace("kind: ArgoCD", "kind: ArgoCd"), "1: write apiVersion: argoproj.io/v1beta1 and kind: ArgoCD"),
     (YAML.replace("Management\n", "Managment\n"), "11: write apiVersion: argoproj.io/v1beta1 and kind: NamespaceM"),
     (YAML.replace("kind: ArgoCD", "kind: ArgoCD."), '2: "ArgoCD." in "argoproj.io/v1beta1" cannot be a kind'),
-    (YAML.replace("  name: argocd", "\tname: argocd"), "4: this is not YAML or JSON"),
+    (YAML.replace("  name: argocd", "\tname: argocd"), "4: this is not YAML or JSON: the line holds a tab"),
+    (YAML.replace("  name: argocd", "\xa0\xa0name: argocd"), "the line holds a non-breaking space (U+00A0)"),
+    (YAML.replace("kind: ArgoCD", "kind:\xa0ArgoCD"), "2: this is not YAML or JSON: the line holds a non-breaking"),
+    (YAML.replace("kind: ArgoCD", "kind: ArgoCD\xa0"), "2: kind holds a non-breaking space"),
+    (CONSENT + NAMED + "\xa0\xa0ceiling: {}\n", "6: this line holds a non-breaking space"),
+    (CONSENT + NAMED + "ceiling: {}\n", "6: ceiling of this Consent is not a known field"),
+    (
+        YAML.replace("- name: shop", "- name: \u201cshop\u201d"),
+        "8: spec.namespaceManagement.0.name of this ArgoCD holds a curly",
+    ),
+    (
+        YAML.replace("By: gitops", "By: gitops\u200b"),
+        "17: spec.managedBy of this NamespaceManagement holds an invisible",
+    ),
+    *(
+        (
+            (CONSENT + NAMED).replace("tenantry.dev/", group),
+            "1: write apiVersion: tenantry.dev/v1alpha1 and kind: Consent",
+        )
+        for group in ("tenantry.io/", "tenentry.dev/", "consents.tenantry.dev/", "example.com/", "")
+    ),
+    (YAML.replace("argoproj.io", "argoproj.com"), "1: write apiVersion: argoproj.io/v1beta1 and kind: ArgoCD"),
+    *(
+        (f"{CONSENT}{NAMED}  expires: {time}\n", "and a zone, as in 2027-04-05T00:00:00Z")
+        for time in ("2027-04-05", "2027-04-05 10:00:00Z", "2027-04-05T10:00Z", "2027-04-05T10:00:00+0100")
+    ),
+    (CONSENT + NAMED + "  expires: 1800000000\n", "as in 2027-03-01T00:00:00Z"),
     (f"{YAML}---\n{YAML.replace('true', 'false')}", "19: ArgoCD argocd differs from the one at in.yaml:1"),
     (CONSENT + NAMED + "  celing: {}\n", "6: spec.celing of this Consent is not a known field"),
     (CONSENT + NAMED + "  expires: 01/02/2027\n", "6: spec.expires of this Consent is not valid"),
@@ -124,3 +150,15 @@ def test_applying_keeps_what_someone_else_added_and_drops_what_the_last_apply_ha
     new = {"metadata": {"name": "m"}, "spec": {"namespaces": {"allow": ["*"]}}}
     assert manifests.applied(live, new, "now")["spec"] == {"namespaces": {"allow": ["*"], "deny": ["b"]}}
     assert manifests.applied(live | {"metadata": {"name": "m"}}, new, "now")["spec"] == new["spec"]
+
+
+def test_every_keyword_and_rule_of_the_crds_is_checked():
+    def within(schema):
+        inner = [*schema.get("properties", {}).values(), schema.get("items"), schema.get("additionalProperties")]
+        return [schema, *(found for one in inner if one for found in within(one))]
+
+    every = [schema for spec in schemas.specs().values() for schema in within(spec)]
+    assert {keyword for schema in every for keyword in schema} <= schemas.KEYWORDS
+    assert {schema.get("format") for schema in every} == {None, "date-time"}
+    rules = {rule["rule"] for schema in every for rule in schema.get("x-kubernetes-validations", ())}
+    assert rules == schemas.RULES.keys(), "write each CEL rule in Python too, in admin/preview/schemas.py"

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 import pytest
 
 from admin.diagnosis.checks import CHECK_OF
+from admin.diagnosis.explain import state_in_status
 from admin.diagnosis.fixes import FIXES
-from reconciler.managers import generic
+from reconciler.managers import generic, registry
 from reconciler.managers.argocd import FEATURE
 from reconciler.managers.registry import manager_facts
+from tenantry.conditions import conditions_of
 from tenantry.marks import ARGOCD_MANAGED_BY
 from tenantry.reasons import REVOKED, Reason, State
 from tests.integration.explain.stage import LABEL
@@ -314,6 +316,16 @@ def explained_as(stage, tenant, reason):
     return eventually(answer, 90, interval=0.3)
 
 
+def assert_the_status_gives_the_same_state(stage, tenant, row):
+    """With only a kubeconfig, `explain` has to derive the worker's state from the consent's condition."""
+    body = stage.admin.get(
+        registry.named(row["consentKind"]).consent.api_version, row["consentKind"], "consent", tenant
+    )
+    for condition in conditions_of(body or {}):
+        if condition["reason"] == row["reason"] and row["state"] in set(State):
+            assert state_in_status(row["reason"], true=condition["status"] == "True") == row["state"]
+
+
 @pytest.mark.parametrize("reason", CASES)
 def test_following_the_printed_fix_makes_the_tenant_managed(stage, reason):
     told = CASES[reason](stage)
@@ -322,6 +334,7 @@ def test_following_the_printed_fix_makes_the_tenant_managed(stage, reason):
             stage.wait_for(told.tenant, step)
         row = explained_as(stage, told.tenant, step)
         assert row["state"] in DOCUMENTED[step]
+        assert_the_status_gives_the_same_state(stage, told.tenant, row)
         failed = {check["name"]: check["message"] for check in row["checks"] if check["result"] == "Failed"}
         assert (failed[CHECK_OF[step]] == row["message"] and row["fix"]) if step != Reason.SUCCESS else not failed
         printed = stage.run("explain", told.tenant).stdout
@@ -343,3 +356,8 @@ def test_no_reason_is_left_out():
 
 def test_the_manual_names_only_states_that_exist():
     assert {state for states in DOCUMENTED.values() for state in states} == {*State, REVOKED}
+
+
+@pytest.mark.parametrize("reason", [reason for reason in Reason if set(DOCUMENTED[reason]) - {State.MANAGED, REVOKED}])
+def test_a_false_condition_is_taken_for_a_state_that_the_manual_gives_its_reason(reason):
+    assert state_in_status(reason, true=False) in DOCUMENTED[reason]
