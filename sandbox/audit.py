@@ -32,7 +32,9 @@ class Request(NamedTuple):
 
     @property
     def is_write(self) -> bool:
-        return self.verb in {"create", "update", "patch", "delete", "deletecollection"}
+        """A worker's question to the authorizer is sent as a `create`, but stores nothing."""
+        is_review = self.resource == "localsubjectaccessreviews"
+        return self.verb in {"create", "update", "patch", "delete", "deletecollection"} and not is_review
 
 
 class Mark(NamedTuple):

@@ -190,6 +190,7 @@ class ManagerFacts(Identity):
     # Of an ArgoCD:
     controller: bool = True
     server: bool = True
+    terminal: bool = False
     operated: bool = False
 
     @property

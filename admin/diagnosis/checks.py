@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from admin.diagnosis.answers import Check, failed, passed, skipped, some
+from admin.diagnosis.evidence import Lists
 from admin.diagnosis.fixes import Case
 from reconciler.domain import allow_rules
 from reconciler.domain.decision import Offer, Why
@@ -43,7 +44,7 @@ CHECK_OF = {reason: name for name, reasons in _REASONS.items() for reason in rea
 
 
 def checks(
-    case: Case, why: Why | None, given: Offer | None, changes: Changes | None, lists: dict[str, set[str]] | None
+    case: Case, why: Why | None, given: Offer | None, changes: Changes | None, lists: Lists | None
 ) -> list[Check]:
     """`given` is what the manager should hold, and `changes` what the worker would still do: None if not known."""
     found = [_watched(case), _consent(case), _policy(case), _manager(case), _rule(case)]
@@ -161,7 +162,7 @@ def _rbac(case: Case, given: Offer | None, changes: Changes | None) -> Check:
     return passed("rbac", "; ".join(held))
 
 
-def _list(case: Case, given: Offer | None, lists: dict[str, set[str]] | None) -> Check:
+def _list(case: Case, given: Offer | None, lists: Lists | None) -> Check:
     manager, name = case.manager, case.namespace
     if manager and kind_of(manager).list_kind != SECRET and not manager.config_map:
         return skipped("list", "the Manager publishes none")
@@ -169,9 +170,13 @@ def _list(case: Case, given: Offer | None, lists: dict[str, set[str]] | None) ->
         return skipped("list", "no entry is to be made")
     if lists is None or manager is None:
         return skipped("list", "not read")
-    if not lists:
+    if lists.needless:
+        return skipped("list", lists.untended)
+    if not lists.entries:
         return failed("list", f"the list of {manager.ref} does not exist")
-    if lacking := [title for title, entries in lists.items() if entries and name not in entries]:
-        return failed("list", f"{some(lacking)} does not list {name}")
-    told = (f"{title} lists {name if entries else 'nothing, which means all'}" for title, entries in lists.items())
+    if lacking := [title for title, entries in lists.entries.items() if entries and name not in entries]:
+        return failed("list", ". ".join(filter(None, (f"{some(lacking)} does not list {name}", lists.untended))))
+    told = (
+        f"{title} lists {name if entries else 'nothing, which means all'}" for title, entries in lists.entries.items()
+    )
     return passed("list", "; ".join(told))

@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
-from admin.diagnosis import notes, pipeline, rights, storage
-from admin.diagnosis.answers import Check, Fix, do, failed, kubectl, passed, skipped, some
+from admin.diagnosis import argocd, notes, pipeline, rights, storage
+from admin.diagnosis.answers import Check, Fix, Setting, do, failed, kubectl, passed, skipped, some
 from admin.diagnosis.fixes import beside_operator, on, patch, watch
 from admin.diagnosis.rights import EVERYWHERE, Identity
 from admin.diagnosis.sources import CLUSTER, DATABASE, NATS, Sources
@@ -14,7 +14,7 @@ from reconciler.managers import registry
 from store import queries, survey
 from tenantry.errors import TenantryError, UsageError
 from tenantry.events import TenancyChanged
-from tenantry.facts import ManagerFacts, NamespaceFacts
+from tenantry.facts import ManagerFacts, ManagerRef, NamespaceFacts
 from tenantry.kinds import CLUSTER_ROLE, Kind, is_for_tenancy
 from tenantry.kube import discovery
 from tenantry.kube.client import Kube
@@ -40,6 +40,8 @@ CHECKS = {
     "retries": ("nothing keeps failing", "the database"),
     "grants": ("both sides of each are watched", "the database and NATS"),
     "operator": ("no argocd-operator is in the way", "the database, or --namespace"),
+    "clusterSecret": ("each Argo CD's goes with its rights", "the cluster, and the database or --namespace"),
+    "respectRBAC": ("each namespaced Argo CD has it set", "the cluster, and the database or --namespace"),
     "patterns": ("none is broken", "the database, or --namespace"),
     "labels": ("none was set by hand", "the database"),
 }
@@ -142,25 +144,41 @@ class _Examination:
             if self.sources.watched(outcome.tenancy.manager.namespace)
             for right in outcome.rights
         ]
-        accounts: dict[tuple[str, str], str] = {
-            (manager.namespace, right.service_account): manager.kind for manager, right in given
+        accounts: dict[tuple[str, str], ManagerRef | None] = {
+            (manager.namespace, right.service_account): manager for manager, right in given
         }
         for account in filter(None, (self.asked.watcher_account, self.asked.worker_account)):
             home, _, name = account.partition("/")
-            accounts[home, name] = ""
+            accounts[home, name] = None
         found = []
         bodies = await each(sorted(accounts), lambda account: kube.get(_ACCOUNT, *account))
-        for (home, name), body in zip(sorted(accounts), bodies, strict=True):
-            if body is None:
-                kind = registry.of_manager(accounts[home, name])
-                setting = kind.accounts_field if kind else "the name given to `doctor`"
-                fix = do(f"Correct {setting}, or create it", kubectl("create", "serviceaccount", name, "-n", home))
+        missing = {account for account, body in zip(sorted(accounts), bodies, strict=True) if body is None}
+        for home, name in sorted(missing):
+            manager = accounts[home, name]
+            spellings = registry.kind_of(manager).spellings(manager, name) if manager else (name,)
+            if not any((home, other) in accounts.keys() - missing for other in spellings):
+                fix = await self._account_fix(kube, home, name, manager)
                 found.append(failed("accounts", f"ServiceAccount {home}/{name} does not exist", fix))
         for role in sorted({right.role for _, right in given if right.role_kind == "ClusterRole"}):
             if await kube.get(CLUSTER_ROLE, None, role) is None:
                 fix = do("Create it, or correct its name where it is asked for")
                 found.append(failed("accounts", f"ClusterRole {role} is granted, but does not exist", fix))
         return found
+
+    async def _account_fix(self, kube: Kube, home: str, name: str, manager: ManagerRef | None) -> Fix:
+        bodies = await self.sources.attempt(f"ServiceAccounts in {home}", kube.items(_ACCOUNT, home))
+        existing = {body["metadata"]["name"] for body in bodies or ()}
+        there = f" ({home} has {some(sorted(existing))})" if existing - {"default"} else ""
+        kind = registry.kind_of(manager) if manager else None
+        if kind and manager and (meant := kind.accounts_meant(manager, name, existing, self.sources.policy)):
+            # Creating the account would help nobody, since the controller does not run as it.
+            option, names = meant
+            if len(names) != 1:
+                return do(f"Install the controller, or have the administrator give its account as {option}{there}")
+            text = f"{home} has {names[0]} instead. Have the administrator name it"
+            return Fix(text=text, settings=(Setting(option=option, change="set", value=names[0]),))
+        setting = kind.accounts_field if kind else "the name given to `doctor`"
+        return do(f"Correct {setting}{there}, or create it", kubectl("create", "serviceaccount", name, "-n", home))
 
     def unwatched_grants(self) -> list[Check]:
         found, left = [], dict[str, set[str]]()
@@ -245,6 +263,9 @@ async def examine(sources: Sources, asked: Asked) -> list[Check]:
         steps |= {"lag": lambda: pipeline.lag(database, log), "grants": exam.unwatched_grants}
     if database or (kube and asked.namespaces):
         steps |= {"operator": exam.operator, "patterns": exam.patterns}
+    if kube and (database or asked.namespaces):
+        steps["clusterSecret"] = lambda: argocd.cluster_secrets(kube, exam.managers, sources.policy)
+        steps["respectRBAC"] = lambda: argocd.respect_rbac(kube, exam.managers, sources.policy)
     watcher = asked.watcher_account or "each running watcher, or else the caller,"
     for name, (good, needs) in CHECKS.items():
         try:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from admin.diagnosis.sources import Sources
 from reconciler.domain.situation import Place, Situation
-from reconciler.effects import cluster_secret, listing, scope_config
+from reconciler.effects import cluster_secret, first_secret, listing, scope_config
 from reconciler.managers.registry import kind_of
 from reconciler.tenant.from_cluster import LiveReader
 from reconciler.tenant.from_sql import known_situation
@@ -37,6 +37,18 @@ class Evidence:
     @property
     def has_facts(self) -> bool:
         return self.is_live or self.situation.tenant is not None
+
+
+@dataclass(frozen=True)
+class Lists:
+    """A manager's lists of tenants."""
+
+    entries: dict[str, set[str]]
+    """By each list's title."""
+    untended: str = ""
+    """Why Tenantry adds to none of them, and makes none."""
+    needless: bool = False
+    """The controller works without a list."""
 
 
 class _Reader(LiveReader):
@@ -103,16 +115,26 @@ async def _foreign_rbac(kube: Kube, sources: Sources, namespace: str) -> list[tu
     ]
 
 
-async def published(sources: Sources, manager: ManagerFacts) -> dict[str, set[str]] | None:
-    """The entries of each of the manager's lists, by the list's title. None if they cannot be read."""
+async def published(sources: Sources, manager: ManagerFacts) -> Lists | None:
+    """None if they cannot be read."""
     namespace = manager.namespace
 
-    async def read(kube: Kube) -> dict[str, set[str]]:
+    async def read(kube: Kube) -> Lists:
         if kind_of(manager).list_kind == SECRET:
-            secrets = await cluster_secret.find(kube, namespace)
-            return {f"Secret {namespace}/{one['metadata']['name']}": cluster_secret.entries(one) for one in secrets}
+            return await _cluster_secrets(kube, sources, manager)
         body = await kube.get(CONFIG_MAP, namespace, manager.config_map) if manager.config_map else None
         title = f"ConfigMap {namespace}/{manager.config_map}"
-        return {title: listing.split(scope_config.scope_of(body))} if body else {}
+        return Lists({title: listing.split(scope_config.scope_of(body))} if body else {})
 
     return await sources.ask(f"the list of {manager.ref}", read) if sources.watched(namespace) else None
+
+
+async def _cluster_secrets(kube: Kube, sources: Sources, instance: ManagerFacts) -> Lists:
+    secrets = await cluster_secret.find(kube, instance.namespace)
+    shared = list(filter(cluster_secret.is_shared, secrets))
+    entries = {cluster_secret.title(one): cluster_secret.entries(one) for one in shared or secrets}
+    if secrets:
+        return Lists(entries, "" if shared else cluster_secret.left_alone(secrets[0]))
+    if why := await first_secret.cluster_wide(kube, [instance], sources.policy):
+        return Lists({}, f"{instance.ref} is cluster-wide and is given no list: {why}", needless=True)
+    return Lists({})

@@ -5,7 +5,9 @@ from admin.diagnosis.evidence import Evidence
 from admin.diagnosis.fixes import create_consent, on, patch
 from reconciler.domain import allow_rules
 from reconciler.domain.policy import Policy
+from reconciler.domain.situation import place_of
 from reconciler.managers import registry
+from reconciler.managers.protocol import ManagerKind
 from tenantry import marks
 from tenantry.facts import NamespaceFacts
 from tenantry.kinds import ARGOCD, Kind, is_for_tenancy
@@ -45,21 +47,34 @@ def foreign_bindings(evidence: Evidence) -> list[Note]:
     homes |= {labels[key] for key in access_labels(evidence.sources.policy) & labels.keys()}
     homes.discard(situation.namespace)
     notes = []
-    for _, body in evidence.foreign_rbac:
+    for kind, body in evidence.foreign_rbac:
         accounts = [
             f"{subject['namespace']}/{subject['name']}"
             for subject in body.get("subjects") or ()
             if subject["kind"] == "ServiceAccount" and subject.get("namespace") in homes
         ]
-        if accounts and not marks.owner_of(body):
-            name, role = body["metadata"]["name"], body["roleRef"]
-            message = (
-                f"RoleBinding {name} gives {role['kind']} {role['name']} to {some(accounts)}. "
-                "Tenantry did not make it, so it stays when a consent ends"
-            )
-            fix = do("If that is not meant, delete it", on("delete", "RoleBinding", situation.namespace, name))
-            notes.append(Note(type="ForeignBinding", message=message, fix=fix))
+        if not accounts or marks.owner_of(body):
+            continue
+        name, role, home = body["metadata"]["name"], body["roleRef"], accounts[0].partition("/")[0]
+        operated = next((one for one in registry.KINDS if one.is_operators(kind, body, home)), None)
+        if operated and _operator_keeps_it(evidence, operated, home):
+            continue
+        message = f"RoleBinding {name} gives {role['kind']} {role['name']} to {some(accounts)}. " + (
+            f"An operator made it for the label {operated.operator_label}, and left it behind when that went"
+            if operated
+            else "Tenantry did not make it, so it stays when a consent ends"
+        )
+        fix = do("If that is not meant, delete it", on("delete", "RoleBinding", situation.namespace, name))
+        notes.append(Note(type="ForeignBinding", message=message, fix=fix))
     return notes
+
+
+def _operator_keeps_it(evidence: Evidence, kind: ManagerKind, home: str) -> bool:
+    """The operator's binding is then how the access is meant to come about, or what `adopt` will take over."""
+    situation = evidence.situation
+    is_labelled = situation.tenant is not None and situation.tenant.labels.get(kind.operator_label or "") == home
+    consents = any(place_of(consent.manager) == (kind.manager.name, home) for consent in situation.consents)
+    return is_labelled or (consents and kind.operator_reads_consents(evidence.sources.policy))
 
 
 def no_consent(evidence: Evidence) -> Note:

@@ -13,6 +13,7 @@ from reconciler.domain.policy import Policy
 from reconciler.domain.situation import Situation
 from reconciler.effects import claim, cluster_secret
 from reconciler.effects.writer import Writer
+from reconciler.managers.argocd import PART_OF
 from reconciler.managers.registry import consent_facts, kind_of
 from reconciler.tenant.from_cluster import Live, LiveReader
 from tenantry import conditions, events, marks
@@ -23,7 +24,6 @@ from tenantry.kube.client import Body, Kube
 from tenantry.kube.discovery import items_if_served
 from tenantry.reasons import Reason
 
-_PART_OF = "app.kubernetes.io/part-of"
 # What a worker says when its own settings or scope, and not the two sides, stand in the way.
 _WORKER_OBJECTS = (
     Reason.OPERATOR_DETECTED,
@@ -79,7 +79,7 @@ class Adopter:
         assert live.situation.tenant, "it has a grant"
         steps += self._claim(live.situation.tenant, wanted)
         for secret in await cluster_secret.find(self._kube, home) if is_listed else ():
-            if cluster_secret.needs_no_entry(secret, self._installation, {namespace}):
+            if self._may_take_entry(secret, namespace):
                 target = f"its entry in Secret {home}/{secret['metadata']['name']}"
                 steps.append(Step("take over", target, partial(self._take_entry, home, namespace)))
         return Work(namespace, tuple(steps), notes)
@@ -117,7 +117,7 @@ class Adopter:
         patch: Body = {
             "metadata": {
                 # An operator that comes back deletes all RBAC with this label.
-                "labels": metadata["labels"] | {_PART_OF: None},
+                "labels": metadata["labels"] | {PART_OF: None},
                 "annotations": metadata["annotations"] | {marks.ADOPTED: "true"},
             }
         }
@@ -141,10 +141,14 @@ class Adopter:
             write = partial(claim.write, Writer(self._kube, self._installation), tenant, patch)
             yield Step("take over" if found else "set", f"the label {marks.ARGOCD_MANAGED_BY}", write)
 
+    def _may_take_entry(self, secret: Body, namespace: str) -> bool:
+        is_listed = cluster_secret.needs_no_entry(secret, self._installation, {namespace})
+        return bool(is_listed) and cluster_secret.is_shared(secret)
+
     async def _take_entry(self, home: str, namespace: str) -> None:
         async with self._listing:
             for secret in await cluster_secret.find(self._kube, home):
-                if cluster_secret.needs_no_entry(secret, self._installation, {namespace}):
+                if self._may_take_entry(secret, namespace):
                     ours = cluster_secret.listed_by_us(secret, self._installation)
                     await cluster_secret.update(self._kube, self._installation, secret, ours | {namespace})
 
@@ -178,8 +182,8 @@ def _not_the_operators(manifest: Body, body: Body, present: Present) -> str | No
     if strangers := sorted(users - {name}):
         # Their subjects would get Tenantry's rules now, and lose everything at a withdrawal.
         return f"RoleBinding {strangers[0]} uses it too"
-    if not users and marks.labels_of(body).get(_PART_OF) != "argocd":
-        return f"it has neither its RoleBinding nor the label {_PART_OF}=argocd"
+    if not users and marks.labels_of(body).get(PART_OF) != "argocd":
+        return f"it has neither its RoleBinding nor the label {PART_OF}=argocd"
     return None
 
 

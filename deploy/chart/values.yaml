@@ -30,6 +30,14 @@ argocd:
   # Existing ClusterRoles to bind. Empty: the chart ships one with Argo CD's usual rules.
   controllerClusterRole: ""
   serverClusterRole: ""
+  # Add pods/exec to the server's ClusterRole that the chart ships, for Argo CD's web terminal.
+  webTerminal: false
+  # The accounts that Argo CD runs as. Empty: argocd-operator's, which begin with the instance's name.
+  # Argo CD's own manifests and chart use argocd-application-controller and argocd-server.
+  controllerServiceAccount: ""
+  serverServiceAccount: ""
+  # Instances in these namespaces are cluster-wide, and their cluster Secret gets no entries.
+  clusterConfigNamespaces: []
   # Small ArgoCD and NamespaceManagement CRDs, for a cluster that has no argocd-operator.
   installCRDs: false
 

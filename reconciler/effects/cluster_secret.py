@@ -1,8 +1,10 @@
 """Argo CD's in-cluster Secret, whose `namespaces` says where it may deploy.
 
 An empty or absent list means the whole cluster. So a list is never emptied, and never added where there is none.
+A Secret with a project or credentials of its own is some team's registration of this cluster, and gets no entry.
 """
 
+import json
 from base64 import b64decode, b64encode
 
 from reconciler.effects import listing
@@ -13,9 +15,11 @@ from tenantry.facts import ManagerFacts
 from tenantry.kinds import SECRET
 from tenantry.kube.client import Body, Kube
 from tenantry.kube.stored import check_stored
+from tenantry.shapes import as_object
 
 _TYPE = "argocd.argoproj.io/secret-type"
 _IN_CLUSTER = "https://kubernetes.default.svc"
+_CREDENTIALS = ("username", "password", "bearerToken", "awsAuthConfig", "execProviderConfig", "certData", "keyData")
 
 
 def _value(secret: Body, key: str) -> str:
@@ -33,6 +37,32 @@ def entries(secret: Body) -> set[str]:
 async def find(kube: Kube, namespace: str) -> list[Body]:
     secrets = await kube.items(SECRET, namespace, f"{_TYPE}=cluster")
     return [secret for secret in secrets if _value(secret, "server").strip().rstrip("/") == _IN_CLUSTER]
+
+
+def is_shared(secret: Body) -> bool:
+    """Whether every project may use it, and Argo CD then acts as its own ServiceAccount."""
+    try:
+        config = as_object(json.loads(_value(secret, "config") or "{}"))
+    except (ValueError, RecursionError):
+        return False
+    # Argo CD reads these keys in any case of letters.
+    given = {key.lower() for part in (config, *map(as_object, config.values())) for key in part if part[key]}
+    return not _value(secret, "project") and not any(key.lower() in given for key in _CREDENTIALS)
+
+
+def title(secret: Body) -> str:
+    return f"Secret {secret['metadata']['namespace']}/{secret['metadata']['name']}"
+
+
+def left_alone(secret: Body) -> str:
+    return (
+        f"{title(secret)} has a project or credentials of its own, so Tenantry adds no tenant to it, and makes no "
+        "second Secret for the same server: list the tenants there yourself, or replace it with a shared one"
+    )
+
+
+def name_for_first(instance: ManagerFacts) -> str:
+    return name_for(instance.name, "default-cluster-config")
 
 
 def listed_by_us(secret: Body, installation: str) -> set[str]:
@@ -58,13 +88,13 @@ async def update(kube: Kube, installation: str, secret: Body, tenants: set[str])
         "data": {"namespaces": _encoded(listing.join(wanted | {metadata["namespace"]}))},
     }
     stored = await kube.patch(SECRET, metadata["namespace"], metadata["name"], metadata["resourceVersion"], patch)
-    check_stored(f"Secret {metadata['namespace']}/{metadata['name']}", patch, stored)
+    check_stored(title(secret), patch, stored)
     return True
 
 
 async def create(kube: Kube, installation: str, instance: ManagerFacts, tenants: set[str]) -> None:
     ownership = marks.ownership(installation, instance.ref.mark)
-    name, ours = name_for(instance.name, "default-cluster-config"), listing.mark(installation, tenants)
+    name, ours = name_for_first(instance), listing.mark(installation, tenants)
     fields = {
         "name": "in-cluster",
         "server": _IN_CLUSTER,

@@ -7,17 +7,18 @@ from reconciler.domain.decision import Offer, Rules, Verdict, Why
 from reconciler.domain.policy import Policy
 from reconciler.domain.rights import Need, may, to_bind
 from reconciler.managers.protocol import ManagerKind, Spec
-from tenantry import conditions
+from tenantry import conditions, marks
 from tenantry.facts import ConsentFacts, ManagerFacts, ManagerRef, Right
-from tenantry.kinds import ARGOCD, NAMESPACE_MANAGEMENT, ROLE, ROLE_BINDING, SECRET
-from tenantry.marks import ARGOCD_MANAGED_BY
-from tenantry.names import plain, quoted
+from tenantry.kinds import ACCESS_REVIEW, ARGOCD, NAMESPACE_MANAGEMENT, ROLE, ROLE_BINDING, SECRET
+from tenantry.names import is_object_name, plain, quoted
 from tenantry.reasons import Reason
-from tenantry.shapes import Body, Malformed, as_object, as_objects
+from tenantry.shapes import Body, Malformed, as_object, as_objects, as_text, metadata_of
 
 FEATURE = "ALLOW_NAMESPACE_MANAGEMENT_IN_NAMESPACE_SCOPED_INSTANCES"
 CONTROLLER = "argocd-application-controller"
 SERVER = "argocd-server"
+PART_OF = "app.kubernetes.io/part-of"
+"""The operator deletes all RBAC on which this label is "argocd" when a tenant loses its label."""
 
 _READ_WRITE = ["create", "get", "list", "watch", "update", "patch", "delete"]
 RULES: dict[str, Rules] = {
@@ -41,11 +42,29 @@ RULES: dict[str, Rules] = {
         },
     ],
 }
+TERMINAL: Rules = [{"apiGroups": [""], "resources": ["pods/exec"], "verbs": ["create"]}]
+"""What the server gets as well while `spec.webTerminalEnabled` is true."""
 
 
 def name_for(instance: str, suffix: str) -> str:
     """The operator's name for one of an instance's objects. It has to match the ServiceAccounts that it made."""
     return _shortened(f"{_shortened(instance, 37)}-{suffix}", 63)
+
+
+def operator_accounts(instance: str, component: str) -> dict[str, str]:
+    """The ServiceAccounts that the operator may have made for a component, each with the name of its RoleBinding.
+
+    A long name has two. Releases up to 0.18 shorten only the binding's name, and later code shortens both.
+    """
+    short, full = name_for(instance, component), f"{instance}-{component}"
+    if short == full or not is_object_name(full):
+        return {short: short}
+    return {short: short, full: full if _shortened(full, 63) == short else _shortened(full, 63)}
+
+
+def usual_accounts(instance: str, component: str) -> list[str]:
+    """With the name that Argo CD's own manifests and chart use."""
+    return [*operator_accounts(instance, component), component]
 
 
 def _shortened(name: str, limit: int) -> str:
@@ -60,11 +79,11 @@ class _ConsentSpec(Spec):
 
 class ArgoCD(ManagerKind):
     manager, consent, consent_field = ARGOCD, NAMESPACE_MANAGEMENT, "spec.managedBy"
-    accounts_field = "--controller-service-account and --server-service-account"
     crds_hint = "Install argocd-operator's CRDs, from a release that has NamespaceManagement, or use --argocd off"
     condition = conditions.RECONCILED
     list_kind = SECRET
     can_adopt = True
+    operator_label = marks.ARGOCD_MANAGED_BY
 
     def manager_fields(self, spec: object, status: Body) -> Body:
         Spec.of(spec)
@@ -78,6 +97,7 @@ class ArgoCD(ManagerKind):
             "deny": [entry.get("name", "") for entry in entries if entry.get("allowManagedBy") is not True],
             "controller": as_object(fields.get("controller")).get("enabled") is not False,
             "server": as_object(fields.get("server")).get("enabled") is not False,
+            "terminal": fields.get("webTerminalEnabled") is True,
             "operated": bool(status.get("phase")),
         }
 
@@ -86,7 +106,7 @@ class ArgoCD(ManagerKind):
 
     def offer(self, manager: ManagerFacts, policy: Policy) -> Offer:
         if policy.argocd == "label":
-            return Offer(labels=(ARGOCD_MANAGED_BY,), listed=False)
+            return Offer(labels=(marks.ARGOCD_MANAGED_BY,), listed=False)
         rights, roles = [], {}
         for component, enabled, cluster_role, account in (
             (CONTROLLER, manager.controller, policy.controller_cluster_role, policy.controller_service_account),
@@ -95,17 +115,19 @@ class ArgoCD(ManagerKind):
             if not enabled:
                 continue
             name = name_for(manager.name, component)
-            rights.append(
-                Right(
-                    binding=name,
-                    service_account=account or name,
-                    role_kind="ClusterRole" if cluster_role else "Role",
-                    role=cluster_role or name,
+            names = {name: name} if account else operator_accounts(manager.name, component)
+            for role, binding in names.items():
+                rights.append(
+                    Right(
+                        binding=binding,
+                        service_account=account or role,
+                        role_kind="ClusterRole" if cluster_role else "Role",
+                        role=cluster_role or role,
+                    )
                 )
-            )
-            if not cluster_role:
-                roles[name] = RULES[component]
-        return Offer(tuple(rights), (ARGOCD_MANAGED_BY,), roles, listed=self.is_listing(manager, policy))
+                if not cluster_role:
+                    roles[role] = RULES[component] + (TERMINAL if component == SERVER and manager.terminal else [])
+        return Offer(tuple(rights), (marks.ARGOCD_MANAGED_BY,), roles, listed=self.is_listing(manager, policy))
 
     def permitted(
         self, asked: Offer, manager: ManagerRef, policy: Policy, consent: ConsentFacts | None
@@ -113,6 +135,18 @@ class ArgoCD(ManagerKind):
         """An earlier grant keeps only the bindings that the present options would give."""
         whole = self.offer(ManagerFacts(kind=manager.kind, namespace=manager.namespace, name=manager.name), policy)
         return replace(asked, rights=tuple(right for right in asked.rights if right in whole.rights)), []
+
+    def spellings(self, manager: ManagerRef, account: str) -> tuple[str, ...]:
+        groups = (tuple(operator_accounts(manager.name, component)) for component in RULES)
+        return next((group for group in groups if account in group), (account,))
+
+    def accounts_meant(
+        self, manager: ManagerRef, missing: str, existing: set[str], policy: Policy
+    ) -> tuple[str, list[str]]:
+        is_server = missing in (policy.server_service_account, *operator_accounts(manager.name, SERVER))
+        component, part = (SERVER, "server") if is_server else (CONTROLLER, "controller")
+        usual = [name for name in usual_accounts(manager.name, component) if name in existing]
+        return f"--{part}-service-account", usual or sorted(name for name in existing if name.endswith(component))
 
     def ignored(self, policy: Policy) -> Why | None:
         return Why(Reason.FEATURE_DISABLED, "Tenantry runs with --argocd off") if policy.argocd == "off" else None
@@ -159,6 +193,30 @@ class ArgoCD(ManagerKind):
     def is_listing(self, manager: ManagerFacts, policy: Policy) -> bool:
         return _owns_access(policy) and not policy.is_cluster_wide(manager.namespace)
 
+    def is_operators(self, kind: str, rbac: Body, home: str) -> bool:
+        metadata, labels = metadata_of(rbac), marks.labels_of(rbac)
+        # What has an owner is an instance's own RBAC, in the namespace that it runs in.
+        if labels.get(PART_OF) != "argocd" or marks.owner_of(rbac) or metadata.get("ownerReferences"):
+            return False
+        name = as_text(metadata.get("name"))
+        bindings = {
+            account: binding
+            for component in RULES
+            for instance in (labels.get(marks.MANAGED_BY, ""), name.removesuffix(f"-{component}"))
+            for account, binding in operator_accounts(instance, component).items()
+        }
+        if kind == ROLE.name:
+            return name in bindings
+        subjects = [
+            (one.get("kind"), one.get("namespace"), one.get("name")) for one in as_objects(rbac.get("subjects"))
+        ]
+        return name in bindings.values() and any(
+            subjects == [("ServiceAccount", home, account)] for account in bindings
+        )
+
+    def operator_reads_consents(self, policy: Policy) -> bool:
+        return policy.argocd == "label"
+
     def needs_in_tenant(self, policy: Policy) -> set[Need]:
         if not _owns_access(policy):
             return set()
@@ -169,7 +227,9 @@ class ArgoCD(ManagerKind):
     def needs_at_home(self, manager: ManagerFacts, policy: Policy) -> set[Need]:
         if not _owns_access(policy):
             return set()
-        return may("list create patch" if self.is_listing(manager, policy) else "list", SECRET)
+        if not self.is_listing(manager, policy):
+            return may("list", SECRET)
+        return may("list create patch", SECRET) | may("create", ACCESS_REVIEW)
 
     def rules_field(self, part: str) -> str:
         return "spec.namespaceManagement"

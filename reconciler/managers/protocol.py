@@ -58,6 +58,8 @@ class ManagerKind(Protocol):
     """Whether each change to a tenancy also gets a Kubernetes Event on its consent."""
     can_adopt: bool = False
     """Whether `tenantry adopt` can take over RBAC that an operator made for it."""
+    operator_label: str | None = None
+    """The Namespace label that such an operator takes as a grant, whichever kind of manager has it set."""
 
     # Its facts.
 
@@ -103,6 +105,16 @@ class ManagerKind(Protocol):
         """As much of an offer, or of an earlier grant, as the administrator and the tenant allow, and why no more."""
         return asked, []
 
+    def spellings(self, manager: ManagerRef, account: str) -> tuple[str, ...]:
+        """The names under which this ServiceAccount is bound. It is enough that one of them exists."""
+        return (account,)
+
+    def accounts_meant(
+        self, manager: ManagerRef, missing: str, existing: set[str], policy: Policy
+    ) -> tuple[str, list[str]] | None:
+        """The option that names a missing ServiceAccount, and those that may be meant. None if no option does."""
+        return None
+
     def ignored(self, policy: Policy) -> Why | None:
         """Why this kind is neither watched nor read. What it was given is taken back."""
         return None
@@ -135,6 +147,16 @@ class ManagerKind(Protocol):
     def is_listing(self, manager: ManagerFacts, policy: Policy) -> bool:
         """Whether this manager has a list that Tenantry keeps."""
         return self.has_lists(policy) and bool(manager.config_map)
+
+    # Its operator.
+
+    def is_operators(self, kind: str, rbac: Body, home: str) -> bool:
+        """Whether this Role or RoleBinding in a tenant is one that the operator makes for a manager in `home`."""
+        return False
+
+    def operator_reads_consents(self, policy: Policy) -> bool:
+        """Whether the operator gives access for a consent of this kind by itself, with or without the label."""
+        return False
 
     # The rights that a worker needs for it, beyond reading both sides and writing the consent's status.
 

@@ -189,7 +189,7 @@ class LiveReader:
         # The claim may have been wiped as well. A name proves nothing: the object still has to be ours.
         rights += [right for outcome in situation.previous.values() for right in outcome.rights]
         claimed = {(ROLE_BINDING.name, right.binding) for right in rights}
-        claimed |= {(ROLE.name, right.binding) for right in rights if right.role_kind == "Role"}
+        claimed |= {(ROLE.name, right.role) for right in rights if right.role_kind == "Role"}
 
         async def read(key: tuple[str, str]) -> OwnedFacts | None:
             body = await self._kube.get(RBAC_KINDS[key[0]], situation.namespace, key[1])

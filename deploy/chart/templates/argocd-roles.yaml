@@ -48,5 +48,10 @@ rules:
   - apiGroups: [batch]
     resources: [jobs, cronjobs, cronjobs/finalizers]
     verbs: [create, update]
+  {{- if .Values.argocd.webTerminal }}
+  - apiGroups: [""]
+    resources: [pods/exec]
+    verbs: [create]
+  {{- end }}
 {{- end }}
 {{- end }}

@@ -53,6 +53,10 @@
 {{- fail "argocd.roleKind is Role, but a ClusterRole is named for Argo CD: unset one of them" -}}
 {{- end -}}
 
+{{- if and .Values.argocd.webTerminal (or (eq .Values.argocd.roleKind "Role") .Values.argocd.serverClusterRole) -}}
+{{- fail "argocd.webTerminal changes only the ClusterRole that the chart ships: with Roles set spec.webTerminalEnabled of the ArgoCD, and with a ClusterRole of your own add pods/exec to it" -}}
+{{- end -}}
+
 {{- range .Values.watcher.kinds -}}
 {{- if and (eq .apiVersion "v1") (or (eq .resource "secrets") (eq .kind "Secret")) -}}
 {{- fail "watcher.kinds names Secrets, which watchers may never read: remove that entry" -}}

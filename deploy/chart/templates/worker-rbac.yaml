@@ -77,6 +77,9 @@
 - apiGroups: [""]
   resources: [secrets]
   verbs: [list, create, patch]
+- apiGroups: [authorization.k8s.io]
+  resources: [localsubjectaccessreviews]
+  verbs: [create]
 {{- end }}
 - apiGroups: [""]
   resources: [configmaps]

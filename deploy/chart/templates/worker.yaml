@@ -104,6 +104,14 @@ spec:
             {{- range $component, $role := $grants.argocdRoles }}
             - --{{ $component }}-cluster-role={{ $role }}
             {{- end }}
+            {{- range $component := list "controller" "server" }}
+            {{- with get $.Values.argocd (print $component "ServiceAccount") }}
+            - --{{ $component }}-service-account={{ . }}
+            {{- end }}
+            {{- end }}
+            {{- with .Values.argocd.clusterConfigNamespaces }}
+            - --argocd-cluster-config-namespaces={{ join "," . }}
+            {{- end }}
             {{- range .Values.handlers.modules }}
             - --handlers={{ . }}
             {{- end }}

@@ -99,6 +99,8 @@ def test_the_audit_log_shows_no_request_outside_the_list(admin, world):
         assert {world.gitops, world.shop} <= {found.namespace for found in part.requests()}
     assert {found.verb for found in world.watcher.requests()} == {"get", "list", "watch"}
     refused = (found for part in (world.watcher, world.worker) for found in part.requests() if found.code == 403)
+    # A worker does without the right to ask the authorizer.
+    refused = (found for found in refused if found.resource != "localsubjectaccessreviews")
     assert {found.namespace for found in refused} == {world.barred, world.late}
     assert not has_access(admin, world.gitops, world.outside, server)
 
@@ -106,3 +108,20 @@ def test_the_audit_log_shows_no_request_outside_the_list(admin, world):
 def test_a_glob_without_the_right_to_list_namespaces_says_so(world):
     done = world.watcher.cli("watch", "--watch-namespace", "team-*", check=False)
     assert done.returncode == 1 and "need the right to list namespaces" in done.stderr
+
+
+def test_a_worker_that_may_not_ask_makes_no_secret_for_an_installed_argo_cd(admin, namespaces, installations):
+    gitops, shop, account = namespaces("gitops"), namespaces("shop"), f"{namespaces('system')}/tenantry"
+    everything = [*watcher_rules(), *WORKER_RULES]
+    for namespace in (gitops, shop):
+        give(admin, account, namespace, [rule for rule in everything if "localsubjectaccessreviews" not in str(rule)])
+    for manifest in (
+        m.manifest(m.CONFIG_MAP, "argocd-cm", gitops),
+        argocd(gitops, allow=shop),
+        namespace_management(shop, gitops),
+    ):
+        admin.apply(manifest)
+    running = installations(account=account).start("run", "--watch-namespace", f"{gitops},{shop}")
+
+    running.wait_for_log(f"cannot tell whether the Argo CD in {gitops} is cluster-wide", timeout=PATIENCE)
+    assert admin.list(*m.SECRET, gitops) == []

@@ -7,6 +7,7 @@ import tomllib
 import pytest
 import yaml
 
+from reconciler.managers.argocd import RULES, SERVER, TERMINAL
 from tests.support.chart import CHART, SEARCH_KIND, ToolError, render, run, scoped, template
 from tests.support.process import ROOT
 
@@ -287,3 +288,16 @@ def test_the_kind_recipe_has_values_that_render():
     objects = render("--values", ROOT / "deploy" / "kind" / "values.yaml")
     assert objects.pods()["tenantry-worker"]["spec"]["containers"][0]["image"] == "tenantry:kind"
     assert len(objects.of("CustomResourceDefinition")) == 4
+
+
+def test_argo_cds_accounts_and_its_terminal_reach_the_worker_and_the_shipped_role():
+    argocd = {"controllerServiceAccount": "a", "serverServiceAccount": "b", "clusterConfigNamespaces": ["c", "d-*"]}
+    objects = render(**scoped("ns1", managers=["gitops"]), argocd=argocd | {"webTerminal": True})
+    (worker,) = objects.pods("worker").values()
+    assert set(worker["spec"]["containers"][0]["args"]) >= {
+        "--controller-service-account=a",
+        "--server-service-account=b",
+        "--argocd-cluster-config-namespaces=c,d-*",
+    }
+    (role,) = (found for found in objects.of("ClusterRole") if found["metadata"]["name"].endswith("argocd-server"))
+    assert role["rules"] == RULES[SERVER] + TERMINAL

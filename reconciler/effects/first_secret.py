@@ -1,0 +1,53 @@
+"""Whether an Argo CD that has no cluster Secret may be given one.
+
+With no Secret, Argo CD deploys to the whole cluster. A Secret with a list takes every other namespace away from it, and
+no withdrawal gives them back. So only an instance that is known to lack cluster-wide rights gets one.
+"""
+
+from collections.abc import Sequence
+
+from reconciler.domain.policy import Policy
+from reconciler.managers.argocd import CONTROLLER, usual_accounts
+from tenantry.errors import TenantryError
+from tenantry.facts import ManagerFacts
+from tenantry.kinds import CONFIG_MAP
+from tenantry.kube import authorizer
+from tenantry.kube.client import Kube
+from tenantry.kube.errors import Forbidden
+from tenantry.rules import Request
+from tenantry.timing import each
+
+SETTINGS = "argocd-cm"
+"""The ConfigMap without which no Argo CD starts."""
+# Argo CD lists whatever it deploys, so a cluster-wide role that is narrower than the stock one still has these.
+_PROBES = (Request("list", "apps", "deployments"), Request("list", "", "configmaps"))
+
+
+class Undecided(TenantryError):
+    """The caller may not ask the authorizer about an Argo CD that is installed."""
+
+
+async def cluster_wide(kube: Kube, instances: Sequence[ManagerFacts], policy: Policy) -> str | None:
+    """Why the Argo CD of these instances, which share a namespace, counts as cluster-wide. None if it does not.
+
+    Raises Undecided if that cannot be told.
+    """
+    home = instances[0].namespace
+    accounts = {name for instance in instances for name in usual_accounts(instance.name, CONTROLLER)}
+    accounts.update(filter(None, [policy.controller_service_account]))
+    questions = [(account, probe) for account in sorted(accounts) for probe in _PROBES]
+    try:
+        answers = await each(questions, lambda asked: authorizer.ask(kube, home, asked[0], home, asked[1]))
+    except Forbidden as error:
+        if await kube.get(CONFIG_MAP, home, SETTINGS) is None:
+            return None  # No Argo CD runs there yet, so there is no Application to lose.
+        raise Undecided(
+            f"cannot tell whether the Argo CD in {home} is cluster-wide, so it is given no cluster Secret: {error}. "
+            "Give that right, or create the Secret yourself"
+        ) from error
+    for (account, probe), answer in zip(questions, answers, strict=True):
+        # The authorizer tries ClusterRoleBindings first, so naming a RoleBinding rules them out.
+        if answer.allowed and not answer.binding.startswith("RoleBinding "):
+            through = answer.binding or "an authorizer other than RBAC"
+            return f"{home}/{account} can list {probe.resource} through {through}"
+    return None
