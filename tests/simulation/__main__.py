@@ -18,6 +18,7 @@ from tests.simulation.simulation import Broken
 class Result(NamedTuple):
     seed: int
     faults: Counter
+    struck: Counter
     seconds: float
     revocations: int
     trace: list
@@ -30,7 +31,7 @@ def run(seed):
         one.run()
     except Broken as error:
         broken = str(error)
-    return Result(seed, one.sim.faults, one.sim.now, one.sim.oracle.withdrawals, one.sim.trace, broken)
+    return Result(seed, one.sim.faults, one.struck, one.sim.now, one.sim.oracle.withdrawals, one.sim.trace, broken)
 
 
 def main():
@@ -46,7 +47,7 @@ def main():
         print(*result.trace, (result.broken or "passed").partition("\n ")[0], sep="\n")
         return bool(result.broken)
 
-    started, faults, digest = time.monotonic(), Counter(), hashlib.sha256()
+    started, faults, struck, digest = time.monotonic(), Counter(), Counter(), hashlib.sha256()
     runs = failures = seconds = revocations = 0
     shared_database()
     gc.freeze()
@@ -54,7 +55,7 @@ def main():
     with multiprocessing.get_context("fork").Pool(options.jobs) as pool:
         for result in pool.imap(run, range(options.first_seed, options.first_seed + options.faults // 10 + 10)):
             runs, seconds, revocations = runs + 1, seconds + result.seconds, revocations + result.revocations
-            faults += result.faults
+            faults, struck = faults + result.faults, struck + result.struck
             digest.update("\n".join(result.trace).encode())
             if result.broken:
                 failures += 1
@@ -63,6 +64,7 @@ def main():
                 break
     for name, count in faults.most_common():
         print(f"{count:8,}  {name}")
+    print(f"{struck['worker']:,} struck a call or an event of a worker, and {struck['watcher']:,} one of a watcher.")
     print(
         f"{faults.total():,} faults in {runs:,} runs, {seconds / 3600:.1f} simulated hours and {revocations:,} "
         f"revocations, in {time.monotonic() - started:.0f} s. Digest of the traces: {digest.hexdigest()[:12]}"

@@ -40,9 +40,11 @@ class Oracle:
     def held(self):
         return set().union(*self._given.values())
 
-    @property
-    def awaits_revocation(self):
-        return any(access.what != RECORD for access in self._unwanted)
+    def has_deadline(self):
+        """Whether some withdrawal has to be carried out even if the present troubles never end."""
+        resync = self.policy.resync_seconds
+        waiting = (self._withdrawal(access, since) for access, (since, _) in self._unwanted.items())
+        return any(deadlines.deadline(one, self.troubles, math.inf, resync) < math.inf for one in waiting)
 
     def set_policy(self, policy):
         self._former.append((self.policy, self._clock.monotonic()))

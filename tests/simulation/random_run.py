@@ -1,9 +1,11 @@
 """One run from one seed: storms of edits and faults, the calm after each, and at the end rest.
 
-Each run draws only some kinds of fault. With all of them at once, one would always excuse what another hides.
+Most runs draw only a few kinds of fault, since with all at once, one would always excuse what another hides. Every
+tenth is one long storm with every kind of fault that can strike a call, and most of the count comes from these.
 """
 
 import math
+from collections import Counter
 
 from tests.simulation import network
 from tests.simulation.network import API, HANGS, LOG, REFUSED, SQL, Trouble
@@ -25,6 +27,8 @@ _FATES = {
     "event late": (network.LATE, (API, LOG)),
     "event repeated": (network.REPEATED, (API,)),
 }
+_LIKELY = ("outage of the log", "outage of a manager's namespace", "roll-out of another policy")
+"""Revocation is promised to go on through these, so they are drawn more often."""
 _LONGEST_OUTAGE = 400
 
 
@@ -52,8 +56,10 @@ class RandomRun:
             "our marks overwritten": self._world.overwrite_marks,
             "our marks copied": self._world.copy_marks,
         }
-        self._fates = chance.sample(sorted(_FATES), chance.choice((0, 3, 6, 9)))
-        self._kinds = chance.sample(sorted(self._blows), chance.choice((1, 2, 3, 4)))
+        self._is_dense = seed % 10 == 0
+        self._fates = sorted(_FATES) if self._is_dense else chance.sample(sorted(_FATES), chance.choice((0, 0, 3, 6)))
+        weights = [3 if name in _LIKELY else 1 for name in self._blows]
+        self._kinds = chance.choices(list(self._blows), weights, k=chance.choice((1, 2, 3)))
         # Where only a resync can heal, a long interval would cost much idle time.
         hides = {"event lost", "event repeated", "old event on the log again", "log full"} & {
             *self._fates,
@@ -62,8 +68,13 @@ class RandomRun:
         times = {"resync_seconds": 20 if hides else chance.choice((20, 1200)), "forbidden_grace_seconds": 30}
         sim.policy = sim.oracle.policy = POLICY.model_copy(update=times)
         self._workers = chance.choice((1, 1, 2))
-        self._scopes = chance.choice(([()], [()], [()], [(), ()], [self._world.namespaces]))
+        self._scopes = chance.choice(([()], [()], [()], [()], [(), ()], [self._world.namespaces]))
+        if self._is_dense:
+            self._scopes = [self._world.namespaces] * 2
         self._rate, self._backup = 0.0, None
+        self.struck = Counter()
+        self._fuses = []
+        """For each blow to come, how many more calls to the API server the workers make before it."""
 
     def run(self):
         sim, chance = self.sim, self._chance
@@ -72,31 +83,34 @@ class RandomRun:
             self._supervise()
             sim.network.traps.append(self._trap)
             sim.run(2)
-            for _ in range(chance.choice((1, 2, 3))):
-                self._storm()
+            for _ in range(16 if self._is_dense else 0):
+                self._storm(edits=15, pace=0.3, rate=chance.choice((0.02, 0.2, 0.5)), blows=0.3)
+            for _ in range(0 if self._is_dense else chance.choice((2, 3, 4))):
+                self._storm(chance.choice((4, 12)), chance.choice((0.05, 0.3)), chance.choice((0.05, 0.3)), blows=2)
                 self._calm()
             sim.settle()
 
-    def _storm(self):
+    def _storm(self, edits, pace, rate, blows):
+        """`pace` is the mean time between two edits, and `rate` the share of calls and events that are struck."""
         sim, chance = self.sim, self._chance
-        self._rate = chance.choice((0.1, 0.4, 0.7))
-        pace = chance.choice((0.05, 0.2))
-        for _ in range(chance.choice((10, 30, 80))):
+        self._rate = rate
+        for _ in range(edits):
             self._world.edit()
-            if chance.random() < 0.1:
-                # Within the work that this edit causes, and so between any two of its calls.
-                sim.loop.after(chance.uniform(0, 0.1), self._blow)
+            if chance.random() < blows / edits:
+                self._fuses.append(chance.randrange(12))
             sim.run(chance.expovariate(1 / pace))
-        self._rate = 0
+        self._rate, self._fuses = 0, []
 
     def _calm(self):
         """Only the long outages go on, so that a withdrawal now has a deadline that can be missed."""
         sim, chance = self.sim, self._chance
-        for _ in range(chance.choice((0, 1, 2))):
-            sim.run(chance.uniform(0, 25))
-            self._world.edit()
-        if chance.random() < 0.5:
-            sim.run_while(lambda: sim.network.outages and sim.oracle.awaits_revocation)
+        sim.run(self._duration(60))
+        if chance.random() < 0.7:
+            self._world.withdraw_what_is_held()
+        sim.run_while(sim.oracle.has_deadline)
+        for outage in list(sim.network.outages):
+            if chance.random() < 0.7:
+                sim.end(outage)
 
     def _supervise(self):
         """Starts again what has died, as Kubernetes and the watchers' supervisor do."""
@@ -109,6 +123,11 @@ class RandomRun:
 
     def _trap(self, call):
         chance = self._chance
+        if self._fuses and call.service == API and call.process.role == "worker":
+            self._fuses[0] -= 1
+            if self._fuses[0] < 0:
+                del self._fuses[0]
+                self.sim.loop.after(0, self._blow)
         if chance.random() >= self._rate:
             return None
         fitting = [name for name in self._fates if _fits(name, call)]
@@ -117,11 +136,15 @@ class RandomRun:
         name = chance.choice(fitting)
         how = _FATES[name][0]
         # These hold a whole process up, and too many of them would leave no work to strike.
-        halts = name.startswith(("crash", "write", "call hung")) or (call.service == SQL and how != network.SLOW)
-        if halts and chance.random() < (0.7 if call.is_write and call.service != SQL else 0.97):
+        halts = name.startswith(("crash", "write", "call hung")) or how == 429 or call.service == SQL
+        odds = 0.5 if call.is_write and call.service != SQL else 0.03
+        if halts and chance.random() > odds * (0.1 if self._is_dense else 1):
             return None
         self.sim.faults[name] += 1
-        return self.sim.strike(call, how, self._duration(60 if chance.random() < 0.02 else 0.5))
+        self.struck[call.process.role] += 1
+        is_long = chance.random() < (0.2 if call.is_write and call.service == API else 0.002) and not self._is_dense
+        seconds = chance.uniform(10, 60) if is_long else self._duration(0.5)
+        return self.sim.strike(call, how, seconds)
 
     def _blow(self):
         name = self._chance.choice(self._kinds)
@@ -133,7 +156,7 @@ class RandomRun:
 
     def _outage(self, service, hows, **scope):
         outage = self.sim.begin(Trouble(service, self._chance.choice(hows), seconds=self._duration(60), **scope))
-        seconds = _LONGEST_OUTAGE if self._chance.random() < 0.15 else self._duration(_LONGEST_OUTAGE)
+        seconds = self._duration(_LONGEST_OUTAGE) if self._is_dense or self._chance.random() < 0.5 else _LONGEST_OUTAGE
         self.sim.loop.after(seconds, self.sim.end, outage)
         return True
 

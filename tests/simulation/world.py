@@ -4,7 +4,7 @@ import contextlib
 from datetime import timedelta
 
 from tenantry.conditions import timestamp
-from tests.simulation.agreement import ARGOCD_LABEL
+from tests.simulation.agreement import ARGOCD_LABEL, consents, record_of
 from tests.simulation.simulation import POLICY
 from tests.simulation.standins.objects import Refusal
 from tests.support import manifests as m
@@ -34,6 +34,16 @@ class World:
         edits = {self._consent: 10, self._withdraw: 7, self._rule: 6, self._unmanage: 1, self._label: 1, self._end: 0.5}
         with contextlib.suppress(Refusal):  # As when its namespace is being deleted.
             self._chance.choices(list(edits), list(edits.values()))[0]()
+
+    def withdraw_what_is_held(self):
+        """One side or the other ends a tenancy that has access."""
+        if not (held := sorted(self._sim.oracle.held & self._sim.oracle.allowed)):
+            return
+        _, tenant, home, _ = self._chance.choice(held)
+        if self._chance.random() < 0.5:
+            self._sim.delete(*(one for one in consents(self._sim.objects) if record_of(one)[1:3] == (tenant, home)))
+        else:
+            self._edit_manager(home, allow=[one for one in self.tenants if one != tenant])
 
     def policy(self):
         """Another policy, as a roll-out brings it."""
@@ -78,9 +88,10 @@ class World:
     def _rule(self):
         self._edit_manager(self._chance.choice(self.homes))
 
-    def _edit_manager(self, home):
+    def _edit_manager(self, home, allow=None):
         chance = self._chance
-        allow = chance.choice((["team-*"], ["team-*"], [one for one in self.tenants if chance.random() < 0.5]))
+        if allow is None:
+            allow = chance.choice((["team-*"], ["team-*"], [one for one in self.tenants if chance.random() < 0.5]))
         deny = [one for one in self.tenants if chance.random() < 0.1]
         self._create_namespace(home)
         if home in ARGOCDS:
