@@ -1,6 +1,6 @@
 """Checks that a database belongs to this installation and this release, and migrates it."""
 
-from sqlalchemy import Connection, delete, inspect, select, text
+from sqlalchemy import Connection, bindparam, delete, inspect, select, text
 
 from store import tables
 from store.database import Database, NoSchema
@@ -10,6 +10,8 @@ from tenantry.errors import TenantryError
 REPLAY_UNFINISHED = "replay_unfinished"
 REVISIONS = ("0001",)
 """Every revision that this release knows, oldest first. Kept here because Alembic is slow to import."""
+# A worker runs this each time that it looks for work, and building a statement costs more than running it.
+_SETTING = select(tables.settings.c.value).where(tables.settings.c.name == bindparam("name"))
 
 
 def upgrade(database: Database) -> str | None:
@@ -89,7 +91,7 @@ def _check_identity(connection: Connection, database: Database, *, writing: bool
 
 
 def read_setting(connection: Connection, name: str) -> str | None:
-    value: str | None = connection.scalar(select(tables.settings.c.value).where(tables.settings.c.name == name))
+    value: str | None = connection.scalar(_SETTING, {"name": name})
     return value
 
 
