@@ -4,9 +4,12 @@
 another object. An object's managedFields are kept by the API server, so they still say what is ours, and what is not.
 """
 
+import contextlib
 from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
 
 from tenantry import marks
+from tenantry.conditions import timestamp
 from tenantry.shapes import Body, as_object, as_objects, as_text, metadata_of
 
 _PREFIX = "tenancy.tenantry.dev/"  # A stored format. Handlers write under another name.
@@ -17,12 +20,12 @@ def signed(installation: str) -> dict[str, str]:
     return {"fieldManager": _PREFIX + installation}
 
 
-def first_record(installation: str, labels: Iterable[str]) -> list[Body]:
+def first_record(installation: str, labels: Iterable[str], now: datetime | None) -> list[Body]:
     """For a Namespace with no managedFields, as a bare server-side apply leaves it: patches do not start them."""
     written = {"labels": labels, "annotations": (marks.INSTALLATION, marks.GRANTS)}
     fields: Body = {f"f:{field}": {f"f:{key}": {} for key in keys} for field, keys in written.items() if keys}
     entry = {"manager": _PREFIX + installation, "operation": "Update", "apiVersion": "v1", "fieldsType": "FieldsV1"}
-    return [{**entry, "fieldsV1": {"f:metadata": fields}}]
+    return [{**entry, "fieldsV1": {"f:metadata": fields}} | ({"time": timestamp(now)} if now else {})]
 
 
 def _writers(body: Body) -> Iterator[tuple[str | None, Body]]:
@@ -58,3 +61,12 @@ def claim_is_copied(namespace: Body) -> bool:
     of_claim = [name for name, fields in writers if f"f:{marks.GRANTS}" in _keys(fields, "annotations")]
     # Where nobody is on record for the claim, our record of its labels has to do.
     return not any(of_claim or [name for name, _ in writers])
+
+
+def claim_written_at(namespace: Body) -> datetime | None:
+    """When the claim was last written, to the second and by the API server's clock, if that is on record."""
+    for entry in as_objects(metadata_of(namespace).get("managedFields")):
+        if f"f:{marks.GRANTS}" in _keys(as_object(entry.get("fieldsV1")), "annotations"):
+            with contextlib.suppress(ValueError, OverflowError):
+                return datetime.fromisoformat(as_text(entry.get("time"))).astimezone(UTC)
+    return None

@@ -49,6 +49,8 @@ class Situation:
     """The kinds of manager whose consents here could not be read."""
     unsteady: frozenset[Place] = frozenset()
     """The places where a side changed at each reading, so that the two may never have agreed at one instant."""
+    claimed_at: datetime | None = None
+    """When the claim was last written. Only the cluster knows."""
 
     def claim(self, installation: str) -> Claim:
         """This installation's claim, without grants to kinds of manager that do not exist."""

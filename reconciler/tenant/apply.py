@@ -150,7 +150,7 @@ class _Work:
 
     async def _write_claim(self, writer: Writer, wanted: Sequence[Wanted], blocked: Sequence[Grant]) -> None:
         if patch := namespace_patch(self.tenant, self.policy.installation, wanted, blocked):
-            self.tenant = await claim.write(writer, self.tenant, patch)
+            self.tenant = await claim.write(writer, self.tenant, patch, self.situation.now)
 
     async def _give(self, wanted: Wanted) -> None:
         mark = wanted.grant.manager.mark

@@ -1,6 +1,7 @@
 """Where outcomes go: to the log, or in a dry run straight to its own database."""
 
 from collections.abc import Callable
+from datetime import datetime
 from typing import Protocol
 
 from reconciler.domain.outcomes import says_the_same
@@ -10,7 +11,7 @@ from store.membership import Cursor
 from tenantry import events
 from tenantry.errors import Unavailable
 from tenantry.events import TenancyChanged
-from tenantry.log.stream import Log, Overtaken
+from tenantry.log.stream import Log, Overtaken, epoch_start
 
 
 class Outdated(Exception):
@@ -24,6 +25,9 @@ class Journal(Protocol):
     def has(self, position: Cursor) -> bool:
         """Whether an outcome that SQL has at this position is on the present log."""
 
+    def began_before(self, time: datetime) -> bool:
+        """Whether the present log is known to be older than this time."""
+
     async def record(self, outcome: TenancyChanged, after: Cursor | None) -> bool:
         """Returns False if another worker has already said the same."""
 
@@ -34,6 +38,9 @@ class LogJournal:
 
     def has(self, position: Cursor) -> bool:
         return position.epoch == self._epoch()
+
+    def began_before(self, time: datetime) -> bool:
+        return bool(self._epoch()) and epoch_start(self._epoch()) < time
 
     async def record(self, outcome: TenancyChanged, after: Cursor | None) -> bool:
         if after and not self.has(after):
@@ -66,6 +73,9 @@ class DryJournal:
 
     def has(self, position: Cursor) -> bool:
         return True
+
+    def began_before(self, time: datetime) -> bool:
+        return False
 
     async def record(self, outcome: TenancyChanged, after: Cursor | None) -> bool:
         entry = outcome.model_copy(update={"recovered": False}), self._POSITION

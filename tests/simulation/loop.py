@@ -14,7 +14,8 @@ from tenantry.clock import Clock
 
 OWNER = contextvars.ContextVar("owner", default=None)
 """The simulated process whose code is running. It has a dict `tasks`, and a flag `frozen`."""
-_START = 1_800_000_000.0
+_START = 1_799_999_999.9999
+"""The API server notes whole seconds. This puts the start of the log in an earlier one than any write."""
 _TICK = 1e-6
 _MOST_STEPS_AT_ONCE = 1_000_000
 

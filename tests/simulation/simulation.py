@@ -72,6 +72,7 @@ class Simulation:
         self.loop = VirtualLoop()
         self.clock = VirtualClock(self.loop)
         self.api, self.stream = ApiServer(self.loop, self.clock), Stream(INSTALLATION, self.clock)
+        self.stream.ensure()
         self.objects, self.database = self.api.objects, shared_database()
         self.network = Network(self.loop, self.chance)
         self.oracle = Oracle(self.objects, self.network, self.clock, policy, self.fail)

@@ -1,10 +1,12 @@
 """What the simulator relies on in an API server, seen through Tenantry's own client."""
 
 import asyncio
+import itertools
+from datetime import datetime
 
 import pytest
 
-from tenantry import authorship
+from tenantry import authorship, marks
 from tenantry.kinds import ARGOCD, CONFIG_MAP, CONSENT, MANAGER, NAMESPACE, ROLE, ROLE_BINDING, SECRET, Kind
 from tenantry.kube import discovery
 from tenantry.kube.client import MERGE_PATCH
@@ -177,12 +179,31 @@ def test_whoever_changes_a_field_is_recorded_as_its_manager(api):
         await kube.create(NAMESPACE, None, named(name))
         ours = authorship.signed("ours")
         labelled = await merge(kube, NAMESPACE, None, name, {"metadata": {"labels": {"a": "1", "b": "1"}}}, **ours)
-        assert authorship.labels_set(labelled) == ("ours", {"a": "1", "b": "1"})
+        assert authorship.claimants(labelled) == {"ours": {"a": "1", "b": "1"}}
         edited = await merge(kube, NAMESPACE, None, name, {"metadata": {"labels": {"a": "2", "b": "1"}}})
-        assert authorship.labels_set(edited) == ("ours", {"b": "1"})
+        assert authorship.claimants(edited) == {"ours": {"b": "1"}}
         await kube.request("POST", ROLE.path(name), named("one", labels={"a": "1"}) | {"rules": READ}, query=ours)
         assert authorship.author_of(await merge(kube, ROLE, name, "one", {"metadata": {"labels": None}})) == "ours"
         assert authorship.author_of(await merge(kube, ROLE, name, "one", {"rules": READ * 2})) is None
+
+    api(check)
+
+
+def test_the_record_of_a_field_manager_has_the_time_of_its_last_change(api):
+    async def check(kube, name, _):
+        created = await kube.create(NAMESPACE, None, named(name))
+
+        async def claim(text):
+            patch = {"metadata": {"annotations": {marks.GRANTS: text}}}
+            return authorship.claim_written_at(await merge(kube, NAMESPACE, None, name, patch, **ours))
+
+        async def changes_later():
+            return await claim(str(next(texts))) > first
+
+        ours, texts = authorship.signed("ours"), itertools.count()
+        first = await claim("first")
+        assert first >= datetime.fromisoformat(created["metadata"]["creationTimestamp"])
+        await until(changes_later)
 
     api(check)
 

@@ -109,7 +109,7 @@ class Objects:
         if resource.custom or plural == "deployments":
             metadata["generation"] = 1
         new = _normal(plural, {key: value for key, value in body.items() if key != "status"} | {"metadata": metadata})
-        new = _with_managers({"metadata": {}}, new, by) if by else new
+        new = _with_managers({"metadata": {}}, new, by, self._now()) if by else new
         return new if dry_run else self._store(plural, None, new)
 
     def patch(self, plural, namespace, name, patch, by, *, status=False):
@@ -134,7 +134,7 @@ class Objects:
         if "generation" in was and new.get("spec") != old.get("spec"):
             new["metadata"]["generation"] += 1
         # The server starts no record of field managers on an object that has none.
-        new = _with_managers(old, new, by) if "managedFields" in new["metadata"] else new
+        new = _with_managers(old, new, by, self._now()) if "managedFields" in new["metadata"] else new
         if "deletionTimestamp" in was and not metadata.get("finalizers") and plural != "namespaces":
             self._store(plural, old, None)
             return new
@@ -223,15 +223,17 @@ def _fields(body):
     return fields
 
 
-def _with_managers(old, new, by):
-    """Whoever changes a field takes it over."""
+def _with_managers(old, new, by, now):
+    """Whoever changes a field takes it over, and has the time noted."""
     before, after = _fields(old), _fields(new)
     owned = {by: [path for path, value in after.items() if before.get(path) != value]}
+    times = {by: {"time": now}} if owned[by] else {}
     for entry in new["metadata"].get("managedFields", ()):
         kept = (path for path in after if before.get(path) == after[path] and _has(entry["fieldsV1"], path))
         owned.setdefault(entry["manager"], []).extend(kept)
+        times.setdefault(entry["manager"], {"time": entry["time"]} if "time" in entry else {})
     entries = [
-        {"manager": manager, "operation": "Update", "fieldsType": "FieldsV1", "fieldsV1": _tree(paths)}
+        {"manager": manager, "operation": "Update", "fieldsType": "FieldsV1", "fieldsV1": _tree(paths)} | times[manager]
         for manager, paths in sorted(owned.items())
         if paths
     ]
