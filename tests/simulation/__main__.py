@@ -1,6 +1,7 @@
 """`make simulate`: random runs, from one seed after another, until enough faults have been injected."""
 
 import argparse
+import contextlib
 import gc
 import hashlib
 import multiprocessing
@@ -12,6 +13,7 @@ from typing import NamedTuple
 
 from tests.simulation.database import shared_database
 from tests.simulation.random_run import RandomRun
+from tests.simulation.removed_fixes import FIXES, without
 from tests.simulation.simulation import Broken
 
 
@@ -41,7 +43,13 @@ def main():
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--keep-going", action="store_true", help="print one line for each failure, and go on")
     parser.add_argument("--seed", type=int, help="make this one run, and print its whole trace")
+    parser.add_argument("--without", choices=FIXES, help="take this fix out of Tenantry first")
     options = parser.parse_args()
+    with without(options.without) if options.without else contextlib.nullcontext():
+        return simulate(options)
+
+
+def simulate(options):
     if options.seed is not None:
         result = run(options.seed)
         print(*result.trace, (result.broken or "passed").partition("\n ")[0], sep="\n")
@@ -64,7 +72,7 @@ def main():
                 break
     for name, count in faults.most_common():
         print(f"{count:8,}  {name}")
-    print(f"{struck['worker']:,} struck a call or an event of a worker, and {struck['watcher']:,} one of a watcher.")
+    print("Struck:", ", ".join(f"{count:,} {role}-{service}" for (role, service), count in struck.most_common()))
     print(
         f"{faults.total():,} faults in {runs:,} runs, {seconds / 3600:.1f} simulated hours and {revocations:,} "
         f"revocations, in {time.monotonic() - started:.0f} s. Digest of the traces: {digest.hexdigest()[:12]}"

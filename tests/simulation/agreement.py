@@ -81,8 +81,12 @@ def _by_manager(objects, consent, policy):
     yield from ((BINDING, f"{grant['serviceAccount']} as {grant['clusterRole']}") for grant in grants)
     if has_label := spec.get("label") in labels:
         yield LABEL, spec["label"]
-    if "publish" in spec and (grants or (has_label and not spec.get("grants"))):
-        yield LISTED, spec["publish"]["configMap"]
+    if grants or (has_label and not spec.get("grants")):
+        if "publish" in spec:
+            yield LISTED, spec["publish"]["configMap"]
+        # An operator may still read a list that is no longer published, so a tenant stays on it.
+        for config_map in objects.list("configmaps", named["namespace"]):
+            yield from ((LISTED, one.detail) for one in shown_by("configmaps", config_map) if one.tenant == tenant)
 
 
 def _allows(rules, namespace):

@@ -2,15 +2,17 @@
 
 import contextlib
 import sqlite3
+from collections import namedtuple
 from functools import cache
 from weakref import WeakKeyDictionary
 
-from sqlalchemy import Select, create_engine
+from sqlalchemy import Delete, Float, Integer, Select, String, Update, create_engine
 
 from store import schema
 from store.database import Database
 
 INSTALLATION = "default"
+_PLAIN = (String, Integer, Float)
 
 
 class SharedDatabase(Database):
@@ -20,7 +22,7 @@ class SharedDatabase(Database):
         self._sqlite = sqlite3.connect(":memory:", isolation_level=None)
         self._connection = create_engine("sqlite://", creator=lambda: self._sqlite).connect()
         self._connection.begin()
-        self._quick = _QuickWhenIdle(self._connection, self._sqlite)
+        self._direct = _Direct(self._connection, self._sqlite)
         schema.upgrade(self)
         self._empty = self.back_up()
 
@@ -33,7 +35,7 @@ class SharedDatabase(Database):
     def transact(self, action):
         self._sqlite.execute("BEGIN")
         with self._sqlite:
-            return action(self._quick)
+            return action(self._direct)
 
     def back_up(self):
         copy = sqlite3.connect(":memory:")
@@ -45,10 +47,10 @@ class SharedDatabase(Database):
         (backup or self._empty).backup(self._sqlite)
 
 
-class _QuickWhenIdle:
-    """A connection that asks SQLite directly whether a query that keeps finding nothing still does.
+class _Direct:
+    """A connection that hands plain prepared statements to SQLite itself, as SQLAlchemy has compiled them.
 
-    An idle worker is little else than such queries, and SQLAlchemy's work around each costs ten times the query.
+    An idle worker is little else than these, and SQLAlchemy's work around each costs ten times the statement.
     """
 
     def __init__(self, connection, sqlite):
@@ -59,27 +61,36 @@ class _QuickWhenIdle:
         return getattr(self._connection, name)
 
     def execute(self, statement, parameters=None):
-        if isinstance(statement, Select) and parameters and self._finds_nothing(statement, parameters):
-            return _NoRows()
-        return self._connection.execute(statement, parameters)
+        if not (isinstance(parameters, dict) and (plain := self._plain(statement, tuple(parameters)))):
+            return self._connection.execute(statement, parameters)
+        text, defaults, row_of = plain
+        cursor = self._sqlite.execute(text, [parameters.get(name, value) for name, value in defaults])
+        return _Rows(map(row_of, cursor)) if row_of else cursor
 
-    def _finds_nothing(self, statement, parameters):
-        if (found := self._compiled.get(statement)) is None:
-            compiled = statement.compile(self._connection)
-            defaults = {name: compiled.binds[name].value for name in compiled.positiontup}
-            found = self._compiled[statement] = str(compiled), compiled.positiontup, defaults
-        text, names, defaults = found
-        if "POSTCOMPILE" in text:
-            return False
-        return self._sqlite.execute(text, [parameters.get(name, defaults[name]) for name in names]).fetchone() is None
+    def scalar(self, statement, parameters=None):
+        return self.execute(statement, parameters).scalar()
+
+    def _plain(self, statement, names):
+        """None for a statement whose text or values SQLAlchemy has to work on at each run."""
+        known = self._compiled.setdefault(statement, {})
+        if names not in known:
+            known[names] = None
+            if isinstance(statement, Select | Update | Delete):
+                compiled = statement.compile(self._connection, column_keys=names)
+                columns = statement.exported_columns
+                if "POSTCOMPILE" not in str(compiled) and all(isinstance(one.type, _PLAIN) for one in columns):
+                    defaults = [(name, compiled.binds[name].value) for name in compiled.positiontup]
+                    row = namedtuple("Row", columns.keys(), rename=True)
+                    known[names] = str(compiled), defaults, row._make if columns else None
+        return known[names]
 
 
-class _NoRows(list):
+class _Rows(list):
     def all(self):
         return self
 
-    def first(self):
-        return None
+    def scalar(self):
+        return self[0][0] if self else None
 
 
 @cache

@@ -281,8 +281,8 @@ class LogLink:
         if self._process.alive and not self._network.outage_for(Call(self._process, LOG, "heartbeat")):
             self._network.loop.after(0.001, action)
 
-    def channel(self, receive, lost):
-        return Channel(self._network, Call(self._process, LOG, "event"), receive, lost)
+    def channel(self, receive, lost, resource=None):
+        return Channel(self._network, Call(self._process, LOG, "event", resource), receive, lost)
 
 
 class InlineDatabase:

@@ -9,10 +9,10 @@
 import math
 
 from tests.simulation import agreement, deadlines
-from tests.simulation.agreement import BINDING, LABEL, RECORD, Access
+from tests.simulation.agreement import BINDING, LABEL, LISTED, RECORD, Access
 from tests.simulation.deadlines import Withdrawal
 
-CONFIRMATION_SECONDS = 30
+CONFIRMATION_SECONDS = 10
 """How old the reading that a grant rests on may be, when the write is sent."""
 _SIDES = ("namespaces", "consents", "namespacemanagements", "managers", "argocds")
 
@@ -61,6 +61,7 @@ class Oracle:
         self._note_unwanted()
 
     def on_change(self, change):
+        self._expire()
         _, plural, old, new = change
         metadata, arriving = (new or old)["metadata"], self._network.arriving
         key = plural, metadata.get("namespace"), metadata["name"]
@@ -74,7 +75,7 @@ class Oracle:
         self._given[key] = given & after
         if given - after:
             self._check_removal(given - after - self.held, by_tenantry=bool(arriving))
-        if plural in _SIDES and not arriving:
+        if (plural in _SIDES and not arriving) or (plural == "configmaps" and before != after):
             self._agree()
         elif before != after:
             self._note_unwanted()
@@ -93,11 +94,14 @@ class Oracle:
         self._given[record] = {record} if event.state == "Managed" else set()
         self._note_unwanted()
 
+    def _expire(self):
+        if self._clock.time() >= self._next_expiry:
+            self.last_expiry = self._clock.monotonic()
+            self._agree()
+
     def tick(self):
         now = self._clock.monotonic()
-        if self._clock.time() >= self._next_expiry:
-            self.last_expiry = now
-            self._agree()
+        self._expire()
         for access, (since, due) in list(self._unwanted.items()):
             if now > due:
                 due = deadlines.deadline(
@@ -120,6 +124,9 @@ class Oracle:
             self._fresh.add(access)
             return
         until = self._allowed_until.get(access)
+        if access.what == LISTED:
+            # A list follows the claim, so it may gain a tenant that is just losing its access.
+            until = next((at for one, at in self._allowed_until.items() if one[1:3] == access[1:3]), None)
         if until is None:
             self._fail(f"access without agreement: {access} was never agreed on")
         elif access.what in (BINDING, LABEL) and until < sent - CONFIRMATION_SECONDS:

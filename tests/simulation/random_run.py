@@ -1,7 +1,7 @@
 """One run from one seed: storms of edits and faults, the calm after each, and at the end rest.
 
 Most runs draw only a few kinds of fault, since with all at once, one would always excuse what another hides. Every
-tenth is one long storm with every kind of fault that can strike a call, and most of the count comes from these.
+fifth is one long storm with every kind of fault that can strike a call, and most of the count comes from these.
 """
 
 import math
@@ -12,24 +12,27 @@ from tests.simulation.network import API, HANGS, LOG, REFUSED, SQL, Trouble
 from tests.simulation.simulation import POLICY, Simulation
 from tests.simulation.world import World
 
-# Faults of one call or one event: the fate, and the services at which it can strike.
+# Faults of one call or one event: the fate, the services at which it can strike, and whether it holds a process up.
 _FATES = {
-    "call refused": (REFUSED, (API, LOG, SQL)),
-    "call answered 5xx": (503, (API,)),
-    "call answered 429": (429, (API,)),
-    "call hung": (HANGS, (API, LOG)),
-    "call slow": (network.SLOW, (API, LOG, SQL)),
-    "write succeeded but timed out": (network.UNANSWERED, (API, LOG, SQL)),
-    "write arrived after its time-out": (network.OVERDUE, (API, LOG)),
-    "crash before a call": (network.CRASH_BEFORE, (API, LOG, SQL)),
-    "crash after a call": (network.CRASH_AFTER, (API, LOG, SQL)),
-    "event lost": (network.LOST, (API, LOG)),
-    "event late": (network.LATE, (API, LOG)),
-    "event repeated": (network.REPEATED, (API,)),
+    "call refused": (REFUSED, (API, LOG), False),
+    "transaction refused": (REFUSED, (SQL,), True),
+    "call answered 5xx": (503, (API,), False),
+    "call answered 429": (429, (API,), True),
+    "call hung": (HANGS, (API, LOG), True),
+    "call slow": (network.SLOW, (API, LOG, SQL), False),
+    "write succeeded but timed out": (network.UNANSWERED, (API, LOG, SQL), True),
+    "write arrived after its time-out": (network.OVERDUE, (API, LOG), True),
+    "crash before a call": (network.CRASH_BEFORE, (API, LOG, SQL), True),
+    "crash after a call": (network.CRASH_AFTER, (API, LOG, SQL), True),
+    "event lost": (network.LOST, (API, LOG), False),
+    "event late": (network.LATE, (API, LOG), False),
+    "event repeated": (network.REPEATED, (API,), False),
 }
 _LIKELY = ("outage of the log", "outage of a manager's namespace", "roll-out of another policy")
 """Revocation is promised to go on through these, so they are drawn more often."""
 _LONGEST_OUTAGE = 400
+_SPARED = ((), *[{("worker", LOG)}] * 2, {("worker", LOG), ("watcher", LOG), ("watcher", API)})
+"""What a storm leaves alone. A worker that hears of no edit makes few writes to strike."""
 
 
 class RandomRun:
@@ -56,7 +59,7 @@ class RandomRun:
             "our marks overwritten": self._world.overwrite_marks,
             "our marks copied": self._world.copy_marks,
         }
-        self._is_dense = seed % 10 == 0
+        self._is_dense = seed % 5 == 0
         self._fates = sorted(_FATES) if self._is_dense else chance.sample(sorted(_FATES), chance.choice((0, 0, 3, 6)))
         weights = [3 if name in _LIKELY else 1 for name in self._blows]
         self._kinds = chance.choices(list(self._blows), weights, k=chance.choice((1, 2, 3)))
@@ -71,7 +74,7 @@ class RandomRun:
         self._scopes = chance.choice(([()], [()], [()], [()], [(), ()], [self._world.namespaces]))
         if self._is_dense:
             self._scopes = [self._world.namespaces] * 2
-        self._rate, self._backup = 0.0, None
+        self._rate, self._spared, self._backup = 0.0, (), None
         self.struck = Counter()
         self._fuses = []
         """For each blow to come, how many more calls to the API server the workers make before it."""
@@ -84,7 +87,8 @@ class RandomRun:
             sim.network.traps.append(self._trap)
             sim.run(2)
             for _ in range(16 if self._is_dense else 0):
-                self._storm(edits=15, pace=0.3, rate=chance.choice((0.02, 0.2, 0.5)), blows=0.3)
+                self._spared = chance.choice(_SPARED)
+                self._storm(edits=15, pace=0.2, rate=chance.choice((0.1, 0.3, 0.5)), blows=0.2)
             for _ in range(0 if self._is_dense else chance.choice((2, 3, 4))):
                 self._storm(chance.choice((4, 12)), chance.choice((0.05, 0.3)), chance.choice((0.05, 0.3)), blows=2)
                 self._calm()
@@ -128,22 +132,24 @@ class RandomRun:
             if self._fuses[0] < 0:
                 del self._fuses[0]
                 self.sim.loop.after(0, self._blow)
-        if chance.random() >= self._rate:
+        # Heartbeats are so many that their faults would be most of the count.
+        if chance.random() >= self._rate * (0.1 if call.resource == "heartbeats" else 1):
+            return None
+        if (call.process.role, call.service) in self._spared:
             return None
         fitting = [name for name in self._fates if _fits(name, call)]
         if not fitting or self.sim.network.outage_for(call):
             return None
-        name = chance.choice(fitting)
-        how = _FATES[name][0]
-        # These hold a whole process up, and too many of them would leave no work to strike.
-        halts = name.startswith(("crash", "write", "call hung")) or how == 429 or call.service == SQL
-        odds = 0.5 if call.is_write and call.service != SQL else 0.03
-        if halts and chance.random() > odds * (0.1 if self._is_dense else 1):
+        # Too many faults that hold a process up would leave no work to strike.
+        odds = (0.3 if call.is_write and call.service != SQL else 0.01) * (0.1 if self._is_dense else 1)
+        weights = [odds if _FATES[name][2] else 1 for name in fitting]
+        if (name := chance.choices([*fitting, None], [*weights, max(0, 1 - sum(weights))])[0]) is None:
             return None
+        how = _FATES[name][0]
         self.sim.faults[name] += 1
-        self.struck[call.process.role] += 1
+        self.struck[call.process.role, call.service] += 1
         is_long = chance.random() < (0.2 if call.is_write and call.service == API else 0.002) and not self._is_dense
-        seconds = chance.uniform(10, 60) if is_long else self._duration(0.5)
+        seconds = chance.uniform(10, 60) if is_long else self._duration(0.1 if call.service == SQL else 0.5)
         return self.sim.strike(call, how, seconds)
 
     def _blow(self):

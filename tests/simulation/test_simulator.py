@@ -21,7 +21,7 @@ def simulate(*arguments):
 
 def test_one_seed_gives_one_trace_in_any_process():
     first, second = (run.communicate()[0] for run in [simulate("--seed", "28") for _ in range(2)])
-    assert first.count("fault: ") > 10
+    assert first.count("tenancy changed") > 5
     assert first == second
 
 

@@ -180,7 +180,7 @@ class _Heartbeats:
 
     @contextlib.asynccontextmanager
     async def following(self, receive):
-        send = self._link.channel(receive, lost=lambda: None).send
+        send = self._link.channel(receive, lost=lambda: None, resource="heartbeats").send
         self._stream.followers[send] = None
         try:
             for heartbeat in await self.read():

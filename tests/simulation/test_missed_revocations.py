@@ -1,0 +1,140 @@
+"""Revocations that a release missed. Each scenario passes, and fails again with its fix taken out."""
+
+from functools import partial
+
+import pytest
+
+from tests.simulation.network import API, HANGS, LOG, SLOW, Trouble
+from tests.simulation.removed_fixes import without
+from tests.simulation.simulation import Broken, simulation
+from tests.support import argocd, consent, manager, namespace_management
+from tests.support import manifests as m
+
+GRANTS = {"operator": "edit"}
+SHOP, MALL = m.manifest(m.NAMESPACE, "shop"), m.manifest(m.NAMESPACE, "mall")
+
+
+def granted(sim, home, *tenants):
+    sim.apply(manager(home, ["*"], grants=GRANTS), *(consent(tenant, home) for tenant in tenants))
+    sim.run_until(lambda: all(sim.state(tenant) == "Managed" for tenant in tenants))
+    sim.run(2)
+
+
+def a_grant_that_the_log_never_heard_of_is_revoked():
+    with simulation(resync_seconds=20) as sim:
+        with sim.outage(API, 403, role="worker", verb="create", resource="rolebindings"):
+            sim.apply(manager("search", ["shop"], grants=GRANTS), consent("shop", "search"))
+            sim.run_until(lambda: sim.state("shop") == "Failed")
+            sim.run(1)
+            sim.begin(Trouble(LOG))
+        sim.run_until(lambda: sim.has_access("search", "shop"))
+        sim.run(45)
+        sim.delete(consent("shop", "search"))
+        sim.run_until(lambda: not sim.has_access("search", "shop"), within=21)
+
+
+def a_narrower_policy_holds_from_its_first_worker_on():
+    with simulation(resync_seconds=1200) as sim:
+        granted(sim, "search", "shop", "mall")
+        # The old worker gets to the work that the new one queues as it joins.
+        sim.at_next(LOG, SLOW, role="worker", verb="heartbeats", seconds=2)
+        new = sim.start_worker(sim.policy.model_copy(update={"grantable_cluster_roles": ("view",)}))
+        sim.run_until(lambda: not sim.oracle.held, within=5)
+        new.freeze(5)
+        sim.apply(consent("bank", "search"))
+        sim.run_until(lambda: sim.state("bank") == "Refused")
+        sim.workers[0].stop()
+
+
+def a_withdrawal_that_cannot_be_confirmed_shows_as_failed(how, seconds):
+    with simulation(resync_seconds=10) as sim:
+        granted(sim, "search", "shop")
+        with sim.outage(API, how, role="worker", resource="managers"):
+            sim.apply(manager("search", [], grants=GRANTS))
+            sim.run_until(lambda: sim.state("shop") == "Failed", within=seconds)
+            assert sim.tenants("shop")[0].reason == "RevocationBlocked"
+            assert sim.has_access("search", "shop")
+        sim.run_until(lambda: sim.state("shop") == "Refused", within=50)
+
+
+def the_tenants_of_a_manager_that_hangs_leave_slots_for_others():
+    with simulation(workers=0, resync_seconds=10) as sim:
+        sim.start_worker(concurrency=2)
+        granted(sim, "search", "shop", "mall", "kiosk")
+        granted(sim, "queue", "bank")
+        with sim.outage(API, HANGS, role="worker", resource="managers", namespace="search"):
+            sim.apply(manager("search", [], grants=GRANTS))
+            sim.run(1)
+            sim.delete(consent("bank", "queue"))
+            sim.run_until(lambda: not sim.has_access("queue", "bank"), within=10)
+
+
+def a_write_that_was_held_up_is_not_sent_on_an_old_reading(how, seconds):
+    with simulation(resync_seconds=10) as sim:
+        sim.run(2)
+        sim.at_next(API, how, verb="patch", resource="namespaces", seconds=seconds)
+        sim.apply(manager("search", ["shop"], grants=GRANTS), consent("shop", "search"))
+        sim.run_until(lambda: not sim.network.traps)
+        sim.delete(consent("shop", "search"))
+        sim.run(seconds + 2)
+        assert not [change for change in sim.api.changes if change.plural == "rolebindings"]
+
+
+def our_label_goes_though_the_claim_was_overwritten():
+    with simulation(resync_seconds=10) as sim:
+        sim.apply(argocd("gitops", ["shop"]), namespace_management("shop", "gitops"))
+        sim.run_until(lambda: sim.state("shop") == "Managed")
+        sim.mark(SHOP, annotations=dict.fromkeys(sim.get(SHOP)["metadata"]["annotations"], "nonsense"))
+        sim.delete(namespace_management("shop", "gitops"))
+        sim.run_until(lambda: not sim.oracle.held, within=5)
+
+
+def a_copied_claim_leaves_nothing_in_history():
+    with simulation(resync_seconds=10) as sim:
+        granted(sim, "search", "shop")
+        sim.apply(MALL)
+        sim.mark(MALL, annotations=sim.get(SHOP)["metadata"]["annotations"])
+        sim.run_until(lambda: "annotations" not in sim.get(MALL)["metadata"])
+        assert not sim.history("mall")
+
+
+LATE = "the condition does not hold"
+SCENARIOS = {
+    "unrecorded grant": (a_grant_that_the_log_never_heard_of_is_revoked, "check-of-unrecorded-grants", LATE),
+    "rolling upgrade": (a_narrower_policy_holds_from_its_first_worker_on, "one-policy-in-force", LATE),
+    "manager answers 503": (
+        partial(a_withdrawal_that_cannot_be_confirmed_shows_as_failed, 503, 5),
+        "failed-when-unreadable",
+        LATE,
+    ),
+    "manager hangs": (
+        partial(a_withdrawal_that_cannot_be_confirmed_shows_as_failed, HANGS, 85),
+        "failed-when-unreadable",
+        LATE,
+    ),
+    "slots": (the_tenants_of_a_manager_that_hangs_leave_slots_for_others, "short-wait-for-a-hung-read", LATE),
+    "write throttled": (
+        partial(a_write_that_was_held_up_is_not_sent_on_an_old_reading, 429, 40),
+        "age-limit-of-a-reading",
+        "access without agreement",
+    ),
+    "write slow": (
+        partial(a_write_that_was_held_up_is_not_sent_on_an_old_reading, SLOW, 15),
+        "age-limit-of-a-reading",
+        "access without agreement",
+    ),
+    "claim overwritten": (our_label_goes_though_the_claim_was_overwritten, "authorship-of-labels", LATE),
+    "claim copied": (a_copied_claim_leaves_nothing_in_history, "distrust-of-copied-claims", "invents a consent"),
+}
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_the_scenario_passes(name):
+    SCENARIOS[name][0]()
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_the_scenario_fails_without_its_fix(name):
+    scenario, fix, complaint = SCENARIOS[name]
+    with without(fix), pytest.raises(Broken, match=complaint):
+        scenario()
