@@ -173,6 +173,7 @@ def _state_of(watches: list[KindWatch], key: str) -> tuple[WatcherState, str]:
     for phase, state in (
         (Phase.FAILING, WatcherState.STALE),
         (Phase.FORBIDDEN, WatcherState.FORBIDDEN),
+        (Phase.OTHER_VERSION, WatcherState.WAITING),
         (Phase.STARTING, WatcherState.WAITING),
     ):
         if watch := next((watch for watch in watches if watch.phase is phase), None):

@@ -62,7 +62,7 @@ class Standing(_Answer):
 
 
 class Note(_Answer):
-    type: Literal["NoConsent", "ForeignLabel", "ForeignBinding", "Applications", "StrandedFinalizers"]
+    type: Literal["NoConsent", "ForeignLabel", "ForeignBinding", "Applications", "StrandedFinalizers", "StrayRbac"]
     message: str
     fix: Fix
 

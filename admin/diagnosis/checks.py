@@ -76,13 +76,17 @@ def _watched(case: Case) -> Check:
         return skipped("watched", "NATS is out of reach")
     if unwatched := [side for side in sides if not sources.watched(side)]:
         return failed("watched", f"no watcher is alive for {' or '.join(unwatched)}")
+    for namespace, kind in case.sides:
+        if error := sources.failure_on(namespace, kind):
+            return failed("watched", f"the watcher of {namespace} cannot follow the kind {kind}: {error}")
     return passed("watched", " and ".join(sides))
 
 
 def _consent(case: Case) -> Check:
     title, consent = f"{case.tenancy.consent_kind} {case.tenancy.consent}", case.consent
     if consent is None:
-        return failed("consent", f"{title} is gone") if case.evidence.has_facts else skipped("consent", "not read")
+        is_read = case.evidence.has_facts and case.tenancy.manager.kind not in case.evidence.situation.unread_consents
+        return failed("consent", f"{title} is gone") if is_read else skipped("consent", "not read")
     until = f", until {timestamp(consent.expires)}" if consent.expires else ""
     return passed("consent", f"{title} names {consent.manager}{until}")
 

@@ -3,21 +3,22 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
-from admin.diagnosis import argocd, notes, pipeline, rights, storage
+from admin.diagnosis import argocd, notes, pipeline, rights, storage, strays
 from admin.diagnosis.answers import Check, Fix, Setting, do, failed, kubectl, passed, skipped, some
-from admin.diagnosis.fixes import beside_operator, on, patch, watch
+from admin.diagnosis.fixes import beside_operator, on, patch, resource, watch
 from admin.diagnosis.rights import EVERYWHERE, Identity
 from admin.diagnosis.sources import CLUSTER, DATABASE, NATS, Sources
 from reconciler.domain import allow_rules
 from reconciler.domain.rights import Need
 from reconciler.managers import registry
-from store import queries, survey
+from store import queries, queue, survey
 from tenantry.errors import TenantryError, UsageError
 from tenantry.events import TenancyChanged
 from tenantry.facts import ManagerFacts, ManagerRef, NamespaceFacts
 from tenantry.kinds import CLUSTER_ROLE, Kind, is_for_tenancy
 from tenantry.kube import discovery
 from tenantry.kube.client import Kube
+from tenantry.kube.errors import OtherVersion
 from tenantry.log.liveness import ALL_NAMESPACES, WatcherState
 from tenantry.timing import each
 
@@ -39,6 +40,7 @@ CHECKS = {
     "setAside": ("every event and row could be read", "the database"),
     "retries": ("nothing keeps failing", "the database"),
     "grants": ("both sides of each are watched", "the database and NATS"),
+    "strays": ("all RBAC with Tenantry's marks in the scope belongs to a grant", _SCOPE),
     "operator": ("no argocd-operator is in the way", "the database, or --namespace"),
     "clusterSecret": ("each Argo CD's goes with its rights", "the cluster, and the database or --namespace"),
     "respectRBAC": ("each namespaced Argo CD has it set", "the cluster, and the database or --namespace"),
@@ -65,6 +67,7 @@ class _Examination:
     managers: list[ManagerFacts] = field(default_factory=list)
     labelled: list[NamespaceFacts] = field(default_factory=list)
     served: set[Kind] = field(default_factory=set)
+    in_other_version: dict[Kind, str] = field(default_factory=dict)
 
     async def read(self) -> None:
         sources = self.sources
@@ -81,6 +84,11 @@ class _Examination:
         for kind in (side.kind for side in registry.sides(self.sources.policy).values()):
             if await discovery.is_served(kube, kind):
                 self.served.add(kind)
+                continue
+            try:
+                await discovery.check_absent(kube, kind)
+            except OtherVersion as error:
+                self.in_other_version[kind] = str(error)
         for namespace in (name for name in self.asked.namespaces if not self.sources.watched(name)):
             for kind in self.served & {found.manager for found in registry.KINDS}:
                 # If this is refused, the checks of rights say so.
@@ -94,8 +102,12 @@ class _Examination:
 
     def crds(self) -> list[Check]:
         found, policy = [], self.sources.policy
+        for side, error in self.in_other_version.items():
+            fix = do("Serve that version again", kubectl("edit", "customresourcedefinition", resource(side.name)))
+            found.append(failed("crds", error, fix))
+        installed = self.served | self.in_other_version.keys()
         for kind in registry.served(policy):
-            missing = [str(side) for side in (kind.manager, kind.consent) if side not in self.served]
+            missing = [str(side) for side in (kind.manager, kind.consent) if side not in installed]
             if len(missing) == 1 or (missing and not kind.is_optional(policy)):
                 fix = do(kind.crds_hint, *(["tenantry crds | kubectl apply -f -"] if kind.has_own_crds else []))
                 found.append(failed("crds", f"the API server does not serve {' or '.join(missing)}", fix))
@@ -197,6 +209,13 @@ class _Examination:
             found.append(failed("grants", message, fix))
         return found
 
+    async def stray_rbac(self, kube: Kube) -> list[Check]:
+        scope = self.scope()
+        found = await strays.find(kube, self.sources.installation, [None] if EVERYWHERE in scope else sorted(scope))
+        failing = await self.sources.sql(queue.failing) or []
+        failures = {key.namespace: error for key, _, error in failing if key.kind == queue.TENANT}
+        return [failed("strays", *stray.told(failures.get(stray.namespace))) for stray in found]
+
     def operator(self) -> list[Check]:
         mode, found = self.sources.policy.argocd, []
         for instance in (one for one in self.managers if one.operated and mode in ("auto", "full")):
@@ -254,11 +273,12 @@ async def examine(sources: Sources, asked: Asked) -> list[Check]:
         steps |= {"crds": exam.crds, "accounts": lambda: exam.accounts(kube)}
     if kube and exam.scope():
         steps |= {"watcherRights": lambda: exam.watcher_rights(kube), "workerRights": lambda: exam.worker_rights(kube)}
+        steps["strays"] = lambda: exam.stray_rbac(kube)
     if log:
         steps["watchers"] = lambda: pipeline.watchers(sources)
     if database:
         steps |= {"workers": lambda: pipeline.workers(database), "retries": lambda: pipeline.failing(database)}
-        steps |= {"setAside": lambda: pipeline.set_aside(database, log), "labels": exam.labels}
+        steps |= {"setAside": lambda: pipeline.set_aside(sources, database), "labels": exam.labels}
     if database and log:
         steps |= {"lag": lambda: pipeline.lag(database, log), "grants": exam.unwatched_grants}
     if database or (kube and asked.namespaces):

@@ -5,19 +5,23 @@ from dataclasses import dataclass, field, replace
 from admin.diagnosis.sources import Sources
 from reconciler.domain.situation import Place, Situation
 from reconciler.effects import cluster_secret, first_secret, listing, scope_config
+from reconciler.managers.protocol import ManagerKind
 from reconciler.managers.registry import kind_of
 from reconciler.tenant.from_cluster import LiveReader
 from reconciler.tenant.from_sql import known_situation
 from reconciler.tenant.memo import Memo
-from store import queries, records, survey
+from store import queries, queue, records, survey
 from store.records import TenantRecord
 from tenantry import events, marks
+from tenantry.errors import TenantryError
 from tenantry.events import TenancyChanged
 from tenantry.facts import ManagerFacts
 from tenantry.kinds import CONFIG_MAP, ROLE, ROLE_BINDING, SECRET
 from tenantry.kube.client import Body, Kube
 from tenantry.log.liveness import Watchers
 from tenantry.timing import together
+
+_DAMAGED = "a row of the database is damaged: stop the workers, and run `tenantry replay --replace`"
 
 
 @dataclass(frozen=True)
@@ -29,10 +33,18 @@ class Evidence:
     managers: list[ManagerFacts] = field(default_factory=list)
     """All that SQL knows of, anywhere."""
     history: list[TenancyChanged] = field(default_factory=list)
-    foreign_rbac: list[tuple[str, Body]] = field(default_factory=list)
-    """The kind and body of each Role and RoleBinding here that this installation did not make."""
+    rbac: list[tuple[str, Body]] = field(default_factory=list)
+    """The kind and body of each Role and RoleBinding here."""
+    failure: str | None = None
+    """The error of the worker's last pass here."""
+    unread_kinds: frozenset[str] = frozenset()
+    """The kinds of manager whose consents here could not be read."""
     places_read: frozenset[Place] = frozenset()
     watched_kinds: frozenset[str] = frozenset()
+
+    @property
+    def foreign_rbac(self) -> list[tuple[str, Body]]:
+        return [(kind, body) for kind, body in self.rbac if marks.owner_of(body) != self.sources.installation]
 
     @property
     def has_facts(self) -> bool:
@@ -59,6 +71,17 @@ class _Reader(LiveReader):
         super().__init__(kube, sources.policy.model_copy(update={"argocd": "auto"}))
         self._sources, self._recorded = sources, recorded
         self.places_read: set[Place] = set()
+        self.unread_kinds: set[str] = set()
+
+    async def consents(self, kind: ManagerKind, namespace: str) -> list[Body]:
+        try:
+            return await super().consents(kind, namespace)
+        except TenantryError as error:
+            # Nobody need have rights on a kind that the workers ignore.
+            if not kind.ignored(self._sources.policy):
+                self._sources.note(f"{kind.consent.name} in {namespace}", error)
+                self.unread_kinds.add(kind.manager.name)
+            raise
 
     async def managers(self, place: Place) -> list[ManagerFacts]:
         kind, namespace = place
@@ -72,23 +95,34 @@ class _Reader(LiveReader):
 
 
 async def gather(sources: Sources, namespace: str) -> Evidence:
-    record, managers, history, kinds = await sources.sql(
+    record, managers, history, kinds, failing = await sources.sql(
         lambda sql: (
             records.load_tenants(sql, [namespace])[namespace],
             survey.managers(sql),
             queries.history_of(sql, namespace),
             frozenset(kind for _, kind, _ in queries.watched_objects(sql, namespace)),
+            queue.failing(sql),
         )
-    ) or (TenantRecord(), [], [], frozenset())
+    ) or (TenantRecord(), [], [], frozenset(), [])
+    if record.damage or (sources.database and namespace in sources.database.unreadable):
+        sources.problems[f"the record of {namespace}"] = _DAMAGED
+    failure = next((error for key, _, error in failing if key == queue.Key(queue.TENANT, namespace)), None)
     known = known_situation(namespace, record, Watchers(sources.watchers or {}), events.now(), Memo())
-    recorded = Evidence(sources, known, managers=managers, history=history, watched_kinds=kinds)
+    recorded = Evidence(sources, known, managers=managers, history=history, watched_kinds=kinds, failure=failure)
     if sources.kube is None:
         return recorded
     reader = _Reader(sources.kube, sources, managers)
-    live = await sources.attempt(f"namespace {namespace}", reader.read(known, everything=True))
+    live = await sources.attempt(f"namespace {namespace}", reader.read_what_is_sure(known, everything=True))
     if live is None:
         return recorded
     situation = live.situation
+    for error in live.unsure.values():
+        if error not in sources.errors.values():
+            sources.note(f"namespace {namespace}", error)
+    # As for a manager, what the watchers recorded stands in for consents that could not be read.
+    if stand_ins := tuple(one for one in known.consents if one.manager.kind in situation.unread_consents):
+        unread = situation.unread_consents - {consent.manager.kind for consent in stand_ins}
+        situation = replace(situation, consents=situation.consents + stand_ins, unread_consents=unread)
     # The reader skips the manager of a consent that fails earlier, and the later checks still want it.
     named = {(consent.manager.kind, consent.manager.namespace) for consent in situation.consents}
     named -= {(manager.kind, manager.namespace) for manager in situation.managers} | reader.places_read
@@ -98,21 +132,16 @@ async def gather(sources: Sources, namespace: str) -> Evidence:
         situation=replace(situation, managers=(*situation.managers, *more)),
         is_live=True,
         consents=dict(live.consents),
-        foreign_rbac=await sources.ask(f"RBAC in {namespace}", lambda kube: _foreign_rbac(kube, sources, namespace))
-        or [],
+        rbac=await sources.ask(f"RBAC in {namespace}", lambda kube: _rbac(kube, namespace)) or [],
+        unread_kinds=frozenset(reader.unread_kinds),
         places_read=frozenset(reader.places_read),
     )
 
 
-async def _foreign_rbac(kube: Kube, sources: Sources, namespace: str) -> list[tuple[str, Body]]:
+async def _rbac(kube: Kube, namespace: str) -> list[tuple[str, Body]]:
     kinds = (ROLE, ROLE_BINDING)
     lists = await together(*(kube.items(kind, namespace) for kind in kinds))
-    return [
-        (kind.name, body)
-        for kind, bodies in zip(kinds, lists, strict=True)
-        for body in bodies
-        if marks.owner_of(body) != sources.installation
-    ]
+    return [(kind.name, body) for kind, bodies in zip(kinds, lists, strict=True) for body in bodies]
 
 
 async def published(sources: Sources, manager: ManagerFacts) -> Lists | None:

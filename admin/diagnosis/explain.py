@@ -13,6 +13,7 @@ from reconciler.domain.decide import decide
 from reconciler.domain.decision import Decision, Offer, Verdict, Why
 from reconciler.domain.diff import diff
 from reconciler.domain.held import established
+from reconciler.managers import registry
 from tenantry.errors import TenantryError
 from tenantry.events import TenancyChanged
 from tenantry.names import plain
@@ -39,7 +40,8 @@ class _Told(NamedTuple):
 async def explain(sources: Sources, namespace: str) -> Explanation:
     await sources.prepare()
     evidence = await gather(sources, namespace)
-    if not (evidence.is_live or sources.database):
+    is_blind = all(kind.manager.name in evidence.unread_kinds for kind in registry.served(sources.policy))
+    if (is_blind or not evidence.is_live) and not sources.database:
         raise TenantryError(f"nothing can be said of {namespace}: {'; '.join(sources.problems.values())}")
     situation = evidence.situation
     decision = decide(situation, sources.policy)
@@ -51,7 +53,8 @@ async def explain(sources: Sources, namespace: str) -> Explanation:
     found: list[Note] = [] if standings else [notes.no_consent(evidence)]
     found += notes.foreign_labels(situation.tenant, sources.policy) if situation.tenant else []
     found += notes.foreign_bindings(evidence)
-    found += await sources.ask("Applications", lambda kube: notes.applications(kube, namespace)) or []
+    found += notes.stray_rbac(evidence, [wanted.grant for wanted in decision.wanted])
+    found += await sources.ask("Applications", lambda kube: notes.applications(kube, namespace, sources.policy)) or []
     found += await sources.ask("finalizers", lambda kube: notes.stranded(kube, evidence)) or []
     return Explanation(
         namespace=namespace,
@@ -98,8 +101,8 @@ async def _standing(evidence: Evidence, decision: Decision, verdict: Verdict) ->
         state = State.REFUSED
     fix = FIXES[why.reason](case) if why else None
     if fix is None and sources.watchers is not None:
-        unwatched = (side for side in (situation.namespace, tenancy.manager.namespace) if not sources.watched(side))
-        fix = next((watch(sources, side) for side in unwatched), None)
+        unwatched = (side for side in case.sides if not sources.watched(side[0]) or sources.failure_on(*side))
+        fix = next((watch(sources, *side) for side in unwatched), None)
     if fix is None and (why is None or any(check.result is Result.FAILED for check in found)):
         fix = do("A worker has yet to act on this. If that lasts more than a few seconds, see why", DOCTOR)
     ended = state is None and recorded and recorded.revoked

@@ -25,6 +25,7 @@ from tenantry.reasons import Reason
 
 DOCTOR = "tenantry doctor"
 _RETRY = "The worker tries again by itself, within a minute"
+FOLLOWS_AGAIN = "The watcher follows the other kinds meanwhile, and takes this one up again by itself"
 
 
 @dataclass(frozen=True)
@@ -42,10 +43,16 @@ class Case:
         return self.evidence.situation.namespace
 
     @property
+    def sides(self) -> tuple[tuple[str, str], tuple[str, str]]:
+        """The namespace and the kind of the consent, and then of the manager."""
+        named = self.tenancy.manager
+        return (self.namespace, self.tenancy.consent_kind), (named.namespace, named.kind)
+
+    @property
     def asked(self) -> Offer:
         named = self.tenancy.manager
         # For a manager that was not read, this is what any manager of its kind asks for.
-        manager = self.manager or ManagerFacts(kind=named.kind, namespace=named.namespace, name=named.name)
+        manager = self.manager or ManagerFacts(kind=named.kind, namespace=named.namespace, name=named.name or "any")
         offer = kind_of(named).offer(manager, self.evidence.sources.policy)
         return offer if self.manager else Offer(labels=offer.labels)
 
@@ -66,6 +73,8 @@ def resource(kind: str) -> str:
 
 
 def on(verb: str, kind: str, namespace: str, name: str, *words: str) -> str:
+    if name.startswith("-"):  # RBAC may be called "--all".
+        return kubectl(verb, f"{resource(kind)}/{name}", "-n", namespace, *words)
     return kubectl(verb, resource(kind), *filter(None, [name]), "-n", namespace, *words)
 
 
@@ -89,10 +98,12 @@ def _restart(text: str, *settings: Setting) -> Fix:
     return Fix(text=text, settings=settings)
 
 
-def watch(sources: Sources, namespace: str) -> Fix:
+def watch(sources: Sources, namespace: str, kind: str = "") -> Fix:
     watcher = sources.watcher_of(namespace)
     if watcher and watcher.state is WatcherState.FORBIDDEN:
         return do(f"Give the watcher its rights in {namespace}, which this lists", DOCTOR)
+    if error := kind and sources.failure_on(namespace, kind):
+        return do(f"Have the administrator remove why {kind} cannot be watched: {error}. {FOLLOWS_AGAIN}")
     if watcher and not watcher.stopped:
         return do(f"Read the log of the watcher on {watcher.host}, and start it again if it has ended")
     setting = Setting(option="--watch-namespace", change="add", value=namespace)
@@ -284,8 +295,8 @@ def _give_rights(_: Case) -> Fix:
 FIXES: dict[Reason, Callable[[Case], Fix | None]] = {
     Reason.SUCCESS: lambda _: None,
     Reason.PARTLY_GRANTED: _complete,
-    Reason.UNWATCHED: lambda case: watch(case.evidence.sources, case.namespace),
-    Reason.MANAGER_UNWATCHED: lambda case: _meant(case) or watch(case.evidence.sources, case.tenancy.manager.namespace),
+    Reason.UNWATCHED: lambda case: watch(case.evidence.sources, *case.sides[0]),
+    Reason.MANAGER_UNWATCHED: lambda case: _meant(case) or watch(case.evidence.sources, *case.sides[1]),
     Reason.MANAGER_UNREADABLE: _give_rights,
     Reason.MANAGER_MISSING: _missing,
     Reason.NOT_ALLOWED: _allow,

@@ -1,5 +1,6 @@
 """What else in a namespace bears on the question, though Tenantry did not make it."""
 
+from admin.diagnosis import strays
 from admin.diagnosis.answers import Note, do, kubectl, some
 from admin.diagnosis.evidence import Evidence
 from admin.diagnosis.fixes import create_consent, on, patch
@@ -9,7 +10,7 @@ from reconciler.domain.situation import place_of
 from reconciler.managers import registry
 from reconciler.managers.protocol import ManagerKind
 from tenantry import marks
-from tenantry.facts import NamespaceFacts
+from tenantry.facts import Grant, NamespaceFacts
 from tenantry.kinds import ARGOCD, Kind, is_for_tenancy
 from tenantry.kube import discovery
 from tenantry.kube.client import Kube
@@ -77,6 +78,12 @@ def _operator_keeps_it(evidence: Evidence, kind: ManagerKind, home: str) -> bool
     return is_labelled or (consents and kind.operator_reads_consents(evidence.sources.policy))
 
 
+def stray_rbac(evidence: Evidence, wanted: list[Grant]) -> list[Note]:
+    found = strays.among(evidence.rbac, evidence.situation.tenant, evidence.sources.installation, wanted)
+    told = (stray.told(evidence.failure) for stray in found)
+    return [Note(type="StrayRbac", message=message, fix=fix) for message, fix in told]
+
+
 def no_consent(evidence: Evidence) -> Note:
     sources, namespace, tenant = evidence.sources, evidence.situation.namespace, evidence.situation.tenant
     if not evidence.has_facts:
@@ -85,6 +92,9 @@ def no_consent(evidence: Evidence) -> Note:
     if tenant is None:
         fix = do("Check the name, or create it", kubectl("create", "namespace", namespace))
         return Note(type="NoConsent", message=f"Namespace {namespace} does not exist", fix=fix)
+    if unread := [kind.consent.name for kind in registry.KINDS if kind.manager.name in evidence.unread_kinds]:
+        message = f"No consent of {namespace} is known, but its {' and '.join(unread)} objects could not be read"
+        return Note(type="NoConsent", message=message, fix=do("Remove the cause that is named below, and ask again"))
     if own := [str(manager.ref) for manager in evidence.managers if manager.namespace == namespace]:
         message = f"{namespace} holds {some(own)}, and no consent: it is a manager's namespace, and nobody's tenant"
         return Note(type="NoConsent", message=message, fix=do("Explain one of its tenants instead", "tenantry tenants"))
@@ -109,7 +119,9 @@ def no_consent(evidence: Evidence) -> Note:
     return Note(type="NoConsent", message=message, fix=fix)
 
 
-async def applications(kube: Kube, namespace: str) -> list[Note]:
+async def applications(kube: Kube, namespace: str, policy: Policy) -> list[Note]:
+    if registry.named(ARGOCD.name).ignored(policy):
+        return []
     names = [body["metadata"]["name"] for body in await discovery.items_if_served(kube, _APPLICATION, namespace)]
     # An instance always reads the Applications of its own namespace.
     if not names or await discovery.items_if_served(kube, ARGOCD, namespace):

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 from admin.diagnosis import storage
 from admin.diagnosis.answers import Check, do, failed, some
-from admin.diagnosis.fixes import watch
-from admin.diagnosis.sources import Sources
+from admin.diagnosis.fixes import FOLLOWS_AGAIN, watch
+from admin.diagnosis.sources import SETTINGS, Sources
 from store import membership, queries, queue, survey
 from store.database import Database
 from store.membership import Cursor
@@ -35,7 +35,7 @@ def watchers(sources: Sources) -> list[Check]:
             for kind, error in heartbeat.kinds.items():
                 if error and not is_for_tenancy(kind):
                     unserved.setdefault((kind, error), []).append(key)
-        elif heartbeat.serving or not sources.watched(key):
+        elif heartbeat.is_following or not sources.watched(key):
             alike.setdefault((heartbeat.state, heartbeat.message), []).append(heartbeat)
     found = []
     for (state, message), group in alike.items():
@@ -44,6 +44,8 @@ def watchers(sources: Sources) -> list[Check]:
             WatcherState.FORBIDDEN: do("Give it the rights that watcherRights lists for --watcher-service-account"),
             WatcherState.WAITING: do("Let it finish listing; create a missing namespace, or take it out of the scope"),
         }.get(state) or watch(sources, group[0].namespace)
+        if group[0].follows and state is not WatcherState.FORBIDDEN:
+            fix = do(f"Remove that cause. {FOLLOWS_AGAIN}")
         found.append(failed("watchers", f"the watcher of {where} is {state}: {message}", fix))
     fix = do("Install its CRD, or correct --watch-kind")
     return found + [failed("watchers", f"{kind} is not watched: {error}", fix) for kind, error in unserved]
@@ -88,14 +90,20 @@ async def lag(database: Database, log: Log) -> list[Check]:
     return found
 
 
-async def set_aside(database: Database, log: Log | None) -> list[Check]:
+async def set_aside(sources: Sources, database: Database) -> list[Check]:
+    log = sources.log
+
     async def remains(sequence: int) -> bool:
         return log is None or await log.holds(sequence)
 
     rows = await database.run(queries.events_set_aside, write=False)
     there = await each([sequence for sequence, _, _ in rows], remains)
     stream = log.stream if log else "STREAM"
-    return await storage.damaged_rows(database) + [
+    damage = await storage.damaged_rows(database)
+    if SETTINGS in sources.problems:
+        fix = do("Restart a worker, which writes them anew")
+        damage.append(failed("setAside", f"the database's row of {SETTINGS} cannot be read", fix))
+    return damage + [
         failed(
             "setAside",
             f"event {sequence} on {subject} was set aside: {problem}",

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from pydantic import ValidationError
 from sqlalchemy import Connection
 
 from reconciler.domain import policy as policies
@@ -20,6 +21,7 @@ from tenantry.timing import together
 
 T = TypeVar("T")
 CLUSTER, DATABASE, NATS = "cluster", "database", "nats"
+SETTINGS = "the workers' settings"
 
 
 @dataclass
@@ -44,7 +46,10 @@ class Sources:
         )
         self.kube = None if version is None else self.kube
         self.database = None if DATABASE in self.problems else self.database
-        self.stored_policy = Policy.model_validate_json(stored) if stored else None
+        try:
+            self.stored_policy = Policy.model_validate_json(stored) if stored else None
+        except ValidationError:
+            self.problems[SETTINGS] = "their row in the database cannot be read: restart a worker, which writes it anew"
         if heartbeats is None:
             self.log = None
         else:
@@ -64,7 +69,13 @@ class Sources:
 
     def watcher_of(self, namespace: str) -> Heartbeat | None:
         found = [(self.watchers or {}).get(key) for key in (namespace, liveness.ALL_NAMESPACES)]
-        return max(filter(None, found), key=lambda one: (one.serving, not one.stopped), default=None)
+        return max(filter(None, found), key=lambda one: (one.serving, one.is_following, not one.stopped), default=None)
+
+    def failure_on(self, namespace: str, kind: str) -> str | None:
+        """The error of a watcher that is alive, and cannot follow this kind."""
+        watchers, watcher = liveness.Watchers(self.watchers or {}), self.watcher_of(namespace)
+        fails = watcher and watchers.fails_on(namespace, kind)
+        return (watcher.kinds.get(kind) or "it is still listing") if watcher and fails else None
 
     async def ask(self, what: str, question: Callable[[Kube], Awaitable[T]]) -> T | None:
         return await self.attempt(what, question(self.kube)) if self.kube else None

@@ -119,7 +119,7 @@ class LiveReader:
         began = self._clock.monotonic()
         body, consents, managers, rbac = await together(
             self._kube.get(NAMESPACE, None, namespace),
-            each(kinds, lambda kind: _or_error(self._consents(registry.named(kind), namespace))),
+            each(kinds, lambda kind: _or_error(self.consents(registry.named(kind), namespace))),
             each(places, lambda place: _or_error(self.managers(place))),
             each((ROLE, ROLE_BINDING) if needs.rbac else (), lambda kind: self._owned(kind, namespace, needs.thorough)),
         )
@@ -154,7 +154,7 @@ class LiveReader:
         unsure: dict[Place | str, TenantryError] = dict((*unread.items(), *failed.items()))
         return Live(_without_unclaimed(situation, self._policy), bodies, unsure, began)
 
-    async def _consents(self, kind: ManagerKind, namespace: str) -> list[Body]:
+    async def consents(self, kind: ManagerKind, namespace: str) -> list[Body]:
         """One more than the limit, so that one of them can be told of it."""
         return await self._patience.wait(
             f"{kind.consent.name} objects",

@@ -11,6 +11,7 @@ from tests.integration.explain.stage import LABEL
 from tests.support import eventually
 from tests.support import manifests as m
 from tests.support.manifests import binding
+from tests.support.rights import WORKER_RULES, give
 
 
 def results(row):
@@ -231,3 +232,28 @@ def test_a_namespace_management_is_explained_though_argo_cd_is_off(stage):
     row = stage.explained(shop)
     assert (row["state"], row["reason"]) == ("Refused", "FeatureDisabled")
     assert row["fix"]["settings"] == [{"option": "--argocd", "change": "set", "value": "auto"}]
+
+
+def test_with_argo_cd_off_the_workers_identity_gets_the_whole_answer(stage):
+    stage.configure({"--argocd": ["off"]})
+    shop = stage.managed()
+    stage.admin.apply(binding("by-hand", shop, "admin", f"{stage.ops}/{shop}", role_kind="ClusterRole"))
+    account = f"{stage.worker_account}-without-argo"
+    for namespace in (shop, stage.ops):
+        give(stage.admin, account, namespace, [rule for rule in WORKER_RULES if rule["apiGroups"] != ["argoproj.io"]])
+    env = {"KUBECONFIG": stage.admin.kubeconfig(stage.tenantry.folder / "without-argo", account)}
+
+    answer = stage.json("explain", shop, env=env)
+
+    assert [(row["reason"], results(row)["rbac"]) for row in answer["tenancies"]] == [("Success", "Passed")]
+    assert ([note["type"] for note in answer["notes"]], answer["unread"]) == (["ForeignBinding"], [])
+
+
+def test_a_kind_of_consent_that_could_not_be_read_is_not_said_to_be_absent(stage):
+    shop, account = stage.namespace(watched=False), f"{stage.worker_account}-without-consents"
+    stage.give_consent(shop)
+    give(stage.admin, account, shop, [rule for rule in WORKER_RULES if rule["apiGroups"] != ["tenantry.dev"]])
+    env = {"KUBECONFIG": stage.admin.kubeconfig(stage.tenantry.folder / "without-consents", account)}
+    answer = stage.json("explain", shop, env=env)
+    assert any(problem.startswith(f"Consent in {shop}: ") for problem in answer["unread"])
+    assert not any("has agreed to no manager" in note["message"] for note in answer["notes"])

@@ -76,6 +76,24 @@ def test_no_shape_of_consent_or_manager_stops_anyone_else(admin, tenantry):
     wait(lambda: has_access(admin, "gitops", "shop"))
 
 
+def assert_the_commands_name_the_kind(tenantry, waiting, managed, fault):
+    def ask(*words):
+        return json.loads(tenantry.in_process(*words, "-o", "json").stdout)
+
+    cause = "does not serve them as v1beta1" if fault == "another version" else "conversion webhook"
+    wait(lambda: cause in ask("watchers")[0]["message"])
+    (watcher,) = ask("watchers")
+    assert watcher["state"] != "Watching" and watcher["message"].startswith("ArgoCD: ")
+    findings = [check for check in ask("doctor") if check["result"] == "Failed"]
+    assert any(one["name"] == "watchers" and "ArgoCD" in one["message"] and cause in one["message"] for one in findings)
+    assert not any("Install" in one["fix"]["text"] for one in findings)
+    for namespace, state in ((waiting, "Pending"), (managed, "Managed")):
+        (row,) = ask("explain", namespace)["tenancies"]
+        assert (row["state"], row["checks"][0]["result"]) == (state, "Failed")
+        assert "ArgoCD" in row["checks"][0]["message"]
+        assert cause in row["fix"]["text"] and "start it again" not in row["fix"]["text"]
+
+
 @pytest.mark.parametrize("fault", ["another version", "a dead conversion webhook"])
 def test_a_kind_that_cannot_be_read_keeps_its_grants_holds_up_no_other_and_is_named(admin, tenantry, fault):
     tenant, leaving = (f"{name}-{len(fault)}" for name in ("stays", "leaves"))
@@ -108,6 +126,7 @@ def test_a_kind_that_cannot_be_read_keeps_its_grants_holds_up_no_other_and_is_na
         apply(admin, namespace_management(f"new-{len(fault)}", "gitops"))
         waiting = wait(lambda: tenantry.sql(queries.tenants, f"new-{len(fault)}")[0])
         assert (waiting.state, "cannot follow the kind ArgoCD" in waiting.message) == ("Pending", True)
+        assert_the_commands_name_the_kind(tenantry, f"new-{len(fault)}", tenant, fault)
         assert has_access(admin, "gitops", tenant)
         assert not any(entry.revoked for entry in tenantry.sql(queries.history_of, tenant))
     finally:

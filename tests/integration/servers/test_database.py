@@ -158,8 +158,13 @@ def test_a_damaged_row_costs_only_its_namespace_and_the_fix_that_doctor_gives_wo
     assert "Damaged rows of odd were left out" in listing.stderr
     damage = finding(installation, "setAside")
     assert damage["message"].endswith("of odd, other")
+    (unread,) = (text for text in installation.json("explain", "odd")["unread"] if "row" in text)
+    assert "tenantry replay --replace" in unread
     installation.cli(*damage["fix"]["commands"][0].split()[1:])
     assert [row.namespace for row in installation.sql(queries.tenants)] == ["odd", "shop"]
+    with installation.sql.database().transaction() as sql:
+        schema.write_setting(sql, "policy", "{damaged")
+    assert "the workers' settings" in finding(installation, "setAside")["message"]
 
 
 @pytest.mark.parametrize("table", ["sqlite_master", "history"])

@@ -1,0 +1,78 @@
+"""RBAC that bears this installation's marks, but that no grant in the Namespace's claim names.
+
+A worker removes such an object as soon as it sees it. One that stays is outside the scope, is protected by a tool that
+copied it there, or has a name that Tenantry never gives. A binding among them gives access that nobody agreed to.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from admin.diagnosis.answers import Fix, do, some
+from admin.diagnosis.fixes import on
+from tenantry import marks
+from tenantry.extract import namespace_facts, owned_facts
+from tenantry.facts import Grant, NamespaceFacts, is_storable
+from tenantry.kinds import NAMESPACE, RBAC_KINDS
+from tenantry.kube.client import Body, Kube
+from tenantry.names import plain
+from tenantry.timing import each
+
+
+class Stray(NamedTuple):
+    kind: str
+    body: Body
+
+    @property
+    def namespace(self) -> str:
+        return str(self.body["metadata"]["namespace"])
+
+    @property
+    def name(self) -> str:
+        return str(self.body["metadata"]["name"])
+
+    def told(self, failure: str | None) -> tuple[str, Fix]:
+        """`failure` is the error of the worker's last pass over the namespace."""
+        delete, what = on("delete", self.kind, self.namespace, self.name), f"{self.kind} {plain(self.name, 80)}"
+        if role := self.body.get("roleRef"):
+            subjects = self.body.get("subjects") or ()
+            names = ["/".join(filter(None, (one.get("namespace"), one["name"]))) for one in subjects]
+            what += f" gives {role['kind']} {role['name']} to {some(names) or 'nobody'}. It"
+        message = f"In {self.namespace}, {what} has Tenantry's marks, but belongs to no grant"
+        if not is_storable(self.name):
+            message += f". Tenantry gives no name of {len(self.name)} characters, and so leaves it alone"
+            return message, do("Find out who made it, and delete it", delete)
+        message += f", and the worker cannot remove it: {failure}" if failure else ", and no worker has removed it"
+        return message, do("If a tool copies it here, as HNC does from a parent, stop that. Then delete it", delete)
+
+
+def among(
+    rbac: Iterable[tuple[str, Body]], tenant: NamespaceFacts | None, installation: str, wanted: Iterable[Grant] = ()
+) -> Iterator[Stray]:
+    """`rbac` is the kind and body of objects in one namespace. `wanted` are grants that the claim may not list yet."""
+    claimed = tenant.claim.grants if tenant and tenant.installation == installation else ()
+    granted = {right.binding for grant in (*claimed, *wanted) for right in grant.rights}
+    for found in (Stray(kind, body) for kind, body in rbac):
+        facts = owned_facts(*found, installation)
+        is_odd = marks.owner_of(found.body) == installation and not is_storable(found.name)
+        # What `adopt` has marked is claimed only when it finishes.
+        if is_odd or (facts and not facts.adopted and facts.name not in granted):
+            yield found
+
+
+async def find(kube: Kube, installation: str, places: Iterable[str | None]) -> list[Stray]:
+    """In these namespaces, where None stands for the whole cluster."""
+    by_namespace: dict[str, list[tuple[str, Body]]] = {}
+
+    async def collect(place: str | None) -> None:
+        for kind in RBAC_KINDS.values():
+            for body in await kube.items(kind, place, marks.selector(installation)):
+                by_namespace.setdefault(body["metadata"]["namespace"], []).append((kind.name, body))
+
+    async def inside(namespace: str) -> list[Stray]:
+        body = await kube.get(NAMESPACE, None, namespace)
+        found = among(by_namespace[namespace], namespace_facts(body) if body else None, installation)
+        # A revocation removes the RBAC and then the claim, and may have done both since the list was read.
+        return [one for one in found if await kube.get(RBAC_KINDS[one.kind], namespace, one.name)]
+
+    await each(places, collect)
+    return [stray for found in await each(sorted(by_namespace), inside) for stray in found]
