@@ -3,21 +3,23 @@
 Kinds reach a controller one after another. While it has a namespace's ReplicaSets and not yet its Pods, it decides to
 create Pods that exist. So each of its caches has a reader here, and a write is refused unless every reader has the
 namespace. It is not delayed, because the decision behind it is already wrong.
+
+A cache outlives its requests. Between two of them its reader stays for as long as the client may take to come back.
 """
 
+import contextlib
 import math
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from proxy.holding import Part
-from proxy.status import refusal
+from proxy.status import Refusal, refusal
 from proxy.target import Resource
 from tenantry.clock import Clock
 from tenantry.names import quoted
 
 RETURN_SECONDS = 1.0
-"""How long a client may take from the end of a list or a watch to its next watch."""
-BACKOFF_SECONDS = 30.0
+"""How long a client may take from the end of a list or a watch to its next request."""
+BACKOFF_SECONDS = 60.0
 """The same after an error: client-go's back-off grows to this."""
 
 _LEASES = "leases"
@@ -31,18 +33,39 @@ def settling_seconds(objects: int) -> float:
 
 @dataclass(eq=False)
 class Reader:
-    """One cache of the controller's: an open watch, or a list or an ended watch that is expected to go on."""
+    """One cache of the controller's."""
 
     key: str
     resource: str
-    parts: dict[str, Part]
+    since: dict[str, float] | None = None
+    """From when it has each namespace. None until its first filling begins, for which a controller waits by itself."""
     until: float = math.inf
+    """Infinite during a request."""
     denied: set[str] = field(default_factory=set)
     """The namespaces that answer it 403."""
+    back_within: float = RETURN_SECONDS
 
     def has(self, namespace: str, now: float) -> bool:
-        part = self.parts.get(namespace)
-        return part is not None and part.settled_at <= now
+        return self.since is None or self.since.get(namespace, math.inf) <= now
+
+    def begin(self, namespaces: Collection[str]) -> None:
+        """It is about to hold these, and no others."""
+        if self.since is None:
+            self.since = dict.fromkeys(namespaces, -math.inf)
+        self.since = {name: since for name, since in self.since.items() if name in namespaces}
+
+    def gain(self, namespaces: Iterable[str], objects: int, now: float) -> None:
+        """All their objects have been written to its connection."""
+        self.since = dict.fromkeys(namespaces, now + settling_seconds(objects)) | (self.since or {})
+
+    def lose(self, namespace: str) -> None:
+        if self.since:
+            self.since.pop(namespace, None)
+
+    def doubt(self, now: float) -> None:
+        """What it has not had the time to read may have been lost with its connection."""
+        if self.since:
+            self.since = {name: since for name, since in self.since.items() if since <= now}
 
 
 class Gate:
@@ -53,9 +76,9 @@ class Gate:
         self.why_unknown = "the scope is not known yet"
         self.version = ""
         """The resourceVersion at which the scope was read, if it comes from the cluster."""
-        self.readers: set[Reader] = set()
         self.listeners: set[Callable[[], None]] = set()
         """Called after each change of the scope."""
+        self._readers: list[Reader] = []
         self._own_closed_until = 0.0
 
     def set_scope(self, namespaces: frozenset[str], version: str = "") -> None:
@@ -94,26 +117,27 @@ class Gate:
             why = "is forbidden there" if namespace in reader.denied else "has not delivered it yet"
             raise refusal(503, f"no writes to the namespace {namespace} for now: the watch of {reader.resource} {why}")
 
-    def open(self, key: str, resource: str, parts: dict[str, Part]) -> Reader:
-        """A cache is filled anew, or goes on. It takes the place of one that was expected back."""
-        now = self._clock.monotonic()
-        replaced = [one for one in self.readers if one.key == key and now < one.until < math.inf]
-        settled_at = now + settling_seconds(sum(len(part.items) for part in parts.values()))
-        for namespace, part in parts.items():
-            # The cache has yet to read what is new to it, or what a broken watch was still writing.
-            if part.settled_at == math.inf or any(not one.has(namespace, now) for one in replaced):
-                part.settled_at = settled_at
-        self.readers = {one for one in self.readers if one.until > now and one not in replaced}
-        self.readers.add(reader := Reader(key, resource, parts))
-        return reader
-
-    def close(self, reader: Reader, back_within: float) -> None:
-        reader.until = self._clock.monotonic() + back_within
+    @contextlib.contextmanager
+    def reading(self, key: str, resource: str) -> Iterator[Reader]:
+        """Around one merged request. It is taken to come from a cache with the same key that is expected back."""
+        self._readers = self.present()
+        reader = next((one for one in self._readers if one.key == key and one.until < math.inf), None)
+        if reader is None:
+            self._readers.append(reader := Reader(key, resource))
+        reader.doubt(self._clock.monotonic())
+        reader.until, reader.back_within = math.inf, RETURN_SECONDS
+        try:
+            yield reader
+        except Refusal as error:
+            reader.back_within = return_after(error)
+            raise
+        finally:
+            reader.until = self._clock.monotonic() + (0 if reader.since is None else reader.back_within)
 
     def expect(self, readers: Iterable[tuple[str, str]], settled: Collection[str]) -> None:
         """After a restart: the controller's caches, by key and resource, and the namespaces that they all had."""
-        for key, resource in readers:
-            self.close(self.open(key, resource, dict.fromkeys(settled, Part(""))), BACKOFF_SECONDS)
+        until = self._clock.monotonic() + BACKOFF_SECONDS
+        self._readers += [Reader(key, resource, dict.fromkeys(settled, -math.inf), until) for key, resource in readers]
 
     def leaving(self, namespace: str, objects: int) -> None:
         """A watch sends its DELETED events. Any other namespace is refused by now, but the controller's own is not."""
@@ -126,10 +150,10 @@ class Gate:
 
     def present(self) -> list[Reader]:
         now = self._clock.monotonic()
-        return [reader for reader in self.readers if reader.until > now]
+        return [reader for reader in self._readers if reader.until > now]
 
     def _lacking(self, namespace: str, now: float) -> Reader | None:
-        for reader in self.readers:
+        for reader in self._readers:
             # In its own namespace a controller often has fewer rights than in a tenant, and still has work to do.
             is_excused = namespace == self.own and namespace in reader.denied
             if reader.until > now and not is_excused and not reader.has(namespace, now):
@@ -139,3 +163,8 @@ class Gate:
     def _announce(self) -> None:
         for listener in list(self.listeners):
             listener()
+
+
+def return_after(error: Refusal) -> float:
+    """A kind that is gone, or a request that is wrong, holds up no write."""
+    return 0 if error.code in (400, 404, 405, 406, 422) else BACKOFF_SECONDS

@@ -20,8 +20,6 @@ class Part:
     position: str
     """The resourceVersion from which its own watch goes on."""
     items: dict[str, Item] = field(default_factory=dict)
-    settled_at: float = 0.0
-    """When the client can be trusted to have read it. See `gate`."""
 
     @property
     def size(self) -> int:

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import orjson
 
-from proxy.gate import RETURN_SECONDS, settling_seconds
+from proxy.gate import Reader, settling_seconds
 from proxy.holding import Holding
 from proxy.reply import Reply, write_all
 from proxy.snapshots import Snapshots
 from proxy.sources import Source
 from proxy.status import JSON, refusal
 from proxy.target import Target
+from tenantry.clock import Clock
 from tenantry.kube.answers import Body
 from tenantry.names import digest
 
@@ -41,26 +42,26 @@ class _Place(NamedTuple):
         return base64.urlsafe_b64encode(orjson.dumps(list(self))).decode().rstrip("=")
 
 
-async def answer_list(snapshots: Snapshots, source: Source, target: Target, reply: Reply) -> None:
+async def answer_list(
+    snapshots: Snapshots, clock: Clock, source: Source, reader: Reader, target: Target, reply: Reply
+) -> None:
     gate, positions, view = snapshots.gate, snapshots.positions, source.view
     limit, token = max(0, target.number("limit")), target.query.get("continue", "")
     exactly, at_least = _versions(target, limit, token)
     place = _Place.read(token) if token else None
     holding = positions.holding(view, place.ticket, place.version) if place else None
-    denied = {gate.own or ""}
     if place and holding:
         ticket = place.ticket
     else:
         snapshot = await snapshots.take(source, exactly=place.version if place else exactly, at_least=at_least)
-        holding, denied = snapshot.holding, snapshot.denied
+        holding, reader.denied = snapshot.holding, snapshot.denied
         ticket = positions.keep(view, holding)
         for namespace, error in sorted(snapshot.left_out.items()):
             if not snapshots.is_expected(namespace, error):
                 text = f"tenantry proxy: the namespace {namespace} is left out: {error.summary}"
                 source.warnings.add(f"299 - {orjson.dumps(text.encode('ascii', 'replace').decode()).decode()}")
 
-    reader = gate.open(view.key, str(view.resource), holding.parts)
-    reader.denied = denied
+    reader.begin(holding.parts)
     total = sum(len(part.items) for part in holding.parts.values())
     try:
         metadata: Body = {"resourceVersion": positions.name(ticket)} if holding.newest else {}
@@ -76,8 +77,10 @@ async def answer_list(snapshots: Snapshots, source: Source, target: Target, repl
         warnings = [("Warning", text) for text in sorted(source.warnings)[:_MOST_WARNINGS]]
         await reply.start(200, [("Content-Type", JSON), *warnings])
         await write_all(reply, holding.form.list_body(metadata, itertools.islice(items, first, last)))
+        if last == total:
+            reader.gain(holding.parts, total, clock.monotonic())
+        reader.back_within += settling_seconds(total)
     finally:
-        gate.close(reader, max(RETURN_SECONDS, settling_seconds(total)))
         positions.rest(ticket)
 
 

@@ -53,7 +53,6 @@ class Router:
             source: Source = NamespaceSource(self.upstream, view, agent, may_list=self.may_list_namespaces)
         else:
             source = Source(self.upstream, view, agent)
-        if target.is_watch:
-            await answer_watch(self.snapshots, self.clock, source, target, reply)
-        else:
-            await answer_list(self.snapshots, source, target, reply)
+        answer = answer_watch if target.is_watch else answer_list
+        with self.snapshots.gate.reading(view.key, str(resource)) as reader:
+            await answer(self.snapshots, self.clock, source, reader, target, reply)

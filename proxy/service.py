@@ -115,7 +115,7 @@ class Service:
             metrics.NAMESPACES.labels("failing").set(len(failing))
             metrics.NAMESPACES.labels("served").set(len(settled - failing))
             metrics.NAMESPACES.labels("joining").set(len(scope - settled - failing))
-            readers = sorted({(reader.key, reader.resource) for reader in self._gate.present()})
+            readers = sorted((reader.key, reader.resource) for reader in self._gate.present() if reader.since)
             now = replace(state, readers=tuple(readers), settled=tuple(sorted(settled)))
             if now != state and not self._settings.command:
                 try:

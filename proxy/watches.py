@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from proxy import metrics
-from proxy.gate import BACKOFF_SECONDS, RETURN_SECONDS, settling_seconds
+from proxy.gate import Reader, return_after
 from proxy.holding import Holding, Part, number
 from proxy.reply import PIECE, Reply, write_all
 from proxy.shapes import Item
@@ -29,7 +29,9 @@ _QUEUE_BYTES = 16 * PIECE
 _INITIAL_EVENTS_END = {"k8s.io/initial-events-end": "true"}
 
 
-async def answer_watch(snapshots: Snapshots, clock: Clock, source: Source, target: Target, reply: Reply) -> None:
+async def answer_watch(
+    snapshots: Snapshots, clock: Clock, source: Source, reader: Reader, target: Target, reply: Reply
+) -> None:
     version, seconds = target.query.get("resourceVersion", ""), target.number("timeoutSeconds")
     initial, match = target.flag("sendInitialEvents"), target.query.get("resourceVersionMatch", "")
     if match != ("" if initial is None else "NotOlderThan"):
@@ -50,12 +52,16 @@ async def answer_watch(snapshots: Snapshots, clock: Clock, source: Source, targe
             raise
         # As the API server tells it: some clients know a 410 only as an event.
         metrics.EXPIRED.inc()
+        reader.back_within = return_after(error)
         await reply.start(200, [("Content-Type", JSON)])
         await reply.write(error.as_event())
         return
-    watch = MergedWatch(snapshots, clock, source, holding, deadline, bool(target.flag("allowWatchBookmarks")))
+    reader.begin(holding.parts)
+    watch = MergedWatch(snapshots, clock, source, reader, holding, deadline, bool(target.flag("allowWatchBookmarks")))
     if initial or (initial is None and not version):
         watch.queue_initial_events(mark_end=bool(initial))
+    else:
+        reader.gain(holding.parts, 0, clock.monotonic())
     await watch.run(reply)
 
 
@@ -63,20 +69,27 @@ async def answer_watch(snapshots: Snapshots, clock: Clock, source: Source, targe
 class _Batch:
     lines: Iterable[bytes]
     size: int = 0
-    delivers: tuple[Part, ...] = ()
+    delivers: tuple[tuple[str, Part], ...] = ()
     """The namespaces that the client has once this is written."""
 
 
 class MergedWatch:
     def __init__(
-        self, snapshots: Snapshots, clock: Clock, source: Source, holding: Holding, deadline: float, bookmarks: bool
+        self,
+        snapshots: Snapshots,
+        clock: Clock,
+        source: Source,
+        reader: Reader,
+        holding: Holding,
+        deadline: float,
+        bookmarks: bool,
     ) -> None:
         self._snapshots, self._gate, self._positions = snapshots, snapshots.gate, snapshots.positions
         self._clock, self._source, self._holding = clock, source, holding
         self._deadline, self._wants_bookmarks = deadline, bookmarks
         self._resource = source.view.resource
         self._ticket = self._positions.keep(source.view, holding)
-        self._reader = self._gate.open(source.view.key, str(self._resource), holding.parts)
+        self._reader = reader
         self._followers: dict[str, asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         """Also those that are cancelled and have not ended yet."""
@@ -89,12 +102,10 @@ class MergedWatch:
         self._decided, self._wake, self._has_room = asyncio.Event(), asyncio.Event(), asyncio.Event()
 
     def queue_initial_events(self, *, mark_end: bool) -> None:
-        parts = tuple(self._holding.parts.values())
-        self._queue_items("ADDED", parts, _INITIAL_EVENTS_END if mark_end else None, bookmark=mark_end)
+        self._queue_items("ADDED", self._holding.parts, _INITIAL_EVENTS_END if mark_end else None, bookmark=mark_end)
 
     async def run(self, reply: Reply) -> None:
         """Raises a Refusal, before anything is sent, if the API server accepts the watch in no namespace."""
-        back_within = RETURN_SECONDS
         self._gate.listeners.add(self._follow_scope)
         metrics.WATCHES.inc()
         try:
@@ -102,12 +113,11 @@ class MergedWatch:
             await wait_for_event(self._decided, min(PATIENCE_SECONDS, self._seconds_left()))
             error = self._ending or (None if self._is_open else self._all_failed())
             if isinstance(error, Refusal) and error.code != 410 and not self._is_open:
-                back_within = BACKOFF_SECONDS if error.code >= 429 else 0
                 raise error
             await reply.start(200, [("Content-Type", JSON)])
             await self._write_until_the_end(reply)
             if isinstance(self._ending, Refusal):
-                back_within = BACKOFF_SECONDS if self._ending.code != 404 else 0
+                self._reader.back_within = return_after(self._ending)
                 metrics.EXPIRED.inc(self._ending.code == 410)
                 await reply.write(self._ending.as_event())
             elif self._ending:
@@ -115,7 +125,7 @@ class MergedWatch:
         finally:
             self._stop_following()
             metrics.WATCHES.dec()
-            self._gate.close(self._reader, back_within)
+            self._reader.doubt(self._clock.monotonic())
             self._positions.rest(self._ticket)
             await cancel(self._tasks)
 
@@ -136,10 +146,10 @@ class MergedWatch:
         batches, self._queue, self._queued_bytes = self._queue, deque(), 0
         self._has_room.set()
         await write_all(reply, (line for batch in batches for line in batch.lines))
-        delivered = [part for batch in batches for part in batch.delivers]
-        settled_at = self._clock.monotonic() + settling_seconds(sum(len(part.items) for part in delivered))
-        for part in delivered:
-            part.settled_at = settled_at
+        # Not one that has left since, even if it is back: its DELETED events are still to come.
+        held = self._holding.parts
+        if delivered := {name: part for batch in batches for name, part in batch.delivers if held.get(name) is part}:
+            self._reader.gain(delivered, sum(len(part.items) for part in delivered.values()), self._clock.monotonic())
 
     def _follow_scope(self) -> None:
         """The gate refuses a namespace before it calls this, and so before the first DELETED."""
@@ -153,7 +163,8 @@ class MergedWatch:
         for namespace in sorted(self._holding.parts.keys() - scope):
             part = self._holding.leave(namespace)
             self._gate.leaving(namespace, len(part.items))
-            self._queue_items("DELETED", (part,))
+            self._reader.lose(namespace)
+            self._queue_items("DELETED", {namespace: part})
         for namespace in sorted(scope - self._followers.keys()):
             task = self._followers[namespace] = asyncio.create_task(self._follow(namespace))
             self._tasks.add(task)
@@ -202,7 +213,7 @@ class MergedWatch:
         if part.items and not any(held.items for held in self._holding.parts.values()):
             self._holding.form = form  # A Table's columns are not known until a namespace has answered.
         self._holding.join(namespace, part)
-        self._queue_items("ADDED", (part,))
+        self._queue_items("ADDED", {namespace: part})
 
     async def _relay(self, namespace: str) -> None:
         part = self._holding.parts[namespace]
@@ -258,14 +269,12 @@ class MergedWatch:
         return next(unexpected, None)
 
     def _queue_items(
-        self, type_: str, parts: tuple[Part, ...], annotations: dict[str, str] | None = None, *, bookmark: bool = True
+        self, type_: str, parts: dict[str, Part], annotations: dict[str, str] | None = None, *, bookmark: bool = True
     ) -> None:
         """Events that the proxy makes up. Their versions are old, so a bookmark follows to resume from."""
-        items: list[Item] = [item for part in parts for item in part.items.values()]
+        items: list[Item] = [item for part in parts.values() for item in part.items.values()]
         items.sort(key=lambda item: number(item.version))
-        delivers = parts if type_ == "ADDED" else ()
-        for part in delivers:
-            part.settled_at = math.inf
+        delivers = tuple(parts.items()) if type_ == "ADDED" else ()
         form = self._holding.form
         self._enqueue(_Batch((form.event(type_, item) for item in items), delivers=delivers))
         metrics.EVENTS.inc(len(items))

@@ -1,0 +1,234 @@
+"""One seeded run: edits, changes of scope and faults, and what must hold during and after them."""
+
+import asyncio
+import contextlib
+import random
+from collections import Counter
+from urllib.parse import urlencode
+
+import orjson
+
+from proxy.gate import Gate
+from proxy.positions import Positions
+from proxy.router import Router
+from proxy.snapshots import Snapshots
+from proxy.status import Refusal
+from proxy.target import Resource, read_target
+from proxy.troubles import Troubles
+from proxy.upstream import Upstream
+from tenantry.timing import cancel
+from tests.simulation.loop import VirtualClock, VirtualLoop
+from tests.simulation.proxy.cluster import KINDS, Cluster
+
+NAMESPACES = ("a", "b", "c", "d")
+ANCHOR = "anchor"
+"""Always there, in each kind and namespace. A cache without it has half a picture."""
+
+
+class Connection:
+    """One request. What was written and not yet read is lost when it is dropped."""
+
+    def __init__(self, world, path):
+        self._world, self._written, self.headers = world, asyncio.Queue(), None
+        self._task = asyncio.create_task(self._serve(read_target(path)))
+        world.connections[self] = None
+
+    async def _serve(self, target):
+        try:
+            router = self._world.router
+            await router.merge(await router.judge("GET", target), target, [], self)
+            self._written.put_nowait(None)
+        except Exception as error:
+            self._written.put_nowait(error)
+
+    async def start(self, code, headers):
+        self.headers = headers
+
+    async def write(self, data):
+        for line in data.splitlines():
+            self._written.put_nowait(line)
+
+    def drop(self):
+        self._task.cancel()
+        self._world.connections.pop(self, None)
+        while not self._written.empty():
+            self._written.get_nowait()
+        self._written.put_nowait(ConnectionResetError())
+
+    async def read(self):
+        await asyncio.sleep(self._world.random.choice((0, 0.001, 0.01)))
+        if isinstance(line := await self._written.get(), Exception):
+            raise line
+        return line and orjson.loads(line)
+
+
+class Reflector:
+    """It resumes from the last version that it read, and lists again only after an error."""
+
+    def __init__(self, world, kind):
+        self._world, self.kind, self._version = world, kind, None
+        self._streams, self._bookmarks = world.random.choice(((True, True), (False, True), (False, False)))
+        self.cache = {}
+
+    async def run(self):
+        while True:
+            try:
+                await (self._watch() if self._version or self._streams else self._list())
+            except ConnectionError:
+                await asyncio.sleep(0.1)
+            except Refusal as error:
+                self._world.counts[error.code] += 1
+                self._version = None if error.code == 410 else self._version
+                await asyncio.sleep(self._world.random.choice((0.1, 1.5, 10)))
+
+    @contextlib.contextmanager
+    def _ask(self, **query):
+        connection = Connection(self._world, f"/api/v1/{self.kind}?{urlencode(query)}")
+        try:
+            yield connection
+        finally:
+            connection.drop()
+
+    async def _list(self):
+        items, query = [], {"limit": self._world.random.choice((0, 3))}
+        while query.get("continue", True):
+            with self._ask(**query) as connection:
+                page = await connection.read()
+            items += page["items"]
+            query["continue"] = page["metadata"].get("continue")
+        self.cache, self._version = dict(map(_entry, items)), page["metadata"]["resourceVersion"]
+
+    async def _watch(self):
+        query = {
+            "watch": 1,
+            "allowWatchBookmarks": self._bookmarks,
+            "timeoutSeconds": self._world.random.randint(2, 90),
+        }
+        initial = {"sendInitialEvents": 1, "resourceVersionMatch": "NotOlderThan"}
+        cache = self.cache if self._version else {}
+        with self._ask(**query, **({"resourceVersion": self._version} if self._version else initial)) as connection:
+            while event := await connection.read():
+                type_, body = event["type"], event["object"]
+                if type_ == "ERROR":
+                    raise Refusal.of_status(body)
+                if type_ != "BOOKMARK":
+                    key, version = _entry(body)
+                    assert (key in cache) == (type_ != "ADDED"), f"{type_} of {key} does not follow from {cache}"
+                    cache.pop(key) if type_ == "DELETED" else cache.update({key: version})
+                if cache is self.cache or "annotations" in body["metadata"]:
+                    self.cache, self._version = cache, body["metadata"]["resourceVersion"]
+
+
+def _entry(body):
+    return (body["metadata"]["namespace"], body["metadata"]["name"]), body["metadata"]["resourceVersion"]
+
+
+class World:
+    def __init__(self, seed):
+        random.seed(seed)  # The proxy's own jitter.
+        self.random, self.loop = random.Random(seed), VirtualLoop()
+        self.clock, self.cluster = VirtualClock(self.loop), Cluster(self.random)
+        self.connections, self.counts, self.gate = {}, Counter(), None
+        self.scope, self._strays = frozenset("ab"), []
+        self.cluster.on_request = lambda namespace: namespace in self.scope or self._strays.append(namespace)
+        for kind in KINDS:
+            for namespace in NAMESPACES:
+                self.cluster.write(kind, namespace, ANCHOR)
+        self.start_proxy()
+
+    def run(self, coroutine):
+        try:
+            return self.loop.run_until_complete(coroutine)
+        finally:
+            for connection in list(self.connections):
+                connection.drop()
+            self.loop.finish()
+
+    def start_proxy(self):
+        earlier, self.gate = self.gate, Gate(self.clock, None)
+        if earlier:
+            self.gate.expect([(one.key, one.resource) for one in earlier.present()], earlier.settled())
+        for connection in list(self.connections):
+            connection.drop()
+        self._positions = Positions(self.clock, is_restart=earlier is not None)
+        self.gate.listeners.add(self._positions.scope_changed)
+        self.gate.set_scope(self.scope, str(self.cluster.version))
+        snapshots = Snapshots(self.gate, self._positions, Troubles(self.clock))
+        self.router = Router(Upstream(self.cluster, self.clock), snapshots, self.clock)
+
+    def set_scope(self, namespaces):
+        self.scope = frozenset(namespaces)
+        self.cluster.version += 1
+        self.gate.set_scope(self.scope, str(self.cluster.version))
+
+    def may_write(self, namespace):
+        with contextlib.suppress(Refusal):
+            self.gate.check_write(namespace, Resource("/api/v1", "pods"))
+            return True
+        return False
+
+    def truth(self, kind):
+        return dict(_entry(body) for one in self.scope for body in self.cluster.objects(kind, one).values())
+
+    async def play(self, rounds=4):
+        """One cache of each kind is the controller's. In every other run, a second client shares the first's view."""
+        controller = [Reflector(self, kind) for kind in KINDS]
+        others = [Reflector(self, KINDS[0])] * self.random.randint(0, 1)
+        tasks = [asyncio.create_task(reflector.run()) for reflector in controller + others]
+
+        async def pass_time(seconds, step):
+            for _ in range(round(seconds / step)):
+                await asyncio.sleep(step)
+                self._positions.sweep()
+                for task in filter(asyncio.Task.done, tasks):
+                    task.result()
+                for namespace in filter(self.may_write, NAMESPACES) if not others else ():
+                    lacking = [one.kind for one in controller if (namespace, ANCHOR) not in one.cache]
+                    assert not lacking, f"{namespace} may be written to while the cache of {lacking} lacks it"
+
+        try:
+            await asyncio.sleep(5)
+            for _ in range(rounds):
+                for _ in range(25):
+                    self._disturb()
+                    await asyncio.sleep(0.001)
+                    await pass_time(self.random.choice((0, 0, 0.05, 0.5, 3)), 0.05)
+                self.cluster.is_down, self.cluster.answers = False, {}
+                await pass_time(150, 1)
+                for reflector in controller + others:
+                    wrong = reflector.cache.items() ^ self.truth(reflector.kind).items()
+                    assert not wrong, f"the cache of {reflector.kind} and the cluster differ in {sorted(wrong)}"
+                assert set(filter(self.may_write, NAMESPACES)) == self.scope, "writes are still refused"
+                assert not self._strays, f"requests outside the scope: {self._strays}"
+        finally:
+            await cancel(tasks)
+
+    def _disturb(self):
+        choose, cluster = self.random.choice, self.cluster
+        match choose(
+            ("edit",) * 6 + ("scope",) * 3 + ("drop",) * 3 + ("cut", "compact", "outage", "answer", "restart")
+        ):
+            case "edit":
+                for _ in range(choose((1, 6))):
+                    cluster.write(choose(KINDS), choose(NAMESPACES), choose("xyz"), delete=choose((True, False, False)))
+            case "scope":
+                self.set_scope(self.scope ^ {choose(NAMESPACES)})
+            case "drop" if self.connections:
+                choose(list(self.connections)).drop()
+            case "cut":
+                cluster.drop_connections()
+            case "compact":
+                cluster.oldest = cluster.version
+            case "outage":
+                cluster.is_down = not cluster.is_down
+                cluster.drop_connections()
+            case "answer":
+                cluster.answers[choose(NAMESPACES)] = choose((403, 429, 500, "silence", None))
+            case "restart":
+                self.start_proxy()
+
+
+def play(seed):
+    world = World(seed)
+    world.run(world.play())
+    return world
