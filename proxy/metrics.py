@@ -20,3 +20,8 @@ DROPPED = Counter("tenantry_proxy_dropped_clients_total", "Connections closed fo
 def export() -> None:
     for metric in (REQUESTS, NAMESPACES, WATCHES, EVENTS, EXPIRED, DROPPED):
         REGISTRY.register(metric)
+    # An alert cannot tell a series that has not begun from a proxy that is down.
+    for outcome in ("passed", "merged", "refused", "unavailable"):
+        REQUESTS.labels(outcome)
+    for state in ("served", "joining", "failing"):
+        NAMESPACES.labels(state)

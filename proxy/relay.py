@@ -102,7 +102,7 @@ async def _tunnel(
     request: web.BaseRequest, response: aiohttp.ClientResponse, reply: HttpReply, headers: CIMultiDict[str]
 ) -> None:
     far = response.connection.protocol if response.connection else None
-    if not (far and far.transport and request.transport):
+    if far is None or far.transport is None or request.transport is None:
         raise ConnectionResetError
     from_client: Any = _RawBytes(request.transport)
     from_server = _RawBytes(far.transport)

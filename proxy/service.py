@@ -101,11 +101,12 @@ class Service:
             environment = environment_for(os.environ, files.kubeconfig)
             self.exit_code = await run_child(self._settings.command, environment, open_files)
 
-        keeping_house = self._keep_house(files, state, positions)
-        await (run_until_first(run_command(), keeping_house) if self._settings.command else keeping_house)
+        if self._settings.command:
+            await run_until_first(run_command(), self._keep_house(positions))
+        else:
+            await run_until_first(self._keep_state(files, state), self._keep_house(positions))
 
-    async def _keep_house(self, files: Files, state: State, positions: Positions) -> None:
-        unsaved = Outage("cannot save what a restart needs")
+    async def _keep_house(self, positions: Positions) -> None:
         while True:
             await asyncio.sleep(1)
             positions.sweep()
@@ -115,15 +116,28 @@ class Service:
             metrics.NAMESPACES.labels("failing").set(len(failing))
             metrics.NAMESPACES.labels("served").set(len(settled - failing))
             metrics.NAMESPACES.labels("joining").set(len(scope - settled - failing))
+
+    async def _keep_state(self, files: Files, state: State) -> None:
+        """For the next proxy, if the controller outlives this one."""
+        unsaved = Outage("cannot save what a restart needs")
+
+        def save() -> None:
+            nonlocal state
             readers = sorted((reader.key, reader.resource) for reader in self._gate.present() if reader.since)
-            now = replace(state, readers=tuple(readers), settled=tuple(sorted(settled)))
-            if now != state and not self._settings.command:
+            now = replace(state, readers=tuple(readers), settled=tuple(sorted(self._gate.settled())))
+            if now != state:
                 try:
                     files.remember(now)
                     state = now
                     unsaved.ended()
                 except TenantryError as error:
                     unsaved.began(str(error))
+
+        # A namespace that leaves must be off the file before its first DELETED is sent.
+        self._gate.listeners.add(save)
+        while True:
+            save()
+            await asyncio.sleep(1)
 
     def _report_scope(self) -> None:
         if (scope := self._gate.scope) is None:

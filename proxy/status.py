@@ -15,9 +15,11 @@ _REASONS = {410: "Expired", 422: "Invalid", 413: "RequestEntityTooLarge", 500: "
 class Refusal(Exception):
     """An answer that is not a success: the proxy's own, or the API server's, kept as it came."""
 
-    def __init__(self, code: int, body: bytes, headers: Mapping[str, str], *, is_outage: bool = False) -> None:
+    def __init__(
+        self, code: int, body: bytes, headers: Mapping[str, str], *, is_own: bool = False, is_outage: bool = False
+    ) -> None:
         super().__init__(code)
-        self.code, self.body, self.headers = code, body, headers
+        self.code, self.body, self.headers, self.is_own = code, body, headers, is_own
         self.is_outage = is_outage
         """The API server was not reached, so this says nothing about the namespace that was asked for."""
 
@@ -38,8 +40,8 @@ class Refusal(Exception):
 
     @property
     def summary(self) -> str:
-        """For logs and warnings. Only a 403's message is safe there: a failed conversion quotes the object."""
-        if self.code == 403 or self.is_outage:
+        """For logs and warnings. Of the API server's messages only a 403's is safe: others may quote the object."""
+        if self.code == 403 or self.is_own:
             return plain(self.status.get("message", ""), 400)
         return f"the API server answered {self.code} {plain(self.status.get('reason', ''), 40)}".strip()
 
@@ -51,7 +53,7 @@ class Refusal(Exception):
 def refusal(code: int, message: str, *, is_outage: bool = False) -> Refusal:
     """It never carries Retry-After: client-go would then send a refused write again, with no new decision behind it."""
     body = orjson.dumps(_status(code, f"tenantry proxy: {message}"))
-    return Refusal(code, body, {"Content-Type": JSON}, is_outage=is_outage)
+    return Refusal(code, body, {"Content-Type": JSON}, is_own=True, is_outage=is_outage)
 
 
 def _status(code: int, message: str) -> Body:

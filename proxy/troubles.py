@@ -14,6 +14,7 @@ _FORGET_SECONDS = 120.0
 class _Trouble:
     since: float
     last: float
+    is_expected: bool
 
 
 class Troubles:
@@ -30,7 +31,8 @@ class Troubles:
         if (resource, namespace) not in self._found:
             say = logger.debug if is_expected else logger.warning
             say("namespace left out; retrying", namespace=namespace, resource=str(resource), error=error.summary)
-        self._found.setdefault((resource, namespace), _Trouble(now, now)).last = now
+        trouble = self._found.setdefault((resource, namespace), _Trouble(now, now, is_expected))
+        trouble.last, trouble.is_expected = now, is_expected
 
     def served(self, resource: Resource, namespace: str) -> None:
         self._outage.ended()
@@ -43,7 +45,7 @@ class Troubles:
         return self._clock.monotonic() - trouble.since if trouble else None
 
     def sweep(self, scope: frozenset[str]) -> set[str]:
-        """Forgets what nobody asks for any more, and returns the namespaces that are failing."""
+        """Forgets what nobody asks for any more, and returns the namespaces that should not be failing, and are."""
         oldest = self._clock.monotonic() - _FORGET_SECONDS
         self._found = {key: found for key, found in self._found.items() if key[1] in scope and found.last > oldest}
-        return {namespace for _, namespace in self._found}
+        return {namespace for (_, namespace), found in self._found.items() if not found.is_expected}

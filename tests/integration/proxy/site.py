@@ -19,11 +19,11 @@ EVERYTHING = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]
 class Client:
     """Raw HTTPS by a kubeconfig. The answers are urllib3's."""
 
-    def __init__(self, kubeconfig):
+    def __init__(self, kubeconfig, port=None):
         config = yaml.safe_load(kubeconfig.read_text())
         cluster = config["clusters"][0]["cluster"]
         self.url, self.token = cluster["server"], config["users"][0]["user"]["token"]
-        self.port = int(self.url.rpartition(":")[2])
+        self.port = port or int(self.url.rpartition(":")[2])
         self.tls = ssl.create_default_context(cadata=base64.b64decode(cluster["certificate-authority-data"]).decode())
         self._pool = urllib3.HTTPSConnectionPool(HOST, self.port, ssl_context=self.tls, maxsize=8, timeout=30)
 

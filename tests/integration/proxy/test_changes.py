@@ -59,16 +59,19 @@ def test_a_namespace_joins_and_leaves_on_open_watches_and_is_writable_only_in_be
         site.process.wait_for_log("left out", namespace=late)
         refused = write(late)
         assert (refused.status, refused.headers.get("Retry-After"), write(site.a).status) == (503, None, 201)
+        assert "the watch of /api/v1/secrets is forbidden there" in site.process.wait_for_log(event="refused")["error"]
         assert late in client.ask(SECRETS).headers["Warning"]
         eventually(lambda: site.metric('namespaces{state="failing"}'), equals=1)
         site.bind(late)
         assert told(next(events)) == ("ADDED", late, "one")
         eventually(lambda: write(late).status, equals=201)
+        eventually(lambda: late in site.kubeconfig.with_suffix(".state").read_text())
         with client.connect(f"GET /api/v1/namespaces/{late}/pods?watch=true HTTP/1.1\r\n\r\n") as inside:
             assert inside.recv(4096).startswith(b"HTTP/1.1 200")
             site.publish(site.a)
             assert told(next(events)) == ("DELETED", late, "one")
             assert (write(late).status, inside.recv(4096)) == (403, b"")
+            assert late not in site.kubeconfig.with_suffix(".state").read_text()
 
 
 def test_a_glob_and_a_selector_follow_the_cluster(site, admin):

@@ -27,7 +27,7 @@ def created_pods(audit, site):
 @pytest.mark.long
 def test_twenty_joins_and_leaves_make_no_spurious_pod(admin, audit, namespaces, installations):
     site = Site(admin, namespaces("home"), installations, rules=workloads.RULES)
-    steady, fickle, never = tenants = [namespaces(prefix) for prefix in ("steady", "fickle", "never")]
+    steady, fickle, _ = tenants = [namespaces(prefix) for prefix in ("steady", "fickle", "never")]
     site.bind(steady, fickle)
     for namespace in tenants:
         admin.apply(workloads.deployment(namespace, 3))
