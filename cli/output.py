@@ -19,6 +19,9 @@ Columns = Mapping[str, Callable[[Row], object] | str]
 STYLES = {
     "Managed": "green",
     "Watching": "green",
+    "Agreed": "green",
+    "ClusterWide": "yellow",
+    "Foreign": "yellow",
     "Pending": "yellow",
     "Waiting": "yellow",
     "Revoked": "magenta",

@@ -32,6 +32,10 @@ With `-o json` or `-o yaml`, a listing is an array of objects. Later releases ma
 `reason`, `message`, `since`, `rights`, `labels`, `dryRun` |
 | `history` | Those of `tenants`, with `time`, `until` and `endedBecause` in place of `since`, and `recovered`, \
 which is true where the access is older than the log |
+| `access NS` | `namespace`, `subject`, `subjectKind`, `role`, `roleKind`, `binding`, `bindingKind`, `source`, \
+`allows` (null if the role could not be read), `note` |
+| `access` | `subject`, `subjectKind`, the counts `namespaces`, `agreed` and `foreign`, and `clusterWide`, \
+the names of its ClusterRoleBindings |
 | `objects` | `namespace`, `apiVersion`, `kind`, `name` |
 | `watchers` | `namespace` (`*` for all), `state`, `message`, `kinds`, `lastContact`, `host`, `pid` |
 | `events` | `sequence`, `subject`, `namespace`, `type`, `time`, `kind`, `name`, `summary`, `event` |

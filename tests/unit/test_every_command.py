@@ -55,6 +55,7 @@ def test_the_interface_has_these_commands():
     assert set(COMMANDS) == {
         *("run", "watch", "work", "tenants", "objects", "watchers", "explain", "history", "events", "plan", "doctor"),
         *("adopt", "release", "replay", "compact", "db upgrade", "crds", "demo", "sandbox", "proxy"),
+        "access",
     }
 
 
@@ -116,6 +117,8 @@ def test_a_variable_sets_its_option_and_the_flag_wins(name, monkeypatch):
         ("explain shop -o xml", {}, "--output"),
         ("explain shop", {"TENANTRY_OUTPUT": "xml"}, "TENANTRY_OUTPUT"),
         ("explain shop --database-url mysql://x", {}, "--database-url must be"),
+        ("access ''", {}, "not the name of a namespace"),
+        ("access shop --can secrets", {}, "is not VERB RESOURCE [NAME]"),
         ("history ../shop", {}, "not the name of a namespace"),
         ("doctor --worker-service-account worker", {}, "--worker-service-account"),
         ("doctor -n 'team-*'", {}, "not the name of a namespace"),

@@ -1,0 +1,64 @@
+"""Reads a question such as "get secrets". A mistyped one is refused, since its answer would be "nobody"."""
+
+import difflib
+from collections.abc import Collection, Iterable
+
+from admin.access.catalog import Catalog, Resource
+from tenantry.errors import UsageError
+from tenantry.kinds import NAMESPACE
+from tenantry.names import quoted
+from tenantry.rules import ANY, Request, Rule
+
+_VERBS = (
+    *(ANY, "get", "list", "watch", "create", "update", "patch", "delete", "deletecollection"),
+    *("bind", "escalate", "impersonate", "use"),
+)
+
+
+def words_of(text: str) -> list[str]:
+    """Checks the form, which needs no cluster."""
+    if len(words := text.split()) not in (2, 3):
+        raise UsageError(
+            f'--can {quoted(text)} is not VERB RESOURCE [NAME]: write it as in "get secrets", "create pods/exec" '
+            'or "patch deployments.apps web"'
+        )
+    return words
+
+
+def request_of(text: str, catalog: Catalog, rules: Collection[Rule]) -> Request:
+    """`rules` are all that are bound: a verb or resource that one of them names is no typing error."""
+    verb, target, name = (*words_of(text), "")[:3]
+    verbs = {*_VERBS, *(known for rule in rules for known in rule.verbs)}
+    if (verb := verb if verb in verbs else verb.lower()) not in verbs:
+        raise UsageError(f"--can: {quoted(verb)} is not a verb{_hint(verb, verbs)}")
+    qualified, slash, part = target.partition("/")
+    plural, dot, group = qualified.partition(".")
+    served = [] if plural == ANY else catalog.named(qualified)
+    if len(served) > 1:
+        raise UsageError(f"--can: {quoted(qualified)} could be {' or '.join(map(str, served))}: write one of those")
+    if served:
+        plural, group = served[0].kind.plural, served[0].group
+    elif plural == ANY and not dot:
+        group = ANY
+    request = Request(verb, group, plural + slash + part, name)
+    is_named = any(group in rule.groups and request.resource in rule.resources for rule in rules)
+    if served:
+        _check_served(served[0], request, is_named)
+    elif plural != ANY and not is_named:
+        hint = _hint(qualified, (form for one in catalog.resources for form in (str(one), one.kind.plural)))
+        raise UsageError(f"--can: the cluster serves no resource {quoted(qualified)}, and no role names it{hint}")
+    return request
+
+
+def _check_served(resource: Resource, request: Request, is_named: bool) -> None:
+    _, slash, part = request.resource.partition("/")
+    if slash and not is_named and part not in (*resource.subresources, "finalizers"):
+        raise UsageError(
+            f"--can: {resource} has no subresource {quoted(part)}. To ask about one object, put its name after a space"
+        )
+    if not (resource.is_namespaced or resource.kind == NAMESPACE or request.verb in ("bind", "use")):
+        raise UsageError(f"--can: {resource} are in no namespace: ask `kubectl auth can-i` about them")
+
+
+def _hint(word: str, known: Iterable[str]) -> str:
+    return "".join(f": did you mean {close}?" for close in difflib.get_close_matches(word, set(known), n=1))

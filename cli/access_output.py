@@ -1,0 +1,86 @@
+"""Prints what `access` found. What it left out goes to standard error, in every format."""
+
+import sys
+from functools import cache
+
+from admin.access.answers import Found, Reach, WayIn
+from admin.access.bindings import ACCOUNT
+from admin.access.reading import Rbac
+from admin.diagnosis.answers import some
+from cli.options import Format
+from cli.output import Columns, Row, printable, show
+from tenantry.rules import brief
+
+# With the heading and two notes, they fit a terminal of 24 lines.
+_OVERVIEW_ROWS = 18
+
+
+def print_ways(namespace: str, ways: list[WayIn], output: Format, empty: str) -> None:
+    in_words = cache(lambda rules: brief(rules, 100 if output is Format.TABLE else 1000))
+    rows = [
+        {
+            "namespace": namespace,
+            "subject": way.subject.name,
+            "subjectKind": way.subject.kind,
+            "role": way.binding.role,
+            "roleKind": way.binding.role_kind,
+            "binding": way.binding.name,
+            "bindingKind": way.binding.kind,
+            "source": way.origin.source.value,
+            "allows": None if way.binding.rules is None else in_words(way.binding.rules),
+            "note": way.origin.note,
+        }
+        for way in ways
+    ]
+    columns: Columns = {
+        "SUBJECT": _subject_cell,
+        "SOURCE": "source",
+        "BINDING": "binding",
+        "ROLE": lambda row: f"{row['roleKind']}/{row['role']}",
+        "ALLOWS": lambda row: (row["allows"] or "not checked") + (f" ({row['note']})" if row["note"] else ""),
+    }
+    show(rows, output, columns, empty)
+
+
+def print_overview(reaches: list[Reach], output: Format, empty: str) -> None:
+    shown = reaches[:_OVERVIEW_ROWS] if output is Format.TABLE else reaches
+    rows = [
+        {
+            "subject": reach.subject.name,
+            "subjectKind": reach.subject.kind,
+            "namespaces": reach.total,
+            "agreed": len(reach.agreed),
+            "foreign": len(reach.foreign),
+            "clusterWide": sorted(reach.cluster_wide),
+        }
+        for reach in shown
+    ]
+    columns: Columns = {
+        "SUBJECT": _subject_cell,
+        "REACHES": lambda row: "all" if row["namespaces"] is None else row["namespaces"],
+        "AGREED": "agreed",
+        "FOREIGN": "foreign",
+        "CLUSTER-WIDE BY": lambda row: some(row["clusterWide"], 1),
+    }
+    show(rows, output, columns, empty)
+    if more := len(reaches) - len(shown):
+        _note(f"Not shown: {more} more subjects. See them with -o json.")
+
+
+def print_omissions(found: Found, rbac: Rbac) -> None:
+    if found.by_name:
+        _note(f"Not shown: {found.by_name} that may do it only to named objects. Add a name to --can.")
+    if found.hidden:
+        _note(f"Not shown: {found.hidden} of the control plane's own. See them with --include-system.")
+    if rbac.undiscovered:
+        _note(f"Not read: what {some(rbac.undiscovered)} serves, so its resources count as namespaced.")
+    for problem in rbac.unread:
+        _note(f"Not read: {problem}.")
+
+
+def _subject_cell(row: Row) -> str:
+    return str(row["subject"]) if row["subjectKind"] == ACCOUNT else f"{row['subjectKind']} {row['subject']}"
+
+
+def _note(text: str) -> None:
+    print(printable(text), file=sys.stderr)

@@ -1,0 +1,57 @@
+"""The command that says who can act in a namespace."""
+
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from cli import values
+from cli.options import ClusterOptions, Format, Output
+
+
+def access(
+    cluster: ClusterOptions,
+    namespace: Annotated[str | None, Argument(metavar="NS", help="The namespace. With none, an overview.")] = None,
+    can: Annotated[
+        str | None,
+        Option(metavar="REQUEST", help='Only who may do this: VERB RESOURCE [NAME], as in "create pods/exec".'),
+    ] = None,
+    include_system: Annotated[
+        bool, Option("--include-system", help="Also show the control plane's own accounts and groups.")
+    ] = False,
+    output: Output = Format.TABLE,
+) -> None:
+    """Show who from outside can act in a namespace, and whether that was agreed. It needs only your kubeconfig.
+
+    The exit code is 1 if something could not be read, so that the answer may be incomplete.
+
+    Example:
+        tenantry access
+        tenantry access storefront --can "get secrets"
+    """
+    namespace = values.optional_namespace(namespace)
+    import asyncio
+
+    from admin.access import answers, question
+    from admin.access.reading import Rbac, read_rbac
+    from cli import access_output
+    from tenantry.kube.client import Kube
+
+    async def read() -> Rbac:
+        async with Kube.connect(cluster.settings()) as kube:
+            return await read_rbac(kube, namespace)
+
+    if can is not None:
+        question.words_of(can)
+    rbac = asyncio.run(read())
+    request = None if can is None else question.request_of(can, rbac.catalog, rbac.bound_rules())
+    found = answers.ways_in(
+        rbac.bindings, rbac.agreements, rbac.catalog, namespace=namespace, request=request, with_system=include_system
+    )
+    empty = "Nothing was found in what could be read." if rbac.unread else "Nobody from outside can."
+    if namespace:
+        access_output.print_ways(namespace, found.ways, output, empty)
+    else:
+        access_output.print_overview(answers.overview(found.ways, rbac.namespaces), output, empty)
+    access_output.print_omissions(found, rbac)
+    if rbac.unread:
+        raise Exit(1)
