@@ -8,7 +8,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import CallbackParam, Context, Option
 
 from cli import values
 from tenantry import marks
@@ -41,6 +41,13 @@ ArgoCD = Annotated[
         "auto: full, until an instance shows an operator. off: ignore Argo CD."
     ),
 ]
+
+
+def _unsplit(invocation: Context, option: CallbackParam, texts: list[str] | None) -> list[str] | None:
+    """Typer splits the variable of a repeatable option at spaces, which JSON and an annotation's value may hold."""
+    source = invocation.get_parameter_source(option.name or "")
+    whole = option.resolve_envvar_value(invocation)
+    return [whole] if whole and source and source.name == "ENVIRONMENT" else texts
 
 
 @dataclass(frozen=True)
@@ -104,11 +111,17 @@ class PolicyOptions:
     ] = "1m"
     rbac_labels: Annotated[
         list[str] | None,
-        Option(metavar="KEY=VALUE", help="Labels to add to each Role and RoleBinding that is granted. Also JSON."),
+        Option(
+            metavar="KEY=VALUE",
+            callback=_unsplit,
+            help="Labels to add to each Role and RoleBinding that is granted. Also JSON.",
+        ),
     ] = None
     rbac_annotations: Annotated[
         list[str] | None,
-        Option(metavar="KEY=VALUE", help="Annotations to add to them. As JSON, a value may hold commas."),
+        Option(
+            metavar="KEY=VALUE", callback=_unsplit, help="Annotations to add to them. As JSON, a value may hold commas."
+        ),
     ] = None
 
     def policy(self, installation: str, resync_seconds: float = 1200) -> "Policy":
