@@ -7,6 +7,7 @@ this, so that the three cannot disagree.
   tenantRoles   whether workers make Roles
   clusterRoles  every ClusterRole that they may bind
   labels        every namespace label that they may set
+  drains        whether they may keep a grant in a namespace that is being deleted
 */}}
 {{- define "tenantry.grants" -}}
 {{- $argocd := .Values.argocd -}}
@@ -34,5 +35,6 @@ this, so that the three cannot disagree.
   "tenantRoles" (and $access (eq $argocd.roleKind "Role"))
   "clusterRoles" (uniq $clusterRoles)
   "labels" (uniq $labels)
+  "drains" (regexMatch "[1-9]" (toString .Values.tenancy.drainTimeout))
   | toJson -}}
 {{- end -}}

@@ -78,3 +78,16 @@ spec:
     !(oldObject == null ? object : oldObject).metadata.?ownerReferences.orValue([]).exists(o, o.kind in {{ toJson $kinds }})
 {{- end -}}
 {{- end -}}
+
+{{/*
+A variable's CEL: the entries of managedFields that any installation signed, in "object" or "oldObject".
+They say what is ours after its marks were overwritten, here as in tenantry/authorship.py.
+*/}}
+{{- define "tenantry.signedEntries" -}}
+{{ . }} == null ? [] : dyn({{ . }}.metadata).?managedFields.orValue([]).filter(e, e.?manager.orValue('').startsWith('tenancy.tenantry.dev/'))
+{{- end -}}
+
+{{/* The field manager of this installation's workers, as a CEL string. */}}
+{{- define "tenantry.signature" -}}
+'tenancy.tenantry.dev/{{ include "tenantry.installation" . }}'
+{{- end -}}

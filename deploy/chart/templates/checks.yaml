@@ -37,14 +37,23 @@
 {{- end -}}
 {{- end -}}
 
+{{- if and $grants.drains $scope.namespaces -}}
+{{- fail "tenancy.drainTimeout needs cluster-wide rights: with a list of namespaces, the worker's own Role is deleted with the namespace, and its finalizer would stay for ever. Unset it, or use a glob or a selector" -}}
+{{- end -}}
+{{- range .Values.worker.extraEnv -}}
+{{- if eq (toString .name) "TENANTRY_DRAIN_TIMEOUT" -}}
+{{- fail "worker.extraEnv sets TENANTRY_DRAIN_TIMEOUT, which the admission policies would not follow: set tenancy.drainTimeout instead" -}}
+{{- end -}}
+{{- end -}}
+
 {{- if and .Values.database.caSecret (not .Values.database.existingSecret) -}}
 {{- fail "database.caSecret is for PostgreSQL, but the database is SQLite: set database.existingSecret" -}}
 {{- end -}}
 
 {{- range $value, $entries := pick .Values.rbac "labels" "annotations" -}}
 {{- range $key, $_ := $entries -}}
-{{- if hasPrefix "tenantry.dev/" $key -}}
-{{- fail (printf "rbac.%s has the key %s, but workers recognise their grants by the keys under tenantry.dev/: use a prefix of your own" $value $key) -}}
+{{- if or (hasPrefix "tenantry.dev/" $key) (has $key (list "app.kubernetes.io/managed-by" "propagate.hnc.x-k8s.io/none")) -}}
+{{- fail (printf "rbac.%s has the key %s, which Tenantry sets itself: use a key of your own" $value $key) -}}
 {{- end -}}
 {{- end -}}
 {{- end -}}

@@ -12,18 +12,41 @@
     {{- include "tenantry.changedKeys" (list "Annotations" "metadata.?annotations") | nindent 4 }}
     - name: setLabels
       expression: variables.changedLabels.filter(k, k in variables.newLabels)
+    {{- range $when, $object := dict "old" "oldObject" "new" "object" }}
     {{- /* The label keys that tenantry.dev/grants records. CEL cannot parse JSON, so this searches for "labels":{"key":"value"}. */}}
-    {{- range list "old" "new" }}
-    - name: {{ . }}Recorded
+    - name: {{ $when }}Recorded
       expression: >-
-        variables.{{ . }}Annotations[?'tenantry.dev/grants'].orValue('').find('"labels":[{][^}]*')
-        .findAll('"[^"]+":"').map(k, k.substring(1, size(k) - 3))
+        variables.{{ $when }}Annotations[?'tenantry.dev/grants'].orValue('').find('"labels":[{][^}]*')
+        .findAll('"[^"]+":"', 256).map(k, k.substring(1, size(k) - 3))
+    - name: {{ $when }}Entries
+      expression: {{ include "tenantry.signedEntries" $object | quote }}
+    {{- /* For each of those entries, the label keys that it wrote. */}}
+    - name: {{ $when }}Signed
+      expression: >-
+        variables.{{ $when }}Entries.map(e, e.?fieldsV1[?'f:metadata'][?'f:labels'].orValue({}).filter(f, f != '.').map(f, f.substring(2)))
     {{- end }}
+    {{- /* The installations that wrote a label or an annotation which is still as they wrote it. */}}
+    - name: claimants
+      expression: >-
+        variables.oldEntries.filter(e, e.?fieldsV1[?'f:metadata'][?'f:labels'].orValue({}).exists(f, f != '.')
+        || e.?fieldsV1[?'f:metadata'][?'f:annotations'].orValue({}).exists(f, f != '.')).map(e, e.manager)
+    - name: named
+      expression: variables.oldAnnotations[?'tenantry.dev/installation'].orValue('')
+    {{- /* Chart 0.1.0 signed nothing, so its annotations count, unless they are nonsense. */}}
+    - name: namesAnother
+      expression: >-
+        variables.named != '{{ include "tenantry.installation" . }}' && variables.named.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')
+        && (!('tenantry.dev/grants' in variables.oldAnnotations) || variables.oldAnnotations['tenantry.dev/grants'].contains('"grants":[{'))
   validations:
-    {{- /* A recorded label may always be removed, even if it is no longer grantable. */}}
     - expression: >-
-        variables.changedLabels.all(k, k in {{ toJson $grants.labels }} || (k in variables.oldRecorded && !(k in variables.newLabels)))
-        && variables.newRecorded.all(k, k in {{ toJson $grants.labels }} || k in variables.oldRecorded)
+        size(variables.claimants) > 0 ? {{ include "tenantry.signature" . }} in variables.claimants : !variables.namesAnother
+      reason: Forbidden
+      message: a Tenantry worker may not change a namespace that another installation has claimed
+    {{- /* A label that is on record may be removed even if it is no longer grantable, so no other may go on record. */}}
+    - expression: >-
+        variables.setLabels.all(k, k in {{ toJson $grants.labels }})
+        && ([dyn(variables.changedLabels), dyn(variables.newRecorded)] + variables.newSigned).all(keys, keys.all(k,
+        k in {{ toJson $grants.labels }} || k in variables.oldRecorded || variables.oldSigned.exists(signed, k in signed)))
       reason: Forbidden
       message: a Tenantry worker may change only the grantable labels of a namespace
     - expression: variables.setLabels.all(k, variables.newLabels[k] in {{ toJson .Values.tenancy.managerNamespaces }})
@@ -36,9 +59,8 @@
       reason: Forbidden
       message: a Tenantry worker may change only its own annotations of a namespace
     - expression: >-
-        [variables.oldAnnotations, variables.newAnnotations].all(a, !('tenantry.dev/installation' in a)
-        || a['tenantry.dev/installation'] == '{{ include "tenantry.installation" . }}')
+        variables.newAnnotations[?'tenantry.dev/installation'].orValue(variables.named) in [variables.named, '{{ include "tenantry.installation" . }}']
       reason: Forbidden
-      message: a Tenantry worker may not change a namespace that another installation has claimed
+      message: a Tenantry worker may not claim a namespace for another installation
     {{- include "tenantry.keepsLifecycle" . | nindent 4 }}
 {{- end }}

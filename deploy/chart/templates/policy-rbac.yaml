@@ -10,16 +10,42 @@
   matchConditions:
     {{- include "tenantry.isWorker" . | nindent 4 }}
   variables:
-    {{- /* True unless the request deletes or empties the object. A worker empties RBAC that a finalizer keeps. */}}
+    - name: oldEntries
+      expression: {{ include "tenantry.signedEntries" "oldObject" | quote }}
+    {{- /* The installations that created the RoleBinding, or wrote the Role's rules. */}}
+    - name: authors
+      expression: variables.oldEntries.filter(e, e.?fieldsV1.orValue({}).exists(f, f in ['f:roleRef', 'f:rules'])).map(e, e.manager)
+    - name: oldFinalizers
+      expression: "oldObject == null ? [] : oldObject.metadata.?finalizers.orValue([])"
+    - name: newFinalizers
+      expression: "object == null ? variables.oldFinalizers : object.metadata.?finalizers.orValue([])"
+    - name: sameGrant
+      expression: >-
+        object != null && oldObject != null
+        && {{ include "tenantry.unchanged" (list "metadata.?labels" "metadata.?annotations") }}
+        && dyn(object).?subjects == dyn(oldObject).?subjects && dyn(object).?rules == dyn(oldObject).?rules
+    {{- /* Deleting, emptying and changing a finalizer give nothing. A worker empties RBAC that a finalizer keeps. */}}
     - name: gives
       expression: >-
-        object != null && (oldObject == null || dyn(object).?subjects.orValue(null) != null || dyn(object).?rules.orValue(null) != null)
+        object != null && !variables.sameGrant
+        && (oldObject == null || dyn(object).?subjects.orValue(null) != null || dyn(object).?rules.orValue(null) != null)
     - name: binds
       expression: variables.gives && request.resource.resource == 'rolebindings'
   validations:
-    - expression: oldObject == null || {{ include "tenantry.isOurs" (list . "oldObject") }}
+    - expression: >-
+        oldObject == null || (size(variables.authors) > 0 ? {{ include "tenantry.signature" . }} in variables.authors
+        : {{ include "tenantry.isOurs" (list . "oldObject") }})
       reason: Forbidden
       message: a Tenantry worker may change or delete only the RBAC of its own installation
+    - expression: >-
+        oldObject == null || variables.oldFinalizers.filter(f, f != 'tenantry.dev/drain') == variables.newFinalizers.filter(f, f != 'tenantry.dev/drain')
+      reason: Forbidden
+      message: a Tenantry worker may add or remove no finalizer but tenantry.dev/drain
+    - expression: >-
+        'tenantry.dev/drain' in variables.oldFinalizers || !('tenantry.dev/drain' in variables.newFinalizers)
+        || ({{ $grants.drains }} && oldObject != null && has(namespaceObject.metadata.deletionTimestamp))
+      reason: Forbidden
+      message: a Tenantry worker may add its finalizer only in a namespace that is being deleted, and only with tenancy.drainTimeout
     {{- /* Watchers select RBAC by this label, so a grant without it would go unseen. */}}
     - expression: >-
         !variables.gives || object.metadata.?labels[?'tenantry.dev/installation'].orValue('') == '{{ include "tenantry.installation" . }}'
@@ -38,8 +64,8 @@
       message: a Tenantry worker may bind only the ServiceAccounts of a manager namespace, and only outside it
     {{- /* Without "bind", RBAC still lets anyone bind a role whose rules they hold themselves. */}}
     - expression: >-
-        !variables.binds || (dyn(object).roleRef.kind == 'Role'
+        !variables.gives || (!variables.binds || dyn(object).roleRef.kind == 'Role'
         ? {{ $grants.tenantRoles }} : dyn(object).roleRef.name in {{ toJson $grants.clusterRoles }})
       reason: Forbidden
-      message: a Tenantry worker may bind only the grantable roles
+      message: a Tenantry worker may give only the grantable roles
 {{- end }}

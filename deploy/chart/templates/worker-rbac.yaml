@@ -20,9 +20,10 @@
   resources: [argocds, namespacemanagements]
   verbs: [get, list]
 {{- end }}
+{{- /* Even where nothing is grantable, "patch" is needed to remove the finalizer from an earlier grant. */}}
 - apiGroups: [rbac.authorization.k8s.io]
   resources: [roles, rolebindings]
-  verbs: [get, list{{ if $writes }}, delete{{ end }}]
+  verbs: [get, list{{ if $writes }}, patch, delete{{ end }}]
 {{- if $writes }}
 - apiGroups: [tenantry.dev]
   resources: [managers/status, consents/status]
@@ -39,7 +40,7 @@
 {{- if and $writes $tenant (or $grants.clusterRoles $grants.tenantRoles) }}
 - apiGroups: [rbac.authorization.k8s.io]
   resources: [rolebindings]
-  verbs: [create, patch]
+  verbs: [create]
 {{- with $grants.clusterRoles }}
 - apiGroups: [rbac.authorization.k8s.io]
   resources: [clusterroles]
@@ -49,7 +50,7 @@
 {{- if $grants.tenantRoles }}
 - apiGroups: [rbac.authorization.k8s.io]
   resources: [roles]
-  verbs: [create, patch, bind, escalate]
+  verbs: [create, bind, escalate]
 {{- end }}
 {{- end }}
 {{- if $root.Values.handlers.modules }}

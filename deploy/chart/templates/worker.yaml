@@ -123,6 +123,13 @@ spec:
             - name: PYTHONPATH
               value: /etc/tenantry/handlers
             {{- end }}
+            {{- range $key, $duration := pick .Values.tenancy "unlistGrace" "managerGrace" "forbiddenGrace" "drainTimeout" }}
+            {{- /* The number 0 is a duration too, so this tests the text. */}}
+            {{- with toString $duration }}
+            - name: TENANTRY_{{ snakecase $key | upper }}
+              value: {{ quote . }}
+            {{- end }}
+            {{- end }}
             {{- range $key, $entries := pick .Values.rbac "labels" "annotations" }}
             {{- with $entries }}
             {{- /* "$" is written as a JSON escape, because the kubelet rewrites "$(NAME)" and "$$". */}}

@@ -42,6 +42,7 @@ def site(admin, module_namespaces, module_release):
     values["watcher"] = {"kinds": [SEARCH_KIND]}
     owns = [{"apiGroup": "", "resource": "services"}]
     values["handlers"] = {"modules": ["search"], "existingConfigMap": "code", "owns": owns}
+    values["rbac"] = {"labels": {"example.com/team": "platform"}, "annotations": {"example.com/why": "a, b"}}
     release.install(**values).kubelet.sync()
     return SimpleNamespace(release=release, values=values, gitops=gitops, second=second, shop=shop)
 
@@ -57,6 +58,8 @@ def test_a_tenant_is_managed_by_the_instance_that_it_names_until_it_withdraws(pl
     assert stories.listed(admin, gitops) == {gitops, shop}
     eventually(lambda: stories.condition(admin, m.NAMESPACE_MANAGEMENT, shop)["reason"], equals="Success")
     assert not stories.has_access(admin, site.second, shop)
+    grants = admin.list(*m.ROLE_BINDING, shop, f"{marks.INSTALLATION},example.com/team=platform")
+    assert [found["metadata"]["annotations"]["example.com/why"] for found in grants] == ["a, b"] * 2
     assert [(row["namespace"], row["state"]) for row in site.release.json("tenants")] == [(shop, "Managed")]
 
     stories.withdraw(admin, shop)
@@ -91,7 +94,7 @@ def test_listed_namespaces_are_reconciled_and_another_leaves_no_trace(plane, adm
     assert stories.refusals(plane, site.release) == []
 
 
-def test_a_manager_is_published_to_and_restarted_and_loses_a_label_that_is_no_longer_grantable(plane, admin, site):
+def test_a_manager_is_published_to_keeps_an_overwritten_claim_and_loses_what_is_no_longer_grantable(plane, admin, site):
     home, shop = site.second, site.shop
     admin.apply(stories.deployment(home, "operator", {marks.RESTART: "true"}))
     publish = {"configMap": "scope", "restart": ["operator"]}
@@ -107,6 +110,11 @@ def test_a_manager_is_published_to_and_restarted_and_loses_a_label_that_is_no_lo
     eventually(lambda: admin.can(f"{home}/operator", "get", "pods", shop))
     assert stories.labels(admin, shop)["tier"] == home
     eventually(restarted)
+    assert stories.refusals(plane, site.release) == []
+
+    claim = admin.get(*m.NAMESPACE, shop)["metadata"]["annotations"]
+    admin.patch(*m.NAMESPACE, shop, body={"metadata": {"annotations": dict.fromkeys(claim, "nonsense")}})
+    eventually(lambda: admin.get(*m.NAMESPACE, shop)["metadata"]["annotations"], equals=claim)
     assert stories.refusals(plane, site.release) == []
 
     site.values["tenancy"] |= {"grantableClusterRoles": [], "grantableLabels": []}

@@ -135,6 +135,9 @@ def test_a_worker_binds_only_grantable_roles_to_manager_accounts_in_tenants(admi
     for owner in (None, "another"):
         assert "must label" in grant(owner=owner)
     assert "cannot create" in create(site.worker, m.manifest(m.ROLE, "own", site.shop, rules=[]))
+    admin.apply(m.manifest(m.ROLE, "left-over", site.shop, labels={marks.INSTALLATION: site.name}))
+    held = {"rules": [{"apiGroups": [""], "resources": ["events"], "verbs": ["create"]}]}
+    assert "only the grantable roles" in attempt(site.worker, "PATCH", m.ROLE, "left-over", site.shop, held)
 
 
 def test_a_worker_deletes_and_changes_only_its_own_bindings(admin, site):

@@ -100,7 +100,14 @@ def test_namespaces_that_look_like_numbers_or_booleans_stay_text():
         ({"watchNamespace": "ns1"}, "watchNamespace"),
         ({"worker": {"replicas": 2}}, "pods cannot share SQLite"),
         ({"database": {"caSecret": "ca"}}, "set database.existingSecret"),
-        ({"rbac": {"labels": {"tenantry.dev/installation": "a"}}}, "use a prefix of your own"),
+        ({"rbac": {"labels": {"tenantry.dev/installation": "a"}}}, "use a key of your own"),
+        ({"rbac": {"labels": {"app.kubernetes.io/managed-by": "a"}}}, "use a key of your own"),
+        ({"rbac": {"annotations": {f"key{n}": "" for n in range(33)}}}, "/rbac/annotations"),
+        (scoped("shop", drainTimeout="0.5m"), "drainTimeout needs cluster-wide rights"),
+        ({"worker": {"extraEnv": [{"name": "TENANTRY_DRAIN_TIMEOUT", "value": "5m"}]}}, "set tenancy.drainTimeout"),
+        ({"tenancy": {"managerGrace": 300}}, "/tenancy/managerGrace"),
+        ({"tenancy": {"unlistGrace": "5 min"}}, "/tenancy/unlistGrace"),
+        ({"tenancy": {"forbiddenGrace": "0s"}}, "/tenancy/forbiddenGrace"),
         ({"rbac": {"labels": {"team": "a, b"}}}, "/rbac/labels/team"),
         ({"watcher": {"namespaceSelector": " , "}}, "namespaceSelector"),
         ({"argocd": {"mode": "full"}}, "needs tenancy.managerNamespaces"),
@@ -209,17 +216,27 @@ def test_every_container_is_hardened_bounded_and_probed(everything):
             assert container["resources"]["requests"] and container["resources"]["limits"]["memory"]
 
 
-def test_extra_labels_and_annotations_go_on_the_charts_roles_and_to_the_workers():
-    rbac = {"labels": {"example.com/team": "1"}, "annotations": {"why": 'a=b, "c"\n$(HOME) $$'}}
-    objects = render(**scoped("shop", managers=["gitops"]), rbac=rbac)
-    for found in objects.of("Role", "RoleBinding"):
+def test_extra_labels_and_annotations_go_on_the_charts_own_roles():
+    rbac = {"labels": {"example.com/team": "1"}, "annotations": {"why": 'a=b, "c"'}}
+    for found in render(**scoped("shop", managers=["gitops"]), rbac=rbac).of("Role", "RoleBinding"):
         assert found["metadata"]["labels"]["example.com/team"] == "1"
         assert found["metadata"]["annotations"] == rbac["annotations"] | {"propagate.hnc.x-k8s.io/none": "true"}
-    env = {
-        item["name"]: item.get("value") for item in objects.pods()["tenantry-worker"]["spec"]["containers"][0]["env"]
-    }
-    assert {key: json.loads(env[f"TENANTRY_RBAC_{key.upper()}"]) for key in rbac} == rbac
-    assert "$" not in env["TENANTRY_RBAC_ANNOTATIONS"], "the kubelet would expand it"
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        (scoped("shop", unlistGrace=0, drainTimeout="0s"), {"UNLIST_GRACE": "0", "DRAIN_TIMEOUT": "0s"}),
+        (
+            scoped("team-*", managerGrace="1h30m", forbiddenGrace="1.5m", drainTimeout="10m"),
+            {"MANAGER_GRACE": "1h30m", "FORBIDDEN_GRACE": "1.5m", "DRAIN_TIMEOUT": "10m"},
+        ),
+    ],
+)
+def test_only_the_durations_that_are_set_reach_the_workers(values, expected):
+    env = render(**values).pods()["tenantry-worker"]["spec"]["containers"][0]["env"]
+    found = {item["name"]: item["value"] for item in env if item["name"].endswith(("_GRACE", "_TIMEOUT"))}
+    assert found == {f"TENANTRY_{name}": text for name, text in expected.items()}
 
 
 def test_each_pod_is_under_one_network_policy_and_only_ours_reach_nats(everything):
