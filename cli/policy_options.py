@@ -106,6 +106,20 @@ class PolicyOptions:
     forbidden_grace: Annotated[
         str, Option(metavar="DURATION", help="A manager's namespace that answers 403 for this long has withdrawn.")
     ] = "5m"
+    unlist_grace: Annotated[
+        str, Option(metavar="DURATION", help="How long access outlasts a tenant's entry on its manager's list.")
+    ] = "5s"
+    manager_grace: Annotated[
+        str,
+        Option(metavar="DURATION", help="How long access stays once its manager is deleted, or omits the tenant."),
+    ] = "0"
+    drain_timeout: Annotated[
+        str,
+        Option(
+            metavar="DURATION",
+            help="How long access may stay in a namespace that is being deleted, for finalizers to be cleared.",
+        ),
+    ] = "0"
     restart_interval: Annotated[
         str, Option(metavar="DURATION", help="The least time between two restarts of a Manager's Deployment.")
     ] = "1m"
@@ -150,6 +164,9 @@ class PolicyOptions:
             protected_namespaces=protected or DEFAULT_PROTECTED,
             own_namespace=values.namespace(self.own_namespace) if self.own_namespace else _pod_namespace(),
             forbidden_grace_seconds=values.duration("--forbidden-grace", self.forbidden_grace, least=1),
+            unlist_grace_seconds=values.duration("--unlist-grace", self.unlist_grace),
+            manager_grace_seconds=values.duration("--manager-grace", self.manager_grace),
+            drain_seconds=values.duration("--drain-timeout", self.drain_timeout),
             restart_seconds=values.duration("--restart-interval", self.restart_interval),
             resync_seconds=resync_seconds,
             rbac_labels=_metadata("--rbac-labels", self.rbac_labels, _LABEL_VALUE),

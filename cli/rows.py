@@ -45,8 +45,8 @@ def _why(outcome: TenancyChanged, dry_run: bool) -> Row:
 
 
 def tenant_row(outcome: TenancyChanged, dry_run: bool) -> Row:
-    since = {"since": instant(outcome.since)}
-    return _sides(outcome) | {"state": outcome.state} | _why(outcome, dry_run) | since | _access(outcome)
+    times = {"since": instant(outcome.since), "endsAt": instant(outcome.ending.at) if outcome.ending else None}
+    return _sides(outcome) | {"state": outcome.state} | _why(outcome, dry_run) | times | _access(outcome)
 
 
 def history_rows(entries: Sequence[TenancyChanged], dry_run: bool) -> list[Row]:

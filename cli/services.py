@@ -15,6 +15,7 @@ from cli.options import ClusterOptions, NatsOptions, RecordOptions, ScopeOptions
 from cli.policy_options import ArgoCDMode, PolicyOptions, WorkerOptions
 from reconciler.domain.policy import Policy
 from reconciler.managers import registry
+from reconciler.runtime.own_rights import check_can_drain
 from tenantry import logs
 from tenantry.endpoints import Endpoints, parse_address
 from tenantry.errors import Unavailable
@@ -80,7 +81,7 @@ def run_watchers(
 ) -> None:
     watching = _Watching.of(scope, installation, service, argocd, [])
     endpoints = _prepare(service, installation)
-    pinned = asyncio.run(_check_cluster(cluster.settings(), watching))
+    pinned = asyncio.run(_check_cluster(cluster.settings(), watching, None))
     log = service.log_settings(find_nats(nats, installation), installation)
     asyncio.run(_check_log(log, create=False))
     with Supervisor(endpoints) as supervisor:
@@ -104,7 +105,7 @@ def run_worker(
     settings = _worker_settings(records, policy, worker, service, partitions, migrates=False)
     endpoints, health = _prepare(service, records.installation, records.dry_run), Health()
     with database_for(records) as database:
-        pinned = asyncio.run(_check_cluster(cluster.settings(), None))
+        pinned = asyncio.run(_check_cluster(cluster.settings(), None, None if records.dry_run else settings.policy))
         # A dry worker reads what the real watchers publish, and adds nothing to it.
         log = service.log_settings(find_nats(nats, records.installation), records.installation)
         asyncio.run(_check_log(log, create=False))
@@ -132,7 +133,7 @@ def run_together(
     handled = [handler.kind for handler in settings.handlers]
     watching = _Watching.of(scope, records.installation, service, policy.argocd, handled)
     endpoints, folder = _prepare(service, records.installation, records.dry_run), DataFolder(records.name)
-    pinned = asyncio.run(_check_cluster(cluster.settings(), watching))
+    pinned = asyncio.run(_check_cluster(cluster.settings(), watching, None if records.dry_run else settings.policy))
     with contextlib.ExitStack() as stack:
         if not (nats.nats_url and records.database_url):
             stack.enter_context(folder.locked())
@@ -194,9 +195,13 @@ def _worker_settings(
     )
 
 
-async def _check_cluster(cluster: ClusterSettings, watching: _Watching | None) -> ClusterSettings:
+async def _check_cluster(
+    cluster: ClusterSettings, watching: _Watching | None, policy: Policy | None
+) -> ClusterSettings:
     async with Kube.connect(cluster) as kube:
         await kube.request("GET", "/version")
+        if policy:
+            await check_can_drain(kube, policy)
         if watching:
             watching.settings = await check_against_cluster(kube, watching.scope, watching.settings)
         return kube.settings

@@ -17,7 +17,7 @@ from store.queue import Key, Priority, Trigger
 from store.statements import chunks
 from store.tables import FOR_TENANCY, IS_MANAGER, objects, tenancies, work
 from tenantry.events import ObjectSeen, Observation, TenancyChanged
-from tenantry.facts import MAX_CONSENTS, ConsentFacts, ManagerFacts, NamespaceFacts, OwnedFacts
+from tenantry.facts import MAX_CONSENTS, ConsentFacts, ManagerFacts, ManagerRef, NamespaceFacts, OwnedFacts
 from tenantry.kinds import BUILT_IN_KINDS, NAMESPACE
 
 _OBSERVATION: TypeAdapter[Observation] = TypeAdapter(Annotated[Observation, Field(discriminator="type")])
@@ -30,6 +30,7 @@ _MANAGERS = _OBJECTS.where(IS_MANAGER)
 _OUTCOMES = select(
     tenancies.c.namespace, tenancies.c.key, tenancies.c.state, tenancies.c.body, tenancies.c.epoch, tenancies.c.sequence
 ).where(tenancies.c.namespace.in_(_IN_NAMESPACES))
+_IS_ENDING = tenancies.c.body.contains('"ending":{')
 _DAMAGE = "a row of the database cannot be read, so the cluster is read in its place: run `tenantry replay --replace`"
 
 
@@ -140,6 +141,23 @@ def _parse_manager(body: str) -> ObjectSeen | None:
         return None
 
 
+Served = dict[ManagerRef, list[NamespaceFacts]]
+
+
+def load_served(connection: Connection, manager_kind: str, namespace: str, *, labels: bool) -> Served:
+    """Each manager's tenants whose access has no deadline. Without `labels`, their facts hold only the name."""
+    query = select(tenancies.c.manager_name, tenancies.c.namespace).distinct()
+    query = query.filter_by(manager_namespace=namespace, manager_kind=manager_kind, granted=True).where(~_IS_ENDING)
+    rows = connection.execute(query).all()
+    wanted = sorted({tenant for _, tenant in rows}) if labels else []
+    stored = _by_namespace(connection, _OBJECTS.where(objects.c.kind == NAMESPACE.name), wanted)
+    tenants: dict[str, list[NamespaceFacts]] = defaultdict(list)
+    for manager, tenant in rows:
+        if facts := _record(stored[tenant], []).tenant if labels else NamespaceFacts(name=tenant):
+            tenants[manager].append(facts)
+    return {ManagerRef(kind=manager_kind, namespace=namespace, name=name): found for name, found in tenants.items()}
+
+
 @dataclass(frozen=True)
 class ListRecord:
     listed: dict[str, set[str]]
@@ -150,26 +168,28 @@ class ListRecord:
     doubtful: set[str]
     """Tenants whose last pass failed, so that the log may be behind the cluster."""
     has_managers: bool
+    ending: dict[str, set[str]]
+    """Those of the managed whose access has a deadline."""
 
 
 def load_list(connection: Connection, manager_kind: str, namespace: str) -> ListRecord:
     of_manager = (tenancies.c.manager_namespace == namespace, tenancies.c.manager_kind == manager_kind)
-    rows = connection.execute(
-        select(tenancies.c.namespace, tenancies.c.manager_name, tenancies.c.listed, tenancies.c.granted).where(
-            *of_manager, tenancies.c.state.is_not(None)
-        )
-    ).all()
+    columns = tenancies.c.namespace, tenancies.c.manager_name, tenancies.c.listed, tenancies.c.granted, _IS_ENDING
+    rows = connection.execute(select(*columns).where(*of_manager, tenancies.c.state.is_not(None))).all()
+    ending: dict[str, set[str]] = {}
     listed: dict[str, set[str]] = {}
     managed: dict[str, set[str]] = {}
     waiting: dict[str, set[str]] = {}
-    for tenant, manager, is_listed, granted in rows:
+    for tenant, manager, is_listed, granted, is_ending in rows:
+        if is_ending:
+            ending.setdefault(manager, set()).add(tenant)
         if is_listed:
             listed.setdefault(manager, set()).add(tenant)
         (managed if granted else waiting).setdefault(manager, set()).add(tenant)
     waiting = {manager: tenants - managed.get(manager, set()) for manager, tenants in waiting.items()}
     doubtful = connection.scalars(select(work.c.namespace).where(work.c.kind == queue.TENANT, work.c.attempts > 1))
     has_managers = any(manager.kind == manager_kind for manager in load_managers(connection, [namespace]))
-    return ListRecord(listed, managed, waiting, set(doubtful), has_managers)
+    return ListRecord(listed, managed, waiting, set(doubtful), has_managers, ending)
 
 
 def triggers_for_tenants_of(connection: Connection, namespace: str, *, verify: bool = False) -> list[Trigger]:

@@ -4,10 +4,10 @@ from datetime import UTC, datetime
 from typing import Annotated, Literal
 
 import orjson
-from pydantic import AwareDatetime, Field, TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 from tenantry import subjects
-from tenantry.facts import Facts, Frozen, KindName, ManagerRef, Name, NamespaceName, Right
+from tenantry.facts import Ending, Facts, Frozen, KindName, ManagerRef, Moment, Name, NamespaceName, Right, is_unset
 from tenantry.names import plain
 from tenantry.reasons import Reason, State
 
@@ -15,8 +15,6 @@ FORMAT_VERSION = 1
 TENANCY = "Tenancy"
 # PostgreSQL cannot index a key of more than 2,700 bytes, and would refuse its whole batch for ever.
 _MAX_KEY_BYTES = 2500
-# Bounded, so that every time can be converted to any zone and stored.
-Moment = Annotated[AwareDatetime, Field(ge=datetime(1970, 1, 1, tzinfo=UTC), lt=datetime(9999, 1, 1, tzinfo=UTC))]
 
 
 class Unreadable(ValueError):
@@ -83,6 +81,8 @@ class TenancyChanged(_Event):
     labels: tuple[str, ...] = ()
     listed: bool = False
     """Whether the namespace belongs on the manager's list."""
+    ending: Ending | None = Field(default=None, exclude_if=is_unset)
+    """The deadline of the access, if it has one."""
     revoked: bool = False
     """Whether access ended with this change."""
     consent_version: Version = Version()

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from pydantic import ValidationError
 
-from tenantry import authorship, marks
+from tenantry import authorship, marks, termination
 from tenantry.facts import MAX_CONSENTS, NO_CLAIM, Claim, Facts, NamespaceFacts, OwnedFacts, WatchedFacts, is_storable
 from tenantry.kinds import NAMESPACE, RBAC_KINDS, Kind
 from tenantry.names import digest, is_namespace, plain
@@ -74,13 +74,14 @@ def namespace_facts(body: Body) -> NamespaceFacts:
         claim=claim,
         misnamed=installation is not None and named != installation,
         copied=bool(claim.grants) and authorship.claim_is_copied(body),
+        drained=termination.finalizers_left(body) in ([], [marks.DRAIN]),
     )
 
 
 def owned_facts(kind: str, body: Body, installation: str) -> OwnedFacts | None:
-    """None also for an emptied object that only a finalizer still holds, since it gives nothing."""
+    """None also for an emptied object that only someone else's finalizer still holds, since it gives nothing."""
     facts = rbac_facts(kind, body, installation)
-    return None if facts and facts.deleting and not _content(kind, body) else facts
+    return None if facts and facts.deleting and not (facts.draining or _content(kind, body)) else facts
 
 
 def _content(kind: str, body: Body) -> object:
@@ -105,6 +106,7 @@ def rbac_facts(kind: str, body: Body, installation: str) -> OwnedFacts | None:
         role=plain(f"{as_text(role.get('kind'))}/{as_text(role.get('name'))}", 400) if role else "",
         marked=marked and marks.MANAGER in annotations,
         adopted=marks.ADOPTED in annotations,
+        draining=marks.DRAIN in marks.finalizers_of(body),
         extra_labels=extra_labels,
         extra_annotations=extra_annotations,
         extras=digest(extras) if any(extras) else "",

@@ -1,17 +1,21 @@
 """What Tenantry knows of each kind of object: the allow-list of what may enter the log and SQL."""
 
+from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StringConstraints
 
 from tenantry.names import digest
+from tenantry.reasons import Reason
 
 # PostgreSQL cannot store NUL, nor index a long key.
 MAX_NAME_LENGTH = 600
 Name = Annotated[str, StringConstraints(max_length=MAX_NAME_LENGTH, pattern=r"^[^\x00]*$")]
 NamespaceName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$")]
 KindName = Annotated[str, StringConstraints(pattern=r"^[A-Z][A-Za-z0-9]{0,62}$")]
+# Bounded, so that every time can be converted to any zone and stored.
+Moment = Annotated[AwareDatetime, Field(ge=datetime(1970, 1, 1, tzinfo=UTC), lt=datetime(9999, 1, 1, tzinfo=UTC))]
 MAX_CONSENTS = 100
 """Of one kind in one namespace. It bounds the work that one tenant can cause."""
 # Their consents name only a namespace. That is part of the stored format, since it decides a tenancy's key.
@@ -20,6 +24,11 @@ _NAMED_BY_NAMESPACE = ("ArgoCD",)
 
 def is_storable(name: str) -> bool:
     return len(name) <= MAX_NAME_LENGTH and "\x00" not in name
+
+
+def is_unset(value: object) -> bool:
+    """A rare field is stored only when it is set."""
+    return not value
 
 
 class Frozen(BaseModel):
@@ -61,12 +70,27 @@ class Right(Frozen):
     role: Name
 
 
+class Ending(Frozen):
+    """The deadline of a grant. It can be brought forward or, if both sides agree again, dropped, but never put off."""
+
+    cause: Reason
+    listed_until: Moment
+    """When the tenant leaves the manager's list."""
+    at: Moment
+    """When the RBAC and the labels go."""
+    draining: bool = Field(default=False, exclude_if=is_unset)
+    """Our finalizer keeps the RBAC in force while the namespace is being deleted."""
+
+
 class Grant(Frozen):
     manager: ManagerRef
     consents: tuple[Name, ...] = ()
     rights: tuple[Right, ...] = ()
     labels: tuple[Name, ...] = ()
     """Keys of Namespace labels. The value of each is the manager's namespace."""
+    unlisted: bool = Field(default=False, exclude_if=is_unset)
+    """No list names the tenant, so its access can end at once. The manager may be gone by the time this is needed."""
+    ending: Ending | None = Field(default=None, exclude_if=is_unset)
 
 
 class Claim(Frozen):
@@ -109,6 +133,8 @@ class NamespaceFacts(Identity):
     """The annotation that names the installation was removed or overwritten."""
     copied: bool = False
     """Someone other than Tenantry wrote the claim here. What it lists is cleaned up, but it is no proof of the past."""
+    drained: bool = Field(default=False, exclude_if=is_unset)
+    """It is being deleted, and no finalizer but ours is left on what it holds."""
 
     def own_labels(self) -> dict[str, str]:
         return {key: value for key, value in self.claim.labels.items() if self.labels.get(key) == value}
@@ -210,6 +236,8 @@ class OwnedFacts(Identity):
     """Whether both the label and the annotation are in place."""
     adopted: bool = False
     """It gave access before it became ours."""
+    draining: bool = Field(default=False, exclude_if=is_unset)
+    """It has our finalizer."""
     extra_labels: tuple[str, ...] = ()
     extra_annotations: tuple[str, ...] = ()
     """These two are the keys that the administrator's options added."""

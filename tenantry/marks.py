@@ -17,6 +17,8 @@ SCOPE = "tenantry.dev/scope"
 ADOPTED = "tenantry.dev/adopted"
 EXTRA = "tenantry.dev/extra-"
 """Followed by "labels" or "annotations": the keys that the administrator's options added to our RBAC."""
+DRAIN = "tenantry.dev/drain"
+"""The finalizer that keeps our RBAC in force while its namespace is being deleted."""
 
 MANAGED_BY = "app.kubernetes.io/managed-by"
 ARGOCD_MANAGED_BY = "argocd.argoproj.io/managed-by"
@@ -30,6 +32,11 @@ def labels_of(body: Body) -> dict[str, str]:
 
 def annotations_of(body: Body) -> dict[str, str]:
     return as_texts(metadata_of(body).get("annotations"))
+
+
+def finalizers_of(body: Body) -> list[str]:
+    found = metadata_of(body).get("finalizers")
+    return [name for name in found if isinstance(name, str)] if isinstance(found, list) else []
 
 
 def owner_of(body: Body) -> str | None:

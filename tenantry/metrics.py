@@ -26,6 +26,11 @@ CONSENT_TO_ACCESS = Histogram(
     registry=REGISTRY,
 )
 TENANCIES = Gauge("tenantry_tenancies", "Consents in each state.", ["state"], registry=REGISTRY)
+MASS_ENDED = Counter(
+    "tenantry_mass_ended_tenancies_total",
+    "Tenancies that one change of their manager ended, or gave a deadline, together with many others.",
+    registry=REGISTRY,
+)
 WATCHERS = Gauge("tenantry_watchers", "Watched namespaces in each state.", ["state"], registry=REGISTRY)
 WATCHER_STALENESS = Gauge(
     "tenantry_watcher_staleness_seconds",

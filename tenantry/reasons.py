@@ -17,6 +17,7 @@ REVOKED = "Revoked"
 class Reason(StrEnum):
     SUCCESS = "Success"
     PARTLY_GRANTED = "PartlyGranted"
+    ENDING = "Ending"
 
     UNWATCHED = "Unwatched"
     MANAGER_UNWATCHED = "ManagerUnwatched"

@@ -57,6 +57,7 @@ class Standing(_Answer):
     reason: Reason | None
     message: str
     since: datetime | None
+    ends_at: datetime | None
     checks: tuple[Check, ...]
     fix: Fix | None
 

@@ -38,7 +38,14 @@ _REASONS = {
     "manager": (Reason.MANAGER_MISSING, Reason.MANAGER_UNREADABLE, Reason.INVALID_MANAGER, Reason.OPERATOR_DETECTED),
     "rule": (Reason.NOT_ALLOWED, Reason.DENIED, Reason.SELECTOR_MISMATCH),
     "label": (Reason.LABEL_CONFLICT, Reason.ALREADY_MANAGED),
-    "rbac": (Reason.NAME_TAKEN, Reason.FORBIDDEN, Reason.API_ERROR, Reason.REVOCATION_BLOCKED, Reason.PARTLY_GRANTED),
+    "rbac": (
+        Reason.NAME_TAKEN,
+        Reason.FORBIDDEN,
+        Reason.API_ERROR,
+        Reason.REVOCATION_BLOCKED,
+        Reason.PARTLY_GRANTED,
+        Reason.ENDING,
+    ),
 }
 CHECK_OF = {reason: name for name, reasons in _REASONS.items() for reason in reasons}
 

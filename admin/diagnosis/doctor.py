@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
-from admin.diagnosis import argocd, notes, pipeline, rights, storage, strays
+from admin.diagnosis import argocd, notes, pipeline, rights, storage, strays, stuck
 from admin.diagnosis.answers import Check, Fix, Setting, do, failed, kubectl, passed, skipped, some
 from admin.diagnosis.fixes import beside_operator, on, patch, resource, watch
 from admin.diagnosis.rights import EVERYWHERE, Identity
@@ -46,6 +46,7 @@ CHECKS = {
     "respectRBAC": ("each namespaced Argo CD has it set", "the cluster, and the database or --namespace"),
     "patterns": ("none is broken", "the database, or --namespace"),
     "labels": ("none was set by hand", "the database"),
+    "deletions": ("no namespace is stuck in its deletion", "the cluster"),
 }
 """What each says when it passes, and what it cannot be made without."""
 _Step = Callable[[], Awaitable[list[Check]] | list[Check]]
@@ -271,6 +272,7 @@ async def examine(sources: Sources, asked: Asked) -> list[Check]:
     steps: dict[str, _Step] = {}
     if kube:
         steps |= {"crds": exam.crds, "accounts": lambda: exam.accounts(kube)}
+        steps["deletions"] = lambda: stuck.findings(kube, sources, exam.scope())
     if kube and exam.scope():
         steps |= {"watcherRights": lambda: exam.watcher_rights(kube), "workerRights": lambda: exam.worker_rights(kube)}
         steps["strays"] = lambda: exam.stray_rbac(kube)

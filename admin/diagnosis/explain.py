@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from admin.diagnosis import notes
+from admin.diagnosis import notes, stuck
 from admin.diagnosis.answers import Explanation, Note, Result, Standing, do
 from admin.diagnosis.checks import checks
 from admin.diagnosis.evidence import Evidence, gather, published
@@ -55,7 +55,10 @@ async def explain(sources: Sources, namespace: str) -> Explanation:
     found += notes.foreign_bindings(evidence)
     found += notes.stray_rbac(evidence, [wanted.grant for wanted in decision.wanted])
     found += await sources.ask("Applications", lambda kube: notes.applications(kube, namespace, sources.policy)) or []
-    found += await sources.ask("finalizers", lambda kube: notes.stranded(kube, evidence)) or []
+    if situation.tenant and situation.tenant.deleting:
+        found += await sources.ask("finalizers", lambda kube: stuck.notes(kube, sources, namespace)) or []
+    else:
+        found += await sources.ask("finalizers", lambda kube: notes.stranded(kube, evidence)) or []
     return Explanation(
         namespace=namespace,
         dry_run=sources.dry_run,
@@ -94,8 +97,10 @@ async def _standing(evidence: Evidence, decision: Decision, verdict: Verdict) ->
     elif undone and why and why.reason is Reason.SUCCESS:
         # Success is never said before the access exists, nor an end before it is gone.
         state, why, unspoken = State.PENDING, None, "both sides agree, but the access is not in place"
-    elif remains and why and not verdict.granted:
-        unspoken = f"the access should end ({why.reason}), but is still there"
+    elif why and ((remains and not verdict.granted) or (decides and verdict.ending and not case.ending)):
+        unspoken = (
+            f"the access should end ({verdict.ending.cause if verdict.ending else why.reason}), but is still there"
+        )
         state, why = State.MANAGED, None
     elif state is None and consent and not (recorded and recorded.revoked):
         state = State.REFUSED
@@ -116,6 +121,7 @@ async def _standing(evidence: Evidence, decision: Decision, verdict: Verdict) ->
         reason=why.reason if why else None,
         message=why.message if why else unspoken,
         since=recorded.since if recorded and recorded.state == state else None,
+        ends_at=case.ending.at if case.ending and state in (State.MANAGED, State.FAILED) else None,
         checks=tuple(found),
         fix=fix,
     )

@@ -16,7 +16,7 @@ from reconciler.managers.argocd import FEATURE
 from reconciler.managers.registry import kind_of
 from tenantry.conditions import timestamp
 from tenantry.events import Tenancy
-from tenantry.facts import ConsentFacts, ManagerFacts, ManagerRef
+from tenantry.facts import ConsentFacts, Ending, ManagerFacts, ManagerRef
 from tenantry.kinds import RBAC_KINDS
 from tenantry.log.liveness import WatcherState
 from tenantry.names import quoted
@@ -47,6 +47,14 @@ class Case:
         """The namespace and the kind of the consent, and then of the manager."""
         named = self.tenancy.manager
         return (self.namespace, self.tenancy.consent_kind), (named.namespace, named.kind)
+
+    @property
+    def ending(self) -> Ending | None:
+        """The deadline that a worker has set."""
+        found = self.evidence.situation.recorded_endings(
+            self.evidence.sources.installation, self.tenancy.manager.as_named
+        )
+        return min(found, key=lambda ending: ending.at, default=None)
 
     @property
     def asked(self) -> Offer:
@@ -292,9 +300,17 @@ def _give_rights(_: Case) -> Fix:
     )
 
 
+def _avert(case: Case) -> Fix | None:
+    ending = case.ending
+    if ending is None or ending.cause is Reason.ENDING:
+        return do("To keep the access, remove the cause named above before then")
+    return FIXES[ending.cause](case)
+
+
 FIXES: dict[Reason, Callable[[Case], Fix | None]] = {
     Reason.SUCCESS: lambda _: None,
     Reason.PARTLY_GRANTED: _complete,
+    Reason.ENDING: _avert,
     Reason.UNWATCHED: lambda case: watch(case.evidence.sources, *case.sides[0]),
     Reason.MANAGER_UNWATCHED: lambda case: _meant(case) or watch(case.evidence.sources, *case.sides[1]),
     Reason.MANAGER_UNREADABLE: _give_rights,

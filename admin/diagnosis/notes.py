@@ -4,6 +4,7 @@ from admin.diagnosis import strays
 from admin.diagnosis.answers import Note, do, kubectl, some
 from admin.diagnosis.evidence import Evidence
 from admin.diagnosis.fixes import create_consent, on, patch
+from admin.diagnosis.stuck import needs_a_controller
 from reconciler.domain import allow_rules
 from reconciler.domain.policy import Policy
 from reconciler.domain.situation import place_of
@@ -153,7 +154,7 @@ async def stranded(kube: Kube, evidence: Evidence) -> list[Note]:
         held = {
             body["metadata"]["name"]: finalizers
             for body in (await kube.items(kind, namespace) if kind else ())
-            if (finalizers := list(filter(_needs_a_controller, body["metadata"].get("finalizers") or ())))
+            if (finalizers := list(filter(needs_a_controller, body["metadata"].get("finalizers") or ())))
         }
         if kind and held:
             resource = ".".join(filter(None, (kind.plural, kind.api_version.rpartition("/")[0])))
@@ -169,8 +170,3 @@ async def stranded(kube: Kube, evidence: Evidence) -> list[Note]:
             )
             notes.append(Note(type="StrandedFinalizers", message=message, fix=fix))
     return notes
-
-
-def _needs_a_controller(finalizer: str) -> bool:
-    domain = finalizer.partition("/")[0]
-    return finalizer not in ("orphan", "foregroundDeletion") and not f".{domain}".endswith(".kubernetes.io")

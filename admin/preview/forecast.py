@@ -122,7 +122,7 @@ class Forecast:
                 for kind, home in sorted(places_to_read(situation, self._policy))
                 for found in view(kind, home, await self._list(kind, home))
             ]
-            return decide(replace(situation, managers=tuple(managers)), self._policy)
+            return decide(replace(situation, managers=tuple(managers)), self._policy.without_graces())
 
         before, after = await decision(lambda _kind, _namespace, live: live), await decision(self._after)
         return list(compare(namespace, before, after))

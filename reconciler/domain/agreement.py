@@ -10,7 +10,6 @@ from reconciler.domain.policy import Policy
 from reconciler.domain.prechecks import manager_unwatched, precheck, tenancy_of, tenant_unwatched
 from reconciler.domain.situation import Situation, place_of
 from reconciler.managers.registry import kind_of
-from tenantry.conditions import timestamp
 from tenantry.facts import ConsentFacts, Grant, ManagerFacts, ManagerRef, NamespaceFacts
 from tenantry.reasons import Reason, State
 
@@ -108,7 +107,7 @@ def _judge_unreadable(situation: Situation, policy: Policy, consent: ConsentFact
     With namespaced rights a deleted namespace answers 403, and whoever made it anew would inherit its tenants.
     """
     named, tenancy = consent.manager, tenancy_of(consent, held.manager if held else None)
-    why = caveat = _unconfirmed(consent)
+    why = _unconfirmed(consent)
     if place_of(named) not in situation.unread:
         deadline = forbidden_until(situation.forbidden[place_of(named)], policy)
         why = Why(
@@ -116,7 +115,6 @@ def _judge_unreadable(situation: Situation, policy: Policy, consent: ConsentFact
             f"the worker may not list {named.kind} objects in {named.namespace}, or that namespace is deleted: "
             "give the worker that right",
         )
-        caveat = Why(why.reason, f"{why.message}, or the access ends at {timestamp(deadline)}")
         if situation.now >= deadline:
             return Verdict(tenancy, State.PENDING, why, consent)
     pending = Verdict(tenancy, State.PENDING, why, consent, spared=half_adopted(situation, named, held))
@@ -132,5 +130,5 @@ def _judge_unreadable(situation: Situation, policy: Policy, consent: ConsentFact
         why=success(situation, held.manager, withheld),
         given=replace(given, listed=given.listed and (previous is None or previous.listed)),
         frozen=True,
-        caveat=caveat,
+        caveat=why,
     )

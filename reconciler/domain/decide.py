@@ -7,13 +7,14 @@ from datetime import datetime, timedelta
 from reconciler.domain import labels
 from reconciler.domain.agreement import forbidden_until, judge
 from reconciler.domain.decision import Decision, Verdict, Wanted, Why
+from reconciler.domain.endings import with_endings
 from reconciler.domain.held import established
 from reconciler.domain.policy import Policy
-from reconciler.domain.prechecks import consents_to_judge, is_past_limit, namespace_deleted, too_many
+from reconciler.domain.prechecks import is_past_limit, namespace_deleted, stand_ins, tenancy_of, too_many
 from reconciler.domain.situation import Situation
 from reconciler.managers.registry import kind_of
 from tenantry.events import Tenancy
-from tenantry.facts import Grant, ManagerRef
+from tenantry.facts import ConsentFacts, Grant, ManagerRef
 from tenantry.reasons import Reason
 
 _FORBIDDEN_RETRY = timedelta(seconds=15)
@@ -24,22 +25,24 @@ def decide(situation: Situation, policy: Policy) -> Decision:
 
     The result depends on the arguments alone, and not on the order of their objects. Access is wanted only where a
     consent and its manager agree and the policy permits, or where it exists already and a side could not be read.
-    Nothing is added for a manager unless both sides are watched and were read. Whatever is not wanted is to be removed.
+    Nothing is added for a manager unless both sides are watched and were read. Access that is no longer agreed is
+    wanted until its deadline. Whatever is not wanted is to be removed.
     """
-    consents = consents_to_judge(situation, policy)
-    held = {named: established(situation, policy, named) for named in {consent.manager for consent in consents}}
-    verdicts = []
-    for consent in consents:
+    assumed = stand_ins(situation, policy)
+    keys = {tenancy_of(consent).key for consent in (*situation.consents, *assumed)}
+    ended = list(_ended(situation, policy, keys))
+    managers = {one.manager for one in (*situation.consents, *assumed)} | {v.tenancy.manager.as_named for v in ended}
+    held = {named: established(situation, policy, named) for named in managers}
+
+    def judged(consent: ConsentFacts) -> Verdict:
         verdict = judge(situation, policy, consent, held[consent.manager])
-        verdict = labels.unless_set_by_hand(situation, verdict, held[consent.manager])
-        # A stand-in has no status to write, and no version to record.
-        verdicts.append(
-            replace(verdict, consent=None) if consent.manager.kind in situation.unread_consents else verdict
-        )
-    verdicts = labels.one_holder_each(situation, verdicts, held)
-    verdicts = [kind_of(verdict.tenancy.manager).annotate(verdict, policy) for verdict in verdicts]
-    verdicts += _ended(situation, policy, {verdict.tenancy.key for verdict in verdicts})
-    return Decision(tuple(verdicts), _wanted(verdicts, held), _look_again(situation, policy, verdicts))
+        return labels.unless_set_by_hand(situation, verdict, held[consent.manager])
+
+    # A stand-in has no status to write, and no version to record.
+    verdicts = [*map(judged, situation.consents), *(replace(judged(one), consent=None) for one in assumed), *ended]
+    verdicts = labels.one_holder_each(situation, with_endings(situation, policy, verdicts, held), held)
+    verdicts = [kind_of(one.tenancy.manager).annotate(one, policy) if one.state else one for one in verdicts]
+    return Decision(tuple(verdicts), _wanted(policy, verdicts, held), _look_again(situation, policy, verdicts))
 
 
 def _ended(situation: Situation, policy: Policy, present: set[str]) -> Iterator[Verdict]:
@@ -67,26 +70,36 @@ def _why_ended(situation: Situation, policy: Policy, tenancy: Tenancy, existing:
     return Why(Reason.CONSENT_DELETED, f"{kind} {name} was deleted")
 
 
-def _wanted(verdicts: list[Verdict], held: Mapping[ManagerRef, Grant | None]) -> tuple[Wanted, ...]:
+def _wanted(policy: Policy, verdicts: list[Verdict], held: Mapping[ManagerRef, Grant | None]) -> tuple[Wanted, ...]:
     by_manager: dict[ManagerRef, list[Verdict]] = {}
     for verdict in verdicts:
         if verdict.granted:
             by_manager.setdefault(verdict.tenancy.manager, []).append(verdict)
     wanted = []
     for manager, group in sorted(by_manager.items(), key=lambda item: item[0].mark):
+        before = held.get(manager.as_named)
         grant = Grant(
             manager=manager,
             consents=tuple(sorted(verdict.tenancy.consent for verdict in group)),
             rights=tuple(sorted({right for v in group for right in v.given.rights}, key=lambda right: right.binding)),
             labels=tuple(sorted({label for verdict in group for label in verdict.given.labels})),
+            unlisted=not any(_is_listed(policy, verdict, before) for verdict in group),
+            ending=group[0].ending,
         )
-        before = held.get(manager.as_named)
         wanted.append(Wanted(grant, group[0].given.roles, group[0].frozen, bool(before and before.manager == manager)))
     return tuple(wanted)
 
 
+def _is_listed(policy: Policy, verdict: Verdict, before: Grant | None) -> bool:
+    if verdict.ending or verdict.manager is None:
+        return not (before and before.unlisted)
+    return verdict.given.listed and kind_of(verdict.manager).is_listing(verdict.manager, policy)
+
+
 def _look_again(situation: Situation, policy: Policy, verdicts: list[Verdict]) -> datetime | None:
     times = [verdict.consent.expires for verdict in verdicts if verdict.consent and verdict.consent.expires]
+    times += [time - timedelta(seconds=policy.unlist_grace_seconds) for time in times if time > situation.now]
+    times += [time for one in verdicts if one.ending for time in (one.ending.listed_until, one.ending.at)]
     for since in situation.forbidden.values():
         times += [forbidden_until(since, policy), situation.now + _FORBIDDEN_RETRY]
     return min((time for time in times if time > situation.now), default=None)

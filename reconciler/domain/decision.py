@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from tenantry.events import Tenancy
-from tenantry.facts import ConsentFacts, Grant, ManagerFacts, OwnedFacts, Right
+from tenantry.facts import ConsentFacts, Ending, Grant, ManagerFacts, OwnedFacts, Right
 from tenantry.reasons import Reason, State
 
 Rules = list[dict[str, Any]]
@@ -53,6 +53,8 @@ class Verdict:
     """Said in the outcome, and not in the status: a watcher's outage must not cost a write for each tenant."""
     spared: tuple[OwnedFacts, ...] = ()
     """Adopted RBAC that stays though no grant covers it yet, since neither side has withdrawn."""
+    ending: Ending | None = None
+    """The deadline of what is `given`."""
 
     @property
     def granted(self) -> bool:

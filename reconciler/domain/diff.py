@@ -33,9 +33,11 @@ class Changes:
     writes: dict[str, tuple[Write, ...]]
     """By the manager's mark."""
     namespace: Body | None
+    finalizers: tuple[tuple[str, OwnedFacts], ...] = ()
+    """The manager's mark and each object that stays, but has to get our finalizer or lose it."""
 
     def __bool__(self) -> bool:
-        return bool(self.remove or self.writes or self.namespace)
+        return bool(self.remove or self.writes or self.namespace or self.finalizers)
 
 
 def manifests(wanted: Wanted, policy: Policy) -> list[Body]:
@@ -80,15 +82,19 @@ def diff(situation: Situation, decision: Decision, policy: Policy) -> Changes:
     installation = policy.installation
     spared = {owned for verdict in decision.verdicts for owned in verdict.spared}
     unwanted = {(owned.kind, owned.name): owned for owned in situation.owned}
-    writes = {}
+    deleting = bool(situation.tenant and situation.tenant.deleting)
+    writes, finalizers = {}, []
     for wanted in decision.wanted:
-        needed = []
+        needed, draining = [], deleting and bool(wanted.grant.ending and wanted.grant.ending.draining)
         for manifest in manifests(wanted, policy):
             facts = owned_facts(manifest["kind"], manifest, installation)
             assert facts, "it carries our mark"
             existing = unwanted.get((facts.kind, facts.name))
             if existing and can_become(existing, facts):
                 del unwanted[facts.kind, facts.name]
+                # An object that is already being deleted takes no new finalizer.
+                if existing.draining != draining and not (draining and existing.deleting):
+                    finalizers.append((wanted.grant.manager.mark, existing))
             else:
                 existing = None
             if not (wanted.frozen or (existing and is_as_wanted(existing, facts))):
@@ -98,7 +104,8 @@ def diff(situation: Situation, decision: Decision, policy: Policy) -> Changes:
     patch = namespace_patch(situation.tenant, installation, decision.wanted) if situation.tenant else None
     granted = {right.binding for grant in situation.claim(installation).grants for right in grant.rights}
     remove = (owned for owned in unwanted.values() if owned not in spared)
-    return Changes(tuple(sorted(remove, key=lambda owned: owned.name not in granted)), writes, patch)
+    in_order = sorted(remove, key=lambda owned: owned.name not in granted)
+    return Changes(tuple(in_order), writes, patch, tuple(finalizers))
 
 
 def namespace_patch(

@@ -15,7 +15,8 @@ def established(situation: Situation, policy: Policy, named: ManagerRef) -> Gran
         report for consent in situation.consents if consent.manager == named for report in consent.reports.values()
     )
     has_worked = (
-        all(right.binding in situation.bindings for right in grant.rights)
+        grant.ending is not None
+        or all(right.binding in situation.bindings for right in grant.rights)
         or any(outcome.granted and outcome.tenancy.manager == grant.manager for outcome in situation.previous.values())
         or any(report.true and report.installation == policy.installation for report in reports)
     )
@@ -34,7 +35,8 @@ def _from_last_outcome(situation: Situation, policy: Policy, named: ManagerRef) 
             rights = tuple(right for right, binding in found if binding and binding.manager == manager.mark)
             labels = tuple(key for key in outcome.labels if tenant.own_labels().get(key) == manager.namespace)
             if rights or (labels and not outcome.rights):
-                return Grant(manager=manager, rights=rights, labels=labels)
+                unlisted = not (outcome.listed or outcome.ending)
+                return Grant(manager=manager, rights=rights, labels=labels, unlisted=unlisted)
     return None
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from reconciler.domain.agreement import success
 from reconciler.domain.decision import Verdict, Why
 from reconciler.domain.situation import Situation
+from tenantry.conditions import timestamp
 from tenantry.facts import Grant, ManagerRef
 from tenantry.names import quoted
 from tenantry.reasons import Reason, State
@@ -40,18 +41,27 @@ def one_holder_each(
     for verdict in sorted(verdicts, key=precedence):
         manager = verdict.tenancy.manager
         for label in verdict.given.labels:
-            holder = holders.get(label, verdict).tenancy
-            if holder.manager.namespace != manager.namespace:
-                why = Why(
-                    Reason.ALREADY_MANAGED,
-                    f"{situation.namespace} is managed by {holder.manager}, and the label {label} can name only one: "
-                    f"to change over, delete {holder.consent_kind} {holder.consent}",
+            holder = holders.get(label, verdict)
+            if holder.tenancy.manager.namespace != manager.namespace:
+                verdict = _without(
+                    situation, verdict, held.get(manager.as_named), label, _taken(situation, label, holder)
                 )
-                verdict = _without(situation, verdict, held.get(manager.as_named), label, why)
+                if holder.ending and not verdict.granted:
+                    verdict = replace(verdict, state=State.PENDING)
                 break
         holders = dict.fromkeys(verdict.given.labels, verdict) | holders
         settled.append(verdict)
     return settled
+
+
+def _taken(situation: Situation, label: str, holder: Verdict) -> Why:
+    tenancy = holder.tenancy
+    change = f"to change over, delete {tenancy.consent_kind} {tenancy.consent}"
+    return Why(
+        Reason.ALREADY_MANAGED,
+        f"{situation.namespace} is managed by {tenancy.manager}, and the label {label} can name only one: "
+        + (f"that access ends at {timestamp(holder.ending.at)}" if holder.ending else change),
+    )
 
 
 def _without(situation: Situation, verdict: Verdict, held: Grant | None, label: str, why: Why) -> Verdict:

@@ -41,6 +41,7 @@ def _outcome(
         rights=verdict.given.rights,
         labels=verdict.given.labels,
         listed=verdict.given.listed and verdict.state is State.MANAGED,
+        ending=verdict.ending,
         revoked=revoked,
         consent_version=_version(verdict.consent, previous.consent_version if previous else None),
         manager_version=_version(verdict.manager, previous.manager_version if previous else None),
@@ -68,7 +69,7 @@ def same_entry(one: TenancyChanged, other: TenancyChanged) -> bool:
 
 def says_the_same(one: TenancyChanged, other: TenancyChanged) -> bool:
     def details(outcome: TenancyChanged) -> object:
-        return outcome.reason, outcome.message, outcome.listed, outcome.consent_version.uid
+        return outcome.reason, outcome.message, outcome.listed, outcome.ending, outcome.consent_version.uid
 
     return same_entry(one, other) and (one.state is None or details(one) == details(other))
 

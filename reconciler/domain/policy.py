@@ -24,10 +24,17 @@ class Policy(Frozen):
     protected_namespaces: tuple[str, ...] = DEFAULT_PROTECTED
     own_namespace: str | None = None
     forbidden_grace_seconds: float = 300
+    unlist_grace_seconds: float = 5
+    manager_grace_seconds: float = 0
+    drain_seconds: float = 0
     resync_seconds: float = 1200
     restart_seconds: float = 60
     rbac_labels: dict[str, str] = {}
     rbac_annotations: dict[str, str] = {}
+
+    def without_graces(self) -> "Policy":
+        """For asking how things will stand once each ending is over."""
+        return self.model_copy(update={"unlist_grace_seconds": 0, "manager_grace_seconds": 0, "drain_seconds": 0})
 
     def protects(self, namespace: str) -> bool:
         return namespace == self.own_namespace or _matches(self.protected_namespaces, namespace)

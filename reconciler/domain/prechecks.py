@@ -7,7 +7,7 @@ from reconciler.domain.situation import Place, Situation, place_of
 from reconciler.managers.registry import kind_of
 from tenantry.conditions import timestamp
 from tenantry.events import Tenancy
-from tenantry.facts import MAX_CONSENTS, ConsentFacts, ManagerRef
+from tenantry.facts import MAX_CONSENTS, ConsentFacts, Grant, ManagerRef
 from tenantry.names import is_namespace, quoted
 from tenantry.reasons import Reason, State
 
@@ -18,22 +18,35 @@ def tenancy_of(consent: ConsentFacts, manager: ManagerRef | None = None) -> Tena
     return Tenancy(consent_kind=consent.kind, consent=consent.name, manager=manager or consent.manager)
 
 
-def consents_to_judge(situation: Situation, policy: Policy) -> tuple[ConsentFacts, ...]:
-    """The consents that were read, and a stand-in for each that the claim names but that could not be read.
+def stand_ins(situation: Situation, policy: Policy) -> list[ConsentFacts]:
+    """One for each consent that the claim names, but that is unreadable or has gone with a draining namespace.
 
-    A stand-in lets a grant stay while its consent is unreadable, and still lets the manager's withdrawal end it.
+    A stand-in lets the grant stay, and still lets the manager's withdrawal end it.
     """
-    assumed = (
-        ConsentFacts(name=name, kind=kind_of(grant.manager).consent.name, manager=grant.manager.as_named)
+    present = {(consent.kind, consent.name) for consent in situation.consents}
+    return [
+        ConsentFacts(name=name, kind=kind, manager=grant.manager.as_named)
         for grant in situation.claim(policy.installation).grants
-        if grant.manager.kind in situation.unread_consents
+        if grant.manager.kind in situation.unread_consents or _is_draining(situation, grant)
         for name in grant.consents
-    )
-    return (*situation.consents, *assumed)
+        if (kind := kind_of(grant.manager).consent.name, name) not in present
+    ]
+
+
+def _is_draining(situation: Situation, grant: Grant | None) -> bool:
+    return bool(situation.tenant and situation.tenant.deleting and grant and grant.ending and grant.ending.draining)
+
+
+def _may_drain(situation: Situation, policy: Policy, consent: ConsentFacts) -> bool:
+    """Only a consent that had its access, with no deadline, when the namespace began to terminate."""
+    grant = situation.claim(policy.installation).grant_to(consent.manager)
+    if not (policy.drain_seconds and grant and consent.name in grant.consents):
+        return False
+    return _is_draining(situation, grant) or bool(grant.rights and not grant.ending and not consent.deleting)
 
 
 def places_to_read(situation: Situation, policy: Policy) -> set[Place]:
-    consents = consents_to_judge(situation, policy)
+    consents = (*situation.consents, *stand_ins(situation, policy))
     return {place_of(consent.manager) for consent in consents if not precheck(situation, policy, consent)}
 
 
@@ -47,7 +60,7 @@ def precheck(situation: Situation, policy: Policy, consent: ConsentFacts) -> Ref
         return State.PENDING, why
     if tenant is None:
         return None, namespace_deleted(namespace)
-    if tenant.deleting:
+    if tenant.deleting and not _may_drain(situation, policy, consent):
         return State.REFUSED, namespace_deleted(namespace)
     if why := _by_administrator(situation, policy, consent) or _by_tenant(situation, consent):
         return State.REFUSED, why
@@ -136,7 +149,7 @@ def _by_administrator(situation: Situation, policy: Policy, consent: ConsentFact
 
 def _by_tenant(situation: Situation, consent: ConsentFacts) -> Why | None:
     named, title, kind = consent.manager.namespace, f"{consent.kind} {consent.name}", kind_of(consent)
-    if consent.deleting:
+    if consent.deleting and not (situation.tenant and situation.tenant.deleting):
         return Why(Reason.CONSENT_DELETED, f"{title} is being deleted")
     if consent.problem:
         return Why(Reason.INVALID_CONSENT, f"{title} cannot be read: {consent.problem}")

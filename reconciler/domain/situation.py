@@ -11,6 +11,7 @@ from tenantry.facts import (
     NO_CLAIM,
     Claim,
     ConsentFacts,
+    Ending,
     ManagerFacts,
     ManagerRef,
     NamespaceFacts,
@@ -51,6 +52,8 @@ class Situation:
     """The places where a side changed at each reading, so that the two may never have agreed at one instant."""
     claimed_at: datetime | None = None
     """When the claim was last written. Only the cluster knows."""
+    ending_since: Mapping[str, datetime] = field(default_factory=dict)
+    """By the manager's mark, when an ending began that could not yet be written to the claim."""
 
     def claim(self, installation: str) -> Claim:
         """This installation's claim, without grants to kinds of manager that do not exist."""
@@ -66,6 +69,12 @@ class Situation:
             for grant in grants
             for name in grant.consents
         ]
+
+    def recorded_endings(self, installation: str, named: ManagerRef) -> list[Ending]:
+        """What the claim and the log say of this manager's deadline. Either may have been lost or tampered with."""
+        grant = self.claim(installation).grant_to(named)
+        told = (one.ending for one in self.previous.values() if one.ending and one.tenancy.manager.as_named == named)
+        return [grant.ending, *told] if grant and grant.ending else list(told)
 
     def is_unsure_of(self, manager: ManagerRef) -> bool:
         """Whether nothing certain is known of the agreement with this manager."""

@@ -25,13 +25,34 @@ def _content_field(kind: str) -> str:
 
 
 async def remove(kube: Kube, namespace: str, owned: OwnedFacts) -> None:
-    """Afterwards the object gives nothing."""
+    """Afterwards the object gives nothing, and has no finalizer of ours."""
     kind = RBAC_KINDS[owned.kind]
     if held := await kube.delete(kind, namespace, owned.name, owned.uid):
-        # Someone's finalizer keeps it in force, and is not ours to remove. Emptied, it gives nothing.
-        version, empty = held["metadata"]["resourceVersion"], {_content_field(owned.kind): None}
+        others = _other_finalizers(held)
+        # Someone else's finalizer keeps it in force, and is not ours to remove. Emptied, it gives nothing.
+        empty: Body = {_content_field(owned.kind): None} if others else {}
+        patch = empty | {"metadata": {"finalizers": others or None}}
         with contextlib.suppress(NotFound):
-            check_stored(_title(namespace, owned), empty, await kube.patch(kind, namespace, owned.name, version, empty))
+            stored = await kube.patch(kind, namespace, owned.name, held["metadata"]["resourceVersion"], patch)
+            check_stored(_title(namespace, owned), empty, stored)
+
+
+async def set_finalizer(kube: Kube, namespace: str, owned: OwnedFacts, *, present: bool) -> None:
+    """Puts our finalizer on the object or takes it off, and leaves those of others."""
+    kind = RBAC_KINDS[owned.kind]
+    body = await kube.get(kind, namespace, owned.name)
+    if body and body["metadata"]["uid"] == owned.uid:
+        patch = {"metadata": {"finalizers": [*_other_finalizers(body), *[marks.DRAIN] * present] or None}}
+        with contextlib.suppress(NotFound):
+            stored = await kube.patch(kind, namespace, owned.name, body["metadata"]["resourceVersion"], patch)
+            if (marks.DRAIN in marks.finalizers_of(stored)) != present:
+                raise TenantryError(
+                    f"{_title(namespace, owned)} did not take the change to the finalizer {marks.DRAIN}"
+                )
+
+
+def _other_finalizers(body: Body) -> list[str]:
+    return [name for name in marks.finalizers_of(body) if name != marks.DRAIN]
 
 
 async def write(writer: Writer, namespace: str, change: Write) -> None:

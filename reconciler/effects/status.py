@@ -7,16 +7,17 @@ from datetime import datetime
 from reconciler.domain.decision import Verdict
 from reconciler.domain.policy import Policy
 from reconciler.domain.situation import Situation
+from reconciler.effects import kube_events
+from reconciler.effects.kube_events import Involved
 from reconciler.managers.registry import consent_facts, kind_of
 from tenantry import conditions
 from tenantry.conditions import Condition
 from tenantry.errors import TenantryError
 from tenantry.events import Tenancy, TenancyChanged
 from tenantry.facts import ConsentFacts
-from tenantry.kinds import EVENT
 from tenantry.kube.client import Body, Kube
 from tenantry.kube.errors import NotFound
-from tenantry.reasons import REVOKED, State
+from tenantry.reasons import REVOKED, Reason, State
 
 
 @dataclass(frozen=True)
@@ -68,27 +69,9 @@ async def retract(kube: Kube, namespace: str, installation: str, tenancy: Tenanc
 
 
 async def record_event(kube: Kube, installation: str, outcome: TenancyChanged) -> None:
-    """Best effort, as Events are: the log is the record."""
-    stamp = conditions.timestamp(outcome.time)
-    consent = outcome.tenancy.consent
-    event = {
-        "metadata": {"name": f"{consent[:200].rstrip('.-')}.{int(outcome.changed_at.timestamp() * 1e6):x}"},
-        "involvedObject": {
-            "apiVersion": kind_of(outcome.tenancy.manager).consent.api_version,
-            "kind": outcome.tenancy.consent_kind,
-            "namespace": outcome.namespace,
-            "name": consent,
-            "uid": outcome.consent_version.uid,
-        },
-        "type": "Normal" if outcome.state in (State.MANAGED, None) else "Warning",
-        "reason": REVOKED if outcome.revoked else str(outcome.state),
-        "message": f"{outcome.reason}: {outcome.message}"[:1024],
-        "source": {"component": "tenantry"},
-        "reportingComponent": "tenantry",
-        "reportingInstance": installation,
-        "firstTimestamp": stamp,
-        "lastTimestamp": stamp,
-        "count": 1,
-    }
-    with contextlib.suppress(TenantryError):
-        await kube.create(EVENT, outcome.namespace, event)
+    tenancy, ending = outcome.tenancy, outcome.reason is Reason.ENDING
+    about = Involved(kind_of(tenancy.manager).consent, outcome.namespace, tenancy.consent, outcome.consent_version.uid)
+    reason = REVOKED if outcome.revoked else str(outcome.reason if ending else outcome.state)
+    warning = ending or outcome.state not in (State.MANAGED, None)
+    message = f"{outcome.reason}: {outcome.message}"
+    await kube_events.post(kube, installation, about, outcome.time, reason, message, warning=warning)

@@ -24,7 +24,8 @@ from reconciler.tenant.reconciler import TenantReconciler
 from reconciler.tenant.report import Reporter
 from reconciler.tenant_lists.cluster_secrets import ClusterSecrets
 from reconciler.tenant_lists.config_maps import ConfigMaps
-from reconciler.tenant_lists.reconciler import ListReconciler, wake_tenants
+from reconciler.tenant_lists.manager_changes import ManagerChanges
+from reconciler.tenant_lists.reconciler import ListReconciler
 from reconciler.tenant_lists.roster import Roster
 from store import membership, queries, queue, records, schema
 from store.database import Database, DatabaseUnavailable, NoSchema, Rejected
@@ -200,6 +201,7 @@ class Worker:
             ConfigMaps(kube, policy, roster, clock),
         )
         lists = ListReconciler(database, policy, coverage, cluster_secrets, config_maps, clock)
+        changes = ManagerChanges(database, kube, policy, reader, clock)
         if database.dry_run:
             tenants = TenantReconciler(
                 policy, coverage, reader, None, Reporter(policy, DryJournal(database), None, clock), clock
@@ -213,7 +215,7 @@ class Worker:
             return Result() if database.dry_run else await lists.reconcile(lease)
 
         return {
-            queue.MANAGER: Lane(4, lambda lease, _: wake_tenants(database, lease)),
+            queue.MANAGER: Lane(4, lambda lease, _: changes.reconcile(lease)),
             queue.LIST: Lane(16, write_lists),
             queue.TENANT: Lane(self._settings.concurrency, tenants.reconcile, in_waves=True),
         } | {

@@ -53,6 +53,7 @@ class Applier:
             if verdict.state is None and verdict.why.reason is Reason.FEATURE_DISABLED:
                 await status.retract(self.kube, situation.namespace, installation, verdict.tenancy, self.clock.now())
         await work.claim_and_give(decision.wanted)
+        await each(changes.finalizers, lambda change: work.switch_finalizer(*change))
         if not work.applied.errors:
             self.recent.note(work.tenant, began)
         return work.applied
@@ -105,6 +106,16 @@ class _Work:
         begun = wanted if altered else claimed
         if first := [one for one in begun if one.grant.manager.mark in applied.failed and not one.established]:
             await self._undo(first, [one for one in begun if one not in first], blocked)
+
+    async def switch_finalizer(self, mark: str, owned: OwnedFacts) -> None:
+        if mark in self.applied.failed and not owned.draining:
+            return  # Our finalizer is set only once the claim has the deadline for taking it off.
+        try:
+            await rbac.set_finalizer(self.taker.kube, self.tenant.name, owned, present=not owned.draining)
+        except Conflict:
+            raise
+        except TenantryError as error:
+            self.applied.failed[mark] = error
 
     def _must_wait(self, wanted: Wanted, blocked: Sequence[Grant]) -> bool:
         """A successor waits until the manager that held its label has really lost its access."""

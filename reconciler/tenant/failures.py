@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from reconciler.domain.decision import NOTHING, Decision, Offer, Verdict, Why
+from reconciler.domain.endings import is_unrecorded
 from reconciler.domain.held import adopted
 from reconciler.domain.situation import Situation
 from reconciler.effects.rbac import NameTaken
@@ -51,6 +52,11 @@ def had_access(situation: Situation, verdict: Verdict) -> bool:
     return bool(previous and previous.granted)
 
 
+def changes_access(situation: Situation, verdict: Verdict, installation: str) -> bool:
+    """Whether access begins, ends or gets a deadline."""
+    return verdict.granted != had_access(situation, verdict) or is_unrecorded(situation, installation, verdict)
+
+
 def loses_access(situation: Situation, verdict: Verdict) -> bool:
     previous = situation.previous.get(verdict.tenancy.key)
     if previous is None:
@@ -64,7 +70,8 @@ def as_failed(
     """The manager still holds what it held. With `blocked`, that should have ended."""
     why = why_failed(error)
     if blocked:
-        why = Why(Reason.REVOCATION_BLOCKED, f"access should end ({verdict.why.reason}), but remains: {why.message}")
+        cause = verdict.ending.cause if verdict.ending else verdict.why.reason
+        why = Why(Reason.REVOCATION_BLOCKED, f"access should end ({cause}), but remains: {why.message}")
     previous = situation.previous.get(verdict.tenancy.key)
     claimed = situation.claim(installation).grant_to(verdict.tenancy.manager.as_named)
     held = previous if previous and previous.granted else claimed
@@ -74,8 +81,10 @@ def as_failed(
 
 def as_unconfirmed(situation: Situation, expected: Verdict, error: TenantryError, installation: str) -> Verdict:
     """`expected` is the verdict from SQL, which the cluster could not be asked about."""
-    ends = had_access(situation, expected) and not expected.granted and situation.tenant is not None
-    return as_failed(situation, expected, error, installation, blocked=ends)
+    ends = had_access(situation, expected) and changes_access(situation, expected, installation)
+    failed = as_failed(situation, expected, error, installation, blocked=ends and situation.tenant is not None)
+    # Only a reading of the cluster sets a deadline.
+    return replace(failed, ending=None) if ends else failed
 
 
 def as_applied(situation: Situation, decision: Decision, applied: Applied, installation: str) -> list[Verdict]:

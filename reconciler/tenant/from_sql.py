@@ -24,6 +24,7 @@ def known_situation(namespace: str, record: TenantRecord, watchers: Watchers, no
         owned=tuple(record.owned),
         managers=tuple(one for one in record.managers if registry.of_manager(one.kind)),
         forbidden=memo.forbidden,
+        ending_since=memo.ending_since,
         previous={
             key: outcome
             for key, (outcome, _) in record.outcomes.items()

@@ -10,6 +10,7 @@ from reconciler.domain.situation import Place
 
 # Stored as rows of a kind, a namespace and a time. These stand where a kind of manager would.
 _TIMES = {"Namespace": "refused_since", "Access": "access_at"}
+_ENDING = "Ending"
 _ROWS = TypeAdapter(list[tuple[str, str, float]])
 
 
@@ -21,6 +22,8 @@ class Memo:
     """Since when the tenant's own namespace has answered 403."""
     access_at: datetime | None = None
     """When a pass last left access here, or may have. Until a live read finds none, the namespace stays under check."""
+    ending_since: Mapping[str, datetime] = field(default_factory=dict)
+    """By the manager's mark, when an ending began whose deadline the claim still lacks."""
 
     @classmethod
     def load(cls, text: str | None) -> "Memo":
@@ -31,9 +34,14 @@ class Memo:
         except (ValidationError, ValueError, OverflowError, OSError):
             return cls(access_at=datetime.fromtimestamp(0, UTC))
         times = {_TIMES[kind]: at for (kind, _), at in rows.items() if kind in _TIMES}
-        return cls({place: at for place, at in rows.items() if place[0] not in _TIMES}, **times)
+        return cls(
+            {place: at for place, at in rows.items() if place[0] not in (*_TIMES, _ENDING)},
+            ending_since={mark: at for (kind, mark), at in rows.items() if kind == _ENDING},
+            **times,
+        )
 
     def dump(self) -> str | None:
         times = {(kind, ""): getattr(self, name) for kind, name in _TIMES.items()} | dict(self.forbidden)
+        times |= {(_ENDING, mark): at for mark, at in self.ending_since.items()}
         rows = [(kind, name, at.timestamp()) for (kind, name), at in times.items() if at]
         return _ROWS.dump_json(rows).decode() if rows else None

@@ -7,6 +7,7 @@ from datetime import timedelta
 from reconciler.domain.decide import decide
 from reconciler.domain.decision import Decision, Verdict
 from reconciler.domain.diff import diff
+from reconciler.domain.endings import unclaimed_endings
 from reconciler.domain.held import has_access
 from reconciler.domain.outcomes import same_entry
 from reconciler.domain.policy import Policy
@@ -78,13 +79,15 @@ class TenantReconciler:
         verify = bool(record.damage) or (lease.verify_at is not None and lease.verify_at <= self.clock.time())
         for _ in range(4):
             known = known_situation(lease.key.namespace, record, scope, self.clock.now(), memo)
+            start = _Pass(lease, record, memo, known, decide(known, self.policy), verify)
             try:
-                return await self._pass(_Pass(lease, record, memo, known, decide(known, self.policy), verify))
+                return await self._pass(start)
             except Outdated as later:
                 record.outcomes[later.outcome.tenancy.key] = later.outcome, later.position
                 problem = "another worker keeps recording outcomes for this namespace"
             except Conflict as error:
                 problem, verify = str(error), True
+            memo = start.memo
             if self.applier and scope.watched(lease.key.namespace):
                 memo = replace(memo, access_at=self.clock.now())
         return Result(
@@ -119,9 +122,9 @@ class TenantReconciler:
 
     def _needs_cluster(self, start: _Pass, verdicts: list[Verdict], news: list[TenancyChanged]) -> bool:
         known = start.known
-        # Skip the API read if only the message changed. A new entry in history has to be confirmed.
+        # Skip the API read if only the message changed. A new entry in history or a deadline is confirmed.
         entries = [(known.previous.get(outcome.tenancy.key), outcome) for outcome in news]
-        entries = [(before, after) for before, after in entries if not (before and same_entry(before, after))]
+        entries = [(before, after) for before, after in entries if not _is_remark(before, after)]
         if not known.watched(known.namespace):
             # Outside the scope, a namespace is read only for the sake of access that we may have given there.
             recorded = any(outcome.granted for outcome in known.previous.values())
@@ -145,6 +148,8 @@ class TenantReconciler:
             situation = self._only_our_own(start.known, situation)
         decision = decide(situation, self.policy)
         changes = diff(situation, decision, self.policy)
+        # Noted before the claim is written, so that no run of conflicts or errors can put a deadline off.
+        start.memo = replace(start.memo, ending_since=unclaimed_endings(situation, installation, decision))
         applied = Applied()
         if self.applier and changes:
             applied = await self.applier.apply(situation, decision, changes, live.began)
@@ -157,7 +162,12 @@ class TenantReconciler:
         remains = decision.wanted or applied.errors or any(verdict.spared for verdict in decision.verdicts)
         # An outage neither starts a grace period nor ends one.
         forbidden = {place: since for place, since in start.memo.forbidden.items() if place in situation.unread}
-        memo = Memo({**forbidden, **situation.forbidden}, access_at=situation.now if remains or live.unsure else None)
+        unfinished = applied.failed | applied.blocked
+        memo = Memo(
+            {**forbidden, **situation.forbidden},
+            access_at=situation.now if remains or live.unsure else None,
+            ending_since={mark: at for mark, at in start.memo.ending_since.items() if mark in unfinished},
+        )
         result = self._schedule.result(situation, decision, memo, errors, 0 if errors else None)
         result.rest = REST_SECONDS if changes else 0
         if errors:
@@ -180,18 +190,21 @@ class TenantReconciler:
         return replace(live, consents=consents)
 
     def _as_far_as_sure(self, start: _Pass, live: Live, verdicts: Sequence[Verdict]) -> list[Verdict]:
-        """Of an unconfirmed tenancy, only a loss of access is told, and later that it is Failed."""
+        """Of an unconfirmed tenancy, only a deadline or a loss of access is told, and later that it is Failed."""
         situation = live.situation
         told = {
             verdict.tenancy.key: verdict
             for verdict in verdicts
-            if not live.doubt_about(verdict.tenancy.manager) or failures.loses_access(situation, verdict)
+            if not live.doubt_about(verdict.tenancy.manager)
+            or verdict.ending
+            or failures.loses_access(situation, verdict)
         }
         consents = {(consent.kind, consent.name): consent for consent in situation.consents}
         for expected in start.expected.verdicts if start.lease.attempts >= _LASTING_ATTEMPTS else ():
             tenancy, error = expected.tenancy, live.doubt_about(expected.tenancy.manager)
             had_access = failures.had_access(situation, expected)
-            matters = expected.granted != had_access or (had_access and not isinstance(error, Unsteady))
+            changes = failures.changes_access(situation, expected, self.policy.installation)
+            matters = changes or (had_access and not isinstance(error, Unsteady))
             if error and matters and tenancy.key not in told:
                 expected = replace(
                     expected, consent=consents.get((tenancy.consent_kind, tenancy.consent), expected.consent)
@@ -202,10 +215,9 @@ class TenantReconciler:
     async def _unanswered(self, start: _Pass, error: TenantryError) -> Result:
         """Nothing is changed, but what was to be done shows as Failed once the outage has lasted."""
         if start.lease.attempts >= _LASTING_ATTEMPTS:
-            verdicts = start.expected.verdicts
-            await self._report_failed(
-                start, [v for v in verdicts if v.granted != failures.had_access(start.known, v)], error
-            )
+            known, installation = start.known, self.policy.installation
+            changing = [one for one in start.expected.verdicts if failures.changes_access(known, one, installation)]
+            await self._report_failed(start, changing, error)
         return Result(
             error=str(error),
             most_backoff=queue.OUTAGE_BACKOFF_SECONDS,
@@ -234,6 +246,10 @@ class TenantReconciler:
     async def _report_failed(self, start: _Pass, expected: Sequence[Verdict], error: TenantryError) -> None:
         failed = [failures.as_unconfirmed(start.known, one, error, self.policy.installation) for one in expected]
         await self.reporter.report(start.record, start.known, failed, None)
+
+
+def _is_remark(before: TenancyChanged | None, after: TenancyChanged) -> bool:
+    return before is not None and same_entry(before, after) and before.ending == after.ending
 
 
 def _again(lease: Lease) -> float:

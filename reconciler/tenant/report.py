@@ -112,7 +112,9 @@ class Reporter:
         if first_access and record.agreed_at:
             metrics.CONSENT_TO_ACCESS.observe(max(0, (now - record.agreed_at).total_seconds()))
         worth_event = is_entry and (outcome.state or outcome.revoked) and outcome.reason not in _NO_EVENT
-        if kube and worth_event and kind_of(outcome.tenancy.manager).has_events:
+        # A tenant is warned of a manager's grace. The unlist grace is over before anyone could act on a warning.
+        warning = outcome.reason is Reason.ENDING and outcome.listed and not (previous and previous.ending)
+        if kube and (worth_event or warning) and kind_of(outcome.tenancy.manager).has_events:
             await record_event(kube, self.policy.installation, outcome)
 
 

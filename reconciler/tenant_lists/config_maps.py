@@ -60,7 +60,8 @@ class ConfigMaps:
         times: list[float] = []
         for name, (manager, body) in managers.items():
             managed, listing = len(record.managed.get(name, ())), listing_for(name, may_publish)
-            why = self._validity(manager, managed, len(record.waiting.get(name, ())))
+            summary = _summary(managed, len(record.ending.get(name, ())), len(record.waiting.get(name, ())))
+            why = self._validity(manager, summary)
             notes: list[str] = []
             try:
                 times += await self._publish(manager, listing, ours, notes)
@@ -102,7 +103,7 @@ class ConfigMaps:
             logger.info("tenant list written", namespace=manager.namespace, name=name, tenants=len(tenants))
         return written
 
-    def _validity(self, manager: ManagerFacts, managed: int, waiting: int) -> Why:
+    def _validity(self, manager: ManagerFacts, summary: str) -> Why:
         if not self.policy.may_manage(manager.namespace):
             fix = "have the administrator add it to --manager-namespaces"
             return Why(Reason.MANAGER_NOT_PERMITTED, f"{manager.namespace} may not hold a manager: {fix}")
@@ -110,7 +111,7 @@ class ConfigMaps:
             return Why(Reason.INVALID_MANAGER, "; ".join(problems))
         kind = kind_of(manager)
         _, withheld = kind.permitted(kind.offer(manager, self.policy), manager.ref, self.policy, None)
-        return withheld[0] if withheld else Why(Reason.SUCCESS, _summary(managed, waiting))
+        return withheld[0] if withheld else Why(Reason.SUCCESS, summary)
 
     async def _write_status(self, kind: ManagerKind, body: Body, why: Why, tenants: int) -> None:
         installation, metadata = self.policy.installation, body["metadata"]
@@ -143,6 +144,8 @@ class ConfigMaps:
             )
 
 
-def _summary(managed: int, waiting: int) -> str:
+def _summary(managed: int, ending: int, waiting: int) -> str:
     managing = f"Managing {managed} namespace{'' if managed == 1 else 's'}"
+    if ending:
+        managing += f", of which {ending} {'is' if ending == 1 else 'are'} about to end"
     return f"{managing}; {waiting} {'is' if waiting == 1 else 'are'} waiting." if waiting else f"{managing}."

@@ -1,8 +1,7 @@
-"""A manager's own work: waking its tenants, and writing its list of them once for many changes."""
+"""Writes a manager's list of its tenants, once for many changes."""
 
 from dataclasses import dataclass
 
-from reconciler.domain import allow_rules
 from reconciler.domain.policy import Policy
 from reconciler.managers import registry
 from reconciler.runtime.coverage import Coverage
@@ -16,30 +15,12 @@ from tenantry.clock import Clock
 from tenantry.errors import TenantryError
 from tenantry.kinds import SECRET
 from tenantry.kube.errors import Forbidden, is_passing
-from tenantry.logs import logger
 from tenantry.names import is_namespace
 from tenantry.timing import backoff, jittered
 
 _GATHER_SECONDS = 0.75
 # Watchers may not read Secrets, so drift in a list is found only by looking.
 _RESYNC_SECONDS = 60
-
-
-async def wake_tenants(database: Database, lease: Lease) -> Result:
-    """Triggers the work of a changed manager's tenants and of its list."""
-    namespace = lease.key.namespace
-    triggers, managers = await database.run(
-        lambda sql: (records.triggers_for_tenants_of(sql, namespace), records.load_managers(sql, [namespace])),
-        write=False,
-    )
-    for manager in managers:
-        for problem in (
-            allow_rules.problems(manager)
-            if manager.kind == lease.key.name and registry.of_manager(manager.kind)
-            else ()
-        ):
-            logger.warning("manager has a broken rule", namespace=namespace, name=manager.name, problem=problem)
-    return Result(triggers=[*triggers, Trigger(Key(queue.LIST, namespace, lease.key.name), Priority.GRANT)])
 
 
 @dataclass(frozen=True)

@@ -91,9 +91,12 @@ class Roster:
         return self._if_claimed(listing, namespace_facts(body) if body else None)
 
     def _if_claimed(self, listing: Listing, facts: NamespaceFacts | None) -> NamespaceFacts | None:
-        if facts is None or facts.deleting or facts.installation != self.policy.installation:
+        if facts is None or facts.installation != self.policy.installation:
             return None
-        return facts if any(grant.manager.as_named == listing.manager for grant in facts.claim.grants) else None
+        grant = facts.claim.grant_to(listing.manager)
+        if grant is None or (facts.deleting and not self.policy.drain_seconds):
+            return None
+        return None if grant.ending and grant.ending.listed_until <= self.clock.now() else facts
 
     async def _keeps_access(self, listing: Listing, tenant: str) -> bool:
         """Decides from the cluster, so that no forged outcome or stale database unlists anyone."""

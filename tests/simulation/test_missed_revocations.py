@@ -64,7 +64,7 @@ def the_tenants_of_a_manager_that_hangs_leave_slots_for_others():
         granted(sim, "queue", "bank")
         with sim.outage(API, HANGS, role="worker", resource="managers", namespace="search"):
             sim.apply(manager("search", [], grants=GRANTS))
-            sim.run(1)
+            sim.run(3)
             sim.delete(consent("bank", "queue"))
             sim.run_until(lambda: not sim.has_access("queue", "bank"), within=10)
 
@@ -81,7 +81,7 @@ def a_write_that_was_held_up_is_not_sent_on_an_old_reading(how, seconds):
 
 
 def our_label_goes_though_the_claim_was_overwritten():
-    with simulation(resync_seconds=10) as sim:
+    with simulation(resync_seconds=10, unlist_grace_seconds=0) as sim:
         sim.apply(argocd("gitops", ["shop"]), namespace_management("shop", "gitops"))
         sim.run_until(lambda: sim.state("shop") == "Managed")
         sim.mark(SHOP, annotations=dict.fromkeys(sim.get(SHOP)["metadata"]["annotations"], "nonsense"))

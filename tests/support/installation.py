@@ -19,7 +19,7 @@ from tests.support.sql import Sql
 from tests.support.waiting import eventually
 
 # Settings that every installation in the tests gets. A test overrides one with `env=`, or unsets it with None.
-DEFAULT_ENVIRONMENT = {}
+DEFAULT_ENVIRONMENT = {"TENANTRY_UNLIST_GRACE": "0"}
 # As `env=`, for a command that must do with the cluster alone.
 ONLY_KUBECONFIG = {"TENANTRY_NATS_URL": None, "TENANTRY_DATABASE_URL": None}
 

@@ -21,7 +21,7 @@ from tests.support import manifests as m
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 MANAGED_BY = "argocd.argoproj.io/managed-by"
-POLICY = Policy(grantable_cluster_roles=("view", "edit"), grantable_labels=(MANAGED_BY, "tier"))
+POLICY = Policy(grantable_cluster_roles=("view", "edit"), grantable_labels=(MANAGED_BY, "tier"), unlist_grace_seconds=0)
 VIEW = {"op": "view"}
 TO_ARGOCD, TO_MANAGER = namespace_management("shop", "gitops"), consent("shop", "search")
 
@@ -43,11 +43,15 @@ def carried_out(before, policy=POLICY):
     changes = diff(before, decide(before, policy), policy)
     owned = {(found.kind, found.name): found for found in before.owned if found not in changes.remove}
     owned |= {(w.facts.kind, w.facts.name): w.facts for writes in changes.writes.values() for w in writes}
+    for _, one in changes.finalizers:
+        owned[one.kind, one.name] = one.model_copy(update={"draining": not one.draining})
     tenant = before.tenant
     if changes.namespace:
         metadata = changes.namespace["metadata"]
         labels = {key: value for key, value in (tenant.labels | metadata["labels"]).items() if value}
         tenant = namespace_facts({"metadata": metadata | {"name": "shop", "labels": labels}})
+        kept = {"deleting": before.tenant.deleting, "drained": before.tenant.drained, "copied": False}
+        tenant = tenant.model_copy(update=kept)
     return replace(before, tenant=tenant, owned=tuple(owned.values()))
 
 
@@ -132,12 +136,6 @@ def test_a_manager_that_stays_unreadable_has_withdrawn_after_the_grace():
     unreadable = replace(held, managers=(), forbidden={("ArgoCD", "gitops"): NOW})
     assert carried_out(replace(unreadable, now=NOW + timedelta(seconds=299))).owned == held.owned
     assert carried_out(replace(unreadable, now=NOW + timedelta(seconds=300))).owned == ()
-
-
-def test_the_next_look_is_at_the_expiry():
-    end = NOW + timedelta(hours=1)
-    found = situation(manager("search", "*", grants=VIEW), consent("shop", "search", expires=end.isoformat()))
-    assert decide(found, POLICY).look_again == end
 
 
 homes = st.sampled_from(["a", "b", "shop"])

@@ -110,3 +110,11 @@ groups:
         annotations:
           summary: Events on the log could not be read, and were set aside.
           description: A watcher is newer than the workers, or something else publishes to the stream. Run `tenantry doctor`.
+
+      - alert: TenantryMassEnding
+        expr: sum by (installation) (increase(tenantry_mass_ended_tenancies_total{job="tenantry"}[15m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: One change to a manager has ended many tenancies, or given them a deadline.
+          description: "`kubectl get events -A --field-selector reason=MassEnding` names it. If it was not meant, revert it."

@@ -72,6 +72,14 @@ def _(stage):
     return pair(stage, {"ceiling": {"clusterRoles": ["view"]}}, label=LABEL)
 
 
+@case(Reason.ENDING)
+def _(stage):
+    stage.configure({"--manager-grace": ["1h"]})
+    shop = stage.managed()
+    stage.manager(shop, allow=["other"])
+    return Case(shop, after=lambda: stage.configure({"--manager-grace": []}))
+
+
 @case(Reason.UNWATCHED)
 def _(stage):
     return pair(stage, watched=False)

@@ -75,6 +75,8 @@ tests:
         values: 0+60x40
       - series: tenantry_events_set_aside_total{job="tenantry", installation="a"}
         values: 0x20 1x20
+      - series: tenantry_mass_ended_tenancies_total{job="tenantry", installation="a"}
+        values: 0x28 40x12
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 30m
@@ -91,3 +93,4 @@ tests:
           - {labels: '{alertname="TenantryApiErrors"}', value: 1}
           - {labels: '{alertname="TenantryEventsSetAside"}', value: 1}
           - {labels: '{alertname="TenantryNotReady"}', value: 1}
+          - {labels: '{alertname="TenantryMassEnding"}', value: 1}

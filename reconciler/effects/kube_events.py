@@ -1,0 +1,44 @@
+"""Kubernetes Events. They are best effort: the log is the record."""
+
+import contextlib
+from datetime import datetime
+from typing import NamedTuple
+
+from tenantry import conditions
+from tenantry.errors import TenantryError
+from tenantry.kinds import EVENT, Kind
+from tenantry.kube.client import Kube
+
+
+class Involved(NamedTuple):
+    kind: Kind
+    namespace: str
+    name: str
+    uid: str
+
+
+async def post(
+    kube: Kube, installation: str, about: Involved, time: datetime, reason: str, message: str, *, warning: bool = True
+) -> None:
+    stamp = conditions.timestamp(time)
+    event = {
+        "metadata": {"name": f"{about.name[:200].rstrip('.-')}.{int(time.timestamp() * 1e6):x}"},
+        "involvedObject": {
+            "apiVersion": about.kind.api_version,
+            "kind": about.kind.name,
+            "namespace": about.namespace,
+            "name": about.name,
+            "uid": about.uid,
+        },
+        "type": "Warning" if warning else "Normal",
+        "reason": reason,
+        "message": message[:1024],
+        "source": {"component": "tenantry"},
+        "reportingComponent": "tenantry",
+        "reportingInstance": installation,
+        "firstTimestamp": stamp,
+        "lastTimestamp": stamp,
+        "count": 1,
+    }
+    with contextlib.suppress(TenantryError):
+        await kube.create(EVENT, about.namespace, event)
