@@ -12,6 +12,7 @@ from bench.contenders import floor
 from bench.load import AT_ONCE, Calls, Load
 from bench.plan import Figures, NotDone, Plan
 from bench.programs import Program, Service, cpu_seconds, until_quiet
+from reconciler.managers.argocd import RULES
 from sandbox.stack import Sandbox
 from tenantry.log.stream import Log
 from tenantry.settings import LogSettings, NatsSettings
@@ -56,6 +57,9 @@ class Arena:
                 lambda name: api.call("POST", "/api/v1/namespaces", {"metadata": {"name": name}}),
                 at_once=AT_ONCE,
             )
+            for component in RULES:
+                account = {"metadata": {"name": f"{job.INSTANCE}-{component}"}}
+                await api.call("POST", f"/api/v1/namespaces/{job.HOME}/serviceaccounts", account)
             await api.call(*job.instance(TEAMS, SINGLES))
             try:
                 yield arena

@@ -77,6 +77,9 @@ def _row(log: Log, record: Record) -> Row:
     if isinstance(event, TenancyChanged):
         kind, name = events.TENANCY, event.tenancy.consent
         summary = f"{REVOKED if event.revoked else event.state or 'Ended'} ({event.reason}): {event.message}"
+        if check := event.check:
+            found = [*(one.message for one in check.degraded), *(one.sentence for one in check.open), *check.unchecked]
+            summary += f" [check: {'; '.join(found) or 'no access remains'}]"
     elif isinstance(event, LogCompacted):
         kind, name, summary = "Log", "", f"whole from {to_second(instant(event.before))}"
     else:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from admin.audit.history import periods
-from cli.output import Row, instant
-from tenantry.events import TenancyChanged
+from cli.output import Row, instant, to_second
+from tenantry.events import AccessCheck, TenancyChanged
 from tenantry.reasons import REVOKED, State
 
 
@@ -44,6 +44,30 @@ def _why(outcome: TenancyChanged, dry_run: bool) -> Row:
     return {"reason": outcome.reason, "message": message, "dryRun": dry_run}
 
 
+def _real_access(outcome: TenancyChanged, dry_run: bool) -> Row:
+    """`remainingAccess` also holds what has since ended, with its `until`."""
+    check = outcome.check or AccessCheck()
+    remaining = [
+        {
+            "serviceAccount": one.account,
+            "bindingKind": one.binding_kind or None,
+            "binding": one.binding or None,
+            "role": one.role or None,
+            "message": one.sentence,
+            "since": instant(one.since),
+            "until": instant(one.until),
+        }
+        for one in check.remaining
+    ]
+    return {"remainingAccess": remaining, "notChecked": [] if dry_run else list(outcome.unchecked)}
+
+
+def checked_row(outcome: TenancyChanged, dry_run: bool) -> Row:
+    """A tenancy as it is now, with what the checks have found."""
+    degraded = [one.model_dump() for one in (outcome.check.degraded if outcome.check else ())]
+    return tenant_row(outcome, dry_run) | {"degraded": degraded} | _real_access(outcome, dry_run)
+
+
 def tenant_row(outcome: TenancyChanged, dry_run: bool) -> Row:
     times = {"since": instant(outcome.since), "endsAt": instant(outcome.ending.at) if outcome.ending else None}
     return _sides(outcome) | {"state": outcome.state} | _why(outcome, dry_run) | times | _access(outcome)
@@ -57,6 +81,7 @@ def history_rows(entries: Sequence[TenancyChanged], dry_run: bool) -> list[Row]:
 def _history_row(start: TenancyChanged, end: TenancyChanged | None, dry_run: bool) -> Row:
     row = {"time": instant(start.changed_at), "until": instant(end.changed_at) if end else None, **_sides(start)}
     row |= {"state": REVOKED if start.revoked else start.state, **_why(start, dry_run)}
+    row |= _real_access(start, dry_run)
     return row | {"endedBecause": end.reason if end else None, "recovered": start.recovered} | _access(start)
 
 
@@ -64,11 +89,24 @@ def manager_cell(row: Row) -> str:
     return "/".join(filter(None, (row["manager"], row["managerName"])))
 
 
+def message_cell(row: Row) -> str:
+    """The message, and then each way in which the controller's real access differs from it."""
+    degraded = [f"DEGRADED: {one['message']}" for one in row.get("degraded", ())]
+    remaining = [
+        f"access remained until {to_second(one['until'])}: {one['message'].replace(' gives ', ' gave ', 1)}"
+        if one["until"]
+        else f"ACCESS REMAINS: {one['message']}"
+        for one in row.get("remainingAccess", ())
+        if not one["until"] or "endedBecause" in row
+    ]
+    return "; ".join([row["message"], *degraded, *remaining, *row.get("notChecked", ())])
+
+
 def history_cell(row: Row) -> str:
     rights = [f"{right['serviceAccount']} as {right['roleKind']} {right['role']}" for right in row["rights"]]
     labels = [f"label {key}={value}" for key, value in row["labels"].items()]
     held = "; ".join(rights + labels)
     if row["state"] != State.MANAGED:
-        return f"{row['message']}; still held: {held}" if held else str(row["message"])
+        return f"{row['message']}; still held: {held}" if held else message_cell(row)
     earlier = " (held since before this log began)" if row["recovered"] else ""
     return f"{'would have ' if row['dryRun'] else ''}{held}{earlier}"

@@ -5,6 +5,7 @@ Events only wake it. It decides from the present state, and acts only on what it
     runtime/       the lease, the projector and the dispatcher
     tenant/        one pass over one namespace
     tenant_lists/  a manager's list of its tenants
+    checks/        whether a controller really has what was decided
     domain/        the decision itself, which is pure
     managers/      what differs between kinds of manager
     effects/       the writes

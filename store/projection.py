@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, bindparam, delete, or_, select, update
 
 from store import queue
+from store.bodies import parsed
 from store.membership import Cursor
 from store.queue import Key, Priority, Trigger
 from store.statements import chunks, upsert
@@ -23,6 +24,7 @@ from tenantry.kinds import (
 from tenantry.log.reader import Record
 from tenantry.log.stream import LogState, epoch_start
 from tenantry.names import plain
+from tenantry.reasons import State
 from tenantry.subjects import partition_of
 
 _ADVANCE = (
@@ -132,6 +134,8 @@ def _observe(
         row = before.get(key)
         is_manager = manager is None if intent else row is not None and row.manager_namespace is None
         triggers.append(_trigger_for(namespace, kind, name, row.intent if row else "", intent, is_manager))
+        if isinstance(event, ObjectSeen) and isinstance(event.object, ConsentFacts) and event.object.degraded:
+            triggers.append(Trigger(Key(queue.TENANT_CHECK, namespace), Priority.RESYNC))
         if isinstance(event, ObjectSeen) and isinstance(event.object, WatchedFacts) and is_for_tenancy(kind):
             # It was too large for the log, so only the cluster can say what it holds.
             triggers.append(Trigger(Key(queue.TENANT, namespace), Priority.REVOKE, verify=True))
@@ -175,7 +179,12 @@ def record_outcomes(connection: Connection, outcomes: Sequence[tuple[TenancyChan
             "sequence": position.sequence,
             "body": body,
         }
-        entries.append(place | {"time": event.changed_at.timestamp(), "body": body})
+        # In history, a check belongs to the revocation that it is about, and `_add_check` puts it there.
+        entry = event.model_copy(update={"check": None}).model_dump_json() if event.check else body
+        entries.append(place | {"time": event.changed_at.timestamp(), "body": entry})
+        may_be_operated = not event.rights and event.state in (State.MANAGED, State.REFUSED)
+        if event.check or event.revoked or event.recovered or may_be_operated:
+            triggers.append(Trigger(Key(queue.TENANT_CHECK, event.namespace), Priority.RESYNC))
         if event.recovered and not connection.scalar(select(history.c.key).filter_by(**place).limit(1)):
             _history_lacks(connection, partition_of(event.namespace), epoch_start(position.epoch).timestamp())
         # Checking our own outcome costs no API call, and is what corrects a forged or a late one.
@@ -185,7 +194,21 @@ def record_outcomes(connection: Connection, outcomes: Sequence[tuple[TenancyChan
             triggers.append(Trigger(Key(queue.LIST, manager.namespace, manager.kind), Priority.ECHO, verify=True))
     upsert(connection, tenancies, list(rows.values()))
     upsert(connection, history, entries, replace=False)
+    for event, _ in outcomes:
+        if event.check and event.check.revoked_at:
+            _add_check(connection, event, event.check.revoked_at.timestamp())
     return triggers
+
+
+def _add_check(connection: Connection, event: TenancyChanged, revoked_at: float) -> None:
+    """Keeps with a revocation's entry which access remained after it, and until when."""
+    place = {"namespace": event.namespace, "key": event.tenancy.key, "time": revoked_at}
+    check = event.check and event.check.model_copy(update={"degraded": ()})
+    for entry in list(
+        parsed(connection, TenancyChanged, select(history.c.namespace, history.c.body).filter_by(**place))
+    ):
+        body = entry.model_copy(update={"check": check}).model_dump_json()
+        connection.execute(update(history).filter_by(**place).values(body=body))
 
 
 def start_reading(

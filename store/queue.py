@@ -22,7 +22,12 @@ MANAGER = "manager"
 """A manager changed: trigger its tenants."""
 LIST = "list"
 """Write the tenant lists of one kind of manager, which is the name, in one namespace."""
-TENANCY_WORK = (MANAGER, LIST, TENANT)
+MANAGER_CHECK = "manager-check"
+"""With the key of a list: see that what those managers' grants depend on exists."""
+TENANT_CHECK = "tenant-check"
+"""Compare one namespace's outcomes with the access that controllers really have there."""
+CHECKS = (MANAGER_CHECK, TENANT_CHECK)
+TENANCY_WORK = (MANAGER, LIST, TENANT, *CHECKS)
 # Any other kind of work is a GROUP/VERSION/Kind, and calls for its handler.
 
 INTERRUPTED = -1.0

@@ -15,7 +15,7 @@ from store import queue
 from store.membership import Cursor
 from store.queue import Key, Priority, Trigger
 from store.statements import chunks
-from store.tables import FOR_TENANCY, IS_MANAGER, objects, tenancies, work
+from store.tables import FOR_TENANCY, HAS_REMAINING, IS_DEGRADED, IS_MANAGER, IS_UNCHECKED, objects, tenancies, work
 from tenantry.events import ObjectSeen, Observation, TenancyChanged
 from tenantry.facts import MAX_CONSENTS, ConsentFacts, ManagerFacts, ManagerRef, NamespaceFacts, OwnedFacts
 from tenantry.kinds import BUILT_IN_KINDS, NAMESPACE
@@ -31,6 +31,7 @@ _OUTCOMES = select(
     tenancies.c.namespace, tenancies.c.key, tenancies.c.state, tenancies.c.body, tenancies.c.epoch, tenancies.c.sequence
 ).where(tenancies.c.namespace.in_(_IN_NAMESPACES))
 _IS_ENDING = tenancies.c.body.contains('"ending":{')
+_MAY_BE_OPERATED = tenancies.c.state.is_not(None) & tenancies.c.body.contains('"rights":[]')
 _DAMAGE = "a row of the database cannot be read, so the cluster is read in its place: run `tenantry replay --replace`"
 
 
@@ -214,13 +215,16 @@ def triggers_for_everything(connection: Connection, namespace: str | None = None
     )
     under_check = select(work.c.namespace).where(work.c.kind == queue.TENANT, work.c.memo.is_not(None))
     known = select(tenancies.c.namespace, tenancies.c.manager_namespace, tenancies.c.manager_kind, tenancies.c.state)
+    to_check = select(tenancies.c.namespace).where(IS_DEGRADED | HAS_REMAINING | IS_UNCHECKED | _MAY_BE_OPERATED)
     if namespace:
+        to_check = to_check.where(tenancies.c.namespace == namespace)
         managers = managers.where(objects.c.namespace == namespace)
         present = present.where(objects.c.namespace == namespace)
         under_check = under_check.where(work.c.namespace == namespace)
         known = known.where((tenancies.c.namespace == namespace) | (tenancies.c.manager_namespace == namespace))
     keys = {Key(queue.LIST, place, kind) for place, kind in connection.execute(managers)}
     keys.update(Key(queue.TENANT, place) for place in connection.scalars(union(present, under_check)))
+    keys.update(Key(queue.TENANT_CHECK, place) for place in connection.scalars(to_check))
     for tenant, manager_namespace, manager_kind, state in connection.execute(known):
         keys.add(Key(queue.LIST, manager_namespace, manager_kind))
         if state:

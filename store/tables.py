@@ -60,6 +60,16 @@ tenancies = Table(
     Index("tenancies_by_manager", "manager_namespace"),
 )
 
+# What a check found is a field of the outcome, and is told from its JSON, so that workers of release 0.1 can share
+# these tables. Quotes inside text are escaped there, so no message can pass for a finding.
+IS_DEGRADED = tenancies.c.body.contains('"degraded":[{')
+HAS_REMAINING = tenancies.c.body.contains('"until":null')
+IS_UNCHECKED = tenancies.c.body.contains('"unchecked":["') | (
+    tenancies.c.body.contains('"revoked":true')
+    & ~tenancies.c.body.contains('"revoked_at":"')
+    & ~tenancies.c.body.contains('"reason":"NamespaceDeleted"')
+)
+
 history = Table(
     "history",
     metadata,

@@ -12,6 +12,8 @@ READY = "Ready"
 RECONCILED = "Reconciled"
 BESIDE_OPERATOR = "TenantryReconciled"
 TYPES = (READY, RECONCILED, BESIDE_OPERATOR)
+DEGRADED = "Degraded"
+"""It stands beside one of the others, and only while it is true."""
 
 _SIGNATURE = re.compile(r" \[installation ([-a-z0-9]{1,63})\]\Z")
 Condition = dict[str, Any]
@@ -50,12 +52,28 @@ def reports_of(body: dict[str, Any]) -> dict[str, Report]:
 
 
 def merged(body: dict[str, Any], wanted: Condition | None, installation: str, now: datetime) -> list[Condition]:
-    """The object's conditions, with `wanted` in place of all that this installation wrote before."""
+    """The object's conditions, with `wanted` in place of all that this installation wrote before but Degraded.
+
+    With None, that goes too.
+    """
     kept, since = [], timestamp(now)
     for found in conditions_of(body):
         if wanted and found.get("type") == wanted["type"]:
             if found.get("status") == wanted["status"]:
                 since = found.get("lastTransitionTime") or since
-        elif report(found).installation != installation:
+        elif report(found).installation != installation or (wanted and found.get("type") == DEGRADED):
             kept.append(found)
-    return [*kept, {**wanted, "lastTransitionTime": since}] if wanted else kept
+    # Degraded stays last, for those who read the first condition.
+    every = [*kept, {**wanted, "lastTransitionTime": since}] if wanted else kept
+    return sorted(every, key=lambda found: found.get("type") == DEGRADED)
+
+
+def degraded_of(body: dict[str, Any]) -> Report | None:
+    return next((report(found) for found in conditions_of(body) if found.get("type") == DEGRADED), None)
+
+
+def with_degraded(body: dict[str, Any], wanted: Condition | None, now: datetime) -> list[Condition]:
+    """The object's conditions, with `wanted` in place of Degraded."""
+    kept = [found for found in conditions_of(body) if found.get("type") != DEGRADED]
+    times = (found.get("lastTransitionTime") for found in conditions_of(body) if found.get("type") == DEGRADED)
+    return [*kept, {**wanted, "lastTransitionTime": next(times, None) or timestamp(now)}] if wanted else kept

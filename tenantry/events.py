@@ -69,6 +69,54 @@ class Tenancy(Frozen):
         return f"{self.consent_kind}/{self.consent}/{named.namespace}/{named.name}"
 
 
+class Degradation(Frozen):
+    """One way in which the controller does not have what was decided."""
+
+    reason: str
+    """One of `reasons.Degraded`. It is kept as text, so that a later release can add to those."""
+    message: str
+
+
+class Remaining(Frozen):
+    """Access that outlasts a revocation, through a binding that Tenantry did not make."""
+
+    account: str
+    """The ServiceAccount, as `namespace/name`."""
+    binding_kind: str
+    binding: str
+    role: str
+    """As `Kind/name`. These three are empty where an authorizer other than RBAC gives the access."""
+    request: tuple[str, str, str, str] | None = None
+    """The verb, group, resource and name that the authorizer allowed. None for a RoleBinding, which was listed."""
+    since: Moment
+    until: Moment | None = None
+    """When a check found that it had ended."""
+
+    @property
+    def sentence(self) -> str:
+        if self.binding:
+            return f"{self.binding_kind} {self.binding} gives {self.role.replace('/', ' ', 1)} to {self.account}"
+        verb, group, resource, _ = self.request or ("act", "", "", "")
+        return f"an authorizer other than RBAC lets {self.account} {verb} {'.'.join(filter(None, (resource, group)))}"
+
+
+class AccessCheck(Frozen):
+    """How the controller's real access differs from an outcome. It is added after the outcome, by a restatement."""
+
+    degraded: tuple[Degradation, ...] = ()
+    revoked_at: Moment | None = None
+    """The `changed_at` of the revocation that was checked. The next two fields are about that one."""
+    accounts: tuple[str, ...] = ()
+    remaining: tuple[Remaining, ...] = ()
+    unchecked: tuple[str, ...] = ()
+    """What could not be checked, and why."""
+
+    @property
+    def open(self) -> tuple[Remaining, ...]:
+        """The access that still remains."""
+        return tuple(one for one in self.remaining if one.until is None)
+
+
 class TenancyChanged(_Event):
     type: Literal["TenancyChanged"] = "TenancyChanged"
     namespace: NamespaceName
@@ -93,10 +141,24 @@ class TenancyChanged(_Event):
     """The entry of history that this belongs to. Saying the same again keeps it, so that it adds none."""
     recovered: bool = False
     """The tenancy is older than this log."""
+    check: AccessCheck | None = None
+    """None where no check has found anything, and for a revocation that has not been checked."""
 
     @property
     def granted(self) -> bool:
         return bool(self.rights or self.labels)
+
+    @property
+    def ended_all(self) -> bool:
+        """Whether the namespace itself is gone, so that no access can remain."""
+        return self.reason is Reason.NAMESPACE_DELETED
+
+    @property
+    def unchecked(self) -> tuple[str, ...]:
+        """What is not known of the controller's real access, and why."""
+        if self.revoked and not (self.check and self.check.revoked_at) and not self.ended_all:
+            return ("whether access remains is not checked: no worker has asked the authorizer",)
+        return self.check.unchecked if self.check else ()
 
 
 class LogCompacted(_Event):

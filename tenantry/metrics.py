@@ -31,6 +31,13 @@ MASS_ENDED = Counter(
     "Tenancies that one change of their manager ended, or gave a deadline, together with many others.",
     registry=REGISTRY,
 )
+DEGRADED = Gauge(
+    "tenantry_degraded_tenancies", "Tenancies whose controller does not have what was decided.", registry=REGISTRY
+)
+ACCESS_REMAINING = Gauge(
+    "tenantry_access_remaining", "Revoked tenancies whose controller can still act there.", registry=REGISTRY
+)
+UNCHECKED = Gauge("tenantry_unchecked_tenancies", "Tenancies whose real access is not checked.", registry=REGISTRY)
 WATCHERS = Gauge("tenantry_watchers", "Watched namespaces in each state.", ["state"], registry=REGISTRY)
 WATCHER_STALENESS = Gauge(
     "tenantry_watcher_staleness_seconds",

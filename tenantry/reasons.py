@@ -49,3 +49,17 @@ class Reason(StrEnum):
     FORBIDDEN = "Forbidden"
     API_ERROR = "ApiError"
     REVOCATION_BLOCKED = "RevocationBlocked"
+
+
+class Degraded(StrEnum):
+    """The reasons of the condition Degraded. A tenancy's state and reason stay as they are beside it."""
+
+    CLUSTER_ROLE_MISSING = "ClusterRoleMissing"
+    SERVICE_ACCOUNT_MISSING = "ServiceAccountMissing"
+    LIST_NOT_WRITTEN = "ListNotWritten"
+    WORKLOAD_MISSING = "WorkloadMissing"
+    OPERATOR_NOT_GRANTED = "OperatorNotGranted"
+    OPERATOR_GRANTED = "OperatorGranted"
+
+
+BY_OPERATOR = (Degraded.OPERATOR_NOT_GRANTED, Degraded.OPERATOR_GRANTED)

@@ -63,7 +63,16 @@ class Standing(_Answer):
 
 
 class Note(_Answer):
-    type: Literal["NoConsent", "ForeignLabel", "ForeignBinding", "Applications", "StrandedFinalizers", "StrayRbac"]
+    type: Literal[
+        "NoConsent",
+        "ForeignLabel",
+        "ForeignBinding",
+        "Applications",
+        "StrandedFinalizers",
+        "StrayRbac", "AccessRemains",
+        "Degraded",
+        "NotChecked",
+    ]
     message: str
     fix: Fix
 

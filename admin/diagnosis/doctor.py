@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
-from admin.diagnosis import argocd, notes, pipeline, rights, storage, strays, stuck
+from admin.diagnosis import argocd, notes, pipeline, real_access, rights, storage, strays, stuck
 from admin.diagnosis.answers import Check, Fix, Setting, do, failed, kubectl, passed, skipped, some
 from admin.diagnosis.fixes import beside_operator, on, patch, resource, watch
 from admin.diagnosis.rights import EVERYWHERE, Identity
@@ -11,7 +11,7 @@ from admin.diagnosis.sources import CLUSTER, DATABASE, NATS, Sources
 from reconciler.domain import allow_rules
 from reconciler.domain.rights import Need
 from reconciler.managers import registry
-from store import queries, queue, survey
+from store import checks, queries, queue, survey
 from tenantry.errors import TenantryError, UsageError
 from tenantry.events import TenancyChanged
 from tenantry.facts import ManagerFacts, ManagerRef, NamespaceFacts
@@ -33,6 +33,7 @@ CHECKS = {
     "crds": ("installed", "the cluster"),
     "watcherRights": ("{watcher} has what a watcher needs", _SCOPE),
     "workerRights": ("{worker} has what a worker needs", _SCOPE),
+    "checkRights": ("{worker} may check the access that controllers really have", f"{_SCOPE}, in a real run"),
     "accounts": ("no ServiceAccount or ClusterRole of a grant is missing", "the cluster"),
     "watchers": ("all are watching", "NATS"),
     "workers": ("every partition has one", "the database"),
@@ -41,6 +42,8 @@ CHECKS = {
     "retries": ("nothing keeps failing", "the database"),
     "grants": ("both sides of each are watched", "the database and NATS"),
     "strays": ("all RBAC with Tenantry's marks in the scope belongs to a grant", _SCOPE),
+    "revocations": ("no controller has kept access after one", "the database of a real run"),
+    "degraded": ("no tenancy is", "the database of a real run"),
     "operator": ("no argocd-operator is in the way", "the database, or --namespace"),
     "clusterSecret": ("each Argo CD's goes with its rights", "the cluster, and the database or --namespace"),
     "respectRBAC": ("each namespaced Argo CD has it set", "the cluster, and the database or --namespace"),
@@ -67,6 +70,7 @@ class _Examination:
     outcomes: list[TenancyChanged] = field(default_factory=list)
     managers: list[ManagerFacts] = field(default_factory=list)
     labelled: list[NamespaceFacts] = field(default_factory=list)
+    findings: list[TenancyChanged] = field(default_factory=list)
     served: set[Kind] = field(default_factory=set)
     in_other_version: dict[Kind, str] = field(default_factory=dict)
 
@@ -79,6 +83,12 @@ class _Examination:
         # What SQL still holds of a namespace that left the scope is nobody's business, and may be long out of date.
         self.managers = [one for one in managers if sources.watchers is None or sources.watched(one.namespace)]
         self.labelled = [one for one in labelled if sources.watchers is None or sources.watched(one.name)]
+        findings = await sources.sql(checks.findings) or []
+        self.findings = [
+            one
+            for one in findings
+            if sources.watchers is None or sources.watched(one.namespace) or (one.check and one.check.open)
+        ]
         await sources.ask(CLUSTER, self._read_cluster)
 
     async def _read_cluster(self, kube: Kube) -> None:
@@ -148,6 +158,23 @@ class _Examination:
         if everywhere := needs.get(EVERYWHERE):
             needs = {place: found - everywhere if place else found for place, found in needs.items()}
         return await rights.findings("worker", Identity(kube, self.asked.worker_account), needs)
+
+    async def check_rights(self, kube: Kube) -> list[Check]:
+        """A worker does its job without these rights, so their lack is shown as checks that cannot be made."""
+        policy = self.sources.policy
+        homes = {manager.namespace for manager in self.managers if policy.may_manage(manager.namespace)}
+        tenants = (self.scope() - homes) | {outcome.namespace for outcome in self.outcomes if outcome.granted}
+        needs = {
+            place: rights.check_needs(self.served, policy, place, tenant=place in tenants, home=place in homes)
+            for place in homes | tenants
+        }
+        lacks = await rights.findings("worker", Identity(kube, self.asked.worker_account), needs)
+        return [
+            skipped("checkRights", f"real access is not checked in full: {one.message}").model_copy(
+                update={"fix": one.fix}
+            )
+            for one in lacks
+        ]
 
     async def accounts(self, kube: Kube) -> list[Check]:
         """A binding to what does not exist is accepted without a word, and gives nothing until someone creates it."""
@@ -276,11 +303,16 @@ async def examine(sources: Sources, asked: Asked) -> list[Check]:
     if kube and exam.scope():
         steps |= {"watcherRights": lambda: exam.watcher_rights(kube), "workerRights": lambda: exam.worker_rights(kube)}
         steps["strays"] = lambda: exam.stray_rbac(kube)
+    if kube and exam.scope() and not sources.dry_run:
+        steps["checkRights"] = lambda: exam.check_rights(kube)
     if log:
         steps["watchers"] = lambda: pipeline.watchers(sources)
     if database:
         steps |= {"workers": lambda: pipeline.workers(database), "retries": lambda: pipeline.failing(database)}
         steps |= {"setAside": lambda: pipeline.set_aside(sources, database), "labels": exam.labels}
+    if database and not sources.dry_run:
+        steps["revocations"] = lambda: real_access.remaining(exam.findings)
+        steps["degraded"] = lambda: real_access.degraded(exam.findings)
     if database and log:
         steps |= {"lag": lambda: pipeline.lag(database, log), "grants": exam.unwatched_grants}
     if database or (kube and asked.namespaces):

@@ -126,6 +126,9 @@ async def failing(database: Database) -> list[Check]:
             continue
         if key.kind == queue.TENANT:
             what, fix = f"the tenant {key.namespace}", do("See its fix", f"tenantry explain {key.namespace}")
+        elif key.kind in queue.CHECKS:
+            what = f"the check of real access in {key.namespace}"
+            fix = do("Remove that cause; the worker tries again by itself")
         elif key.kind in queue.TENANCY_WORK:
             what = f"the tenant list of the {key.name} in {key.namespace}"
             fix = do("Remove that cause; the worker tries again by itself")

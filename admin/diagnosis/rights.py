@@ -10,10 +10,13 @@ from reconciler.domain.rights import Need, may
 from reconciler.managers import registry
 from tenantry.facts import ManagerFacts
 from tenantry.kinds import (
+    ACCESS_REVIEW,
+    CLUSTER_ROLE,
     EVENT,
     NAMESPACE,
     ROLE,
     ROLE_BINDING,
+    SERVICE_ACCOUNT,
     Kind,
 )
 from tenantry.kube.client import Body, Kube
@@ -47,6 +50,19 @@ def worker_needs(
     if not dry_run:
         needs = needs.union(*(registry.kind_of(manager).needs_at_home(manager, policy) for manager in managers))
     return {need for need in needs if need.verb in _READS or not dry_run}
+
+
+def check_needs(served: set[Kind], policy: Policy, place: str, *, tenant: bool, home: bool) -> set[Need]:
+    """What a worker needs, beyond `worker_needs`, to check the access that controllers really have."""
+    kinds = registry.served(policy)
+    needs = may("create", ACCESS_REVIEW) if tenant else set()
+    needs |= may("get", *served & {kind.consent for kind in kinds}) if tenant else set()
+    if home:
+        needs |= may("get list", SERVICE_ACCOUNT) | may("get", *served & {k.manager for k in kinds if k.has_status})
+    if place == EVERYWHERE:
+        bound = {need.name for kind in kinds for need in kind.needs_in_tenant(policy) if need.verb == "bind"}
+        needs = needs.union(*(may("get", CLUSTER_ROLE, name=name) for name in bound if name))
+    return needs
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ def tenants(
     """
     time, namespace = values.moment("--at", at) if at else None, values.optional_namespace(namespace)
     from cli.connect.database import reading_database
-    from cli.rows import manager_cell, tenant_row
+    from cli.rows import checked_row, manager_cell, message_cell, tenant_row
     from store import queries
 
     with reading_database(records) as database, database.transaction(write=False) as sql:
@@ -36,7 +36,7 @@ def tenants(
     if namespace:
         nobody = f"{namespace} is not watched, or {holds} no consent{end}"
     show(
-        [tenant_row(outcome, database.dry_run) for outcome in found],
+        [(tenant_row if time else checked_row)(outcome, database.dry_run) for outcome in found],
         output,
         {
             "NAMESPACE": "namespace",
@@ -44,7 +44,7 @@ def tenants(
             "STATE": "state",
             "REASON": "reason",
             "SINCE": lambda row: to_second(row["since"]),
-            "MESSAGE": "message",
+            "MESSAGE": message_cell,
         },
         nobody,
     )

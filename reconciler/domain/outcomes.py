@@ -48,6 +48,7 @@ def _outcome(
         since=previous.since if previous and previous.state == verdict.state else time,
         changed_at=time,
         recovered=recovered,
+        check=previous.check if previous and previous.granted == verdict.granted else None,
     )
     if previous is None or not same_entry(previous, new):
         return new

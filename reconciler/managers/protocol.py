@@ -1,6 +1,7 @@
 """What Tenantry asks of a kind of manager. A kind subclasses this, and overrides the defaults that do not suit it."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Protocol, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -13,6 +14,7 @@ from tenantry import conditions
 from tenantry.extract import identity_of
 from tenantry.facts import ConsentFacts, ManagerFacts, ManagerRef
 from tenantry.kinds import Kind
+from tenantry.marks import ARGOCD_MANAGED_BY
 from tenantry.names import plain
 from tenantry.patterns import MAX_PATTERNS
 from tenantry.shapes import Body, Malformed, as_object, as_text, metadata_of
@@ -83,6 +85,7 @@ class ManagerKind(Protocol):
         namespace = plain(as_text(metadata_of(body).get("namespace")))
         common = _common(body)
         common["reported_generation"] = common["generation"] if self.has_status else 0
+        common["degraded"] = conditions.degraded_of(body) if self.has_status else None
         return ManagerFacts(**common, **fields, kind=self.manager.name, namespace=namespace)
 
     def read_consent(self, body: Body) -> ConsentFacts:
@@ -91,7 +94,8 @@ class ManagerKind(Protocol):
             fields = self.consent_fields(body.get("spec"))
         except Malformed as error:
             fields = {"manager": ManagerRef(kind=self.manager.name, namespace=""), "problem": str(error)}
-        return ConsentFacts(**_common(body), **fields, kind=self.consent.name, reports=conditions.reports_of(body))
+        fields |= {"reports": conditions.reports_of(body), "degraded": conditions.degraded_of(body)}
+        return ConsentFacts(**_common(body), **fields, kind=self.consent.name)
 
     # What it offers.
 
@@ -137,6 +141,17 @@ class ManagerKind(Protocol):
 
     def condition_type(self, verdict: Verdict, consent: ConsentFacts, policy: Policy) -> str:
         return self.condition
+
+    # An operator beside Tenantry. Any kind may hand out the label on which argocd-operator acts.
+
+    def is_left_to_operator(self, labels: Sequence[str]) -> bool:
+        """Whether an operator gives access for these labels, where Tenantry gives none."""
+        return ARGOCD_MANAGED_BY in labels
+
+    def is_operators_account(self, name: str) -> bool:
+        """Whether that operator gives the access to this ServiceAccount of the manager's namespace."""
+        # It cuts long names short, so the controller's may have lost its end.
+        return "argocd-applicatio" in name or name.endswith("argocd-server")
 
     # Its list.
 

@@ -10,6 +10,10 @@ from functools import partial
 
 from sqlalchemy import Connection
 
+from reconciler.checks.inspector import Inspector
+from reconciler.checks.manager import ManagerCheck
+from reconciler.checks.telling import Teller
+from reconciler.checks.tenant import TenantCheck
 from reconciler.domain.policy import Policy
 from reconciler.handlers.host import HandlerHost
 from reconciler.runtime.coverage import Coverage
@@ -28,6 +32,7 @@ from reconciler.tenant_lists.manager_changes import ManagerChanges
 from reconciler.tenant_lists.reconciler import ListReconciler
 from reconciler.tenant_lists.roster import Roster
 from store import membership, queries, queue, records, schema
+from store.checks import count_findings
 from store.database import Database, DatabaseUnavailable, NoSchema, Rejected
 from store.membership import LeaseLost
 from store.queue import Key, Lease, Priority, Result, Trigger
@@ -212,12 +217,26 @@ class Worker:
             tenants = TenantReconciler(policy, coverage, reader, applier, Reporter(policy, journal, kube, clock), clock)
 
         async def write_lists(lease: Lease, _: TenantRecord) -> Result:
-            return Result() if database.dry_run else await lists.reconcile(lease)
+            if database.dry_run:
+                return Result()
+            result = await lists.reconcile(lease)
+            result.triggers.append(Trigger(lease.key._replace(kind=queue.MANAGER_CHECK), Priority.RESYNC))
+            return result
+
+        teller = Teller(kube, self._log, policy.installation, self._before_write, clock)
+        parts = database, policy, coverage, Inspector(kube, policy, clock), teller, clock
+        checks = {queue.MANAGER_CHECK: ManagerCheck(*parts).run, queue.TENANT_CHECK: TenantCheck(*parts).run}
+
+        async def check(lease: Lease, _: TenantRecord) -> Result:
+            return Result() if database.dry_run else await checks[lease.key.kind](lease)
 
         return {
             queue.MANAGER: Lane(4, lambda lease, _: changes.reconcile(lease)),
             queue.LIST: Lane(16, write_lists),
             queue.TENANT: Lane(self._settings.concurrency, tenants.reconcile, in_waves=True),
+            # Few slots, and one call at a time in each, so that checks leave the API server to grants and revocations.
+            queue.MANAGER_CHECK: Lane(2, check),
+            queue.TENANT_CHECK: Lane(4, check),
         } | {
             handler.kind: Lane(self._settings.handler_concurrency, partial(self._host.handle, handler))
             for handler in self._settings.handlers
@@ -248,6 +267,12 @@ class Worker:
             metrics.QUEUE_DEPTH.labels("handler").set(sum(depths.values()))
             for state, count in states.items():
                 metrics.TENANCIES.labels(state).set(count)
+            if not self._database.dry_run:
+                counts = await self._database.run(count_findings, write=False)
+                for gauge, count in zip(
+                    (metrics.DEGRADED, metrics.ACCESS_REMAINING, metrics.UNCHECKED), counts, strict=True
+                ):
+                    gauge.set(count)
             if self._clock.time() - swept_at > 3600:
                 swept_at = self._clock.time()
                 await self._database.run(partial(queue.drop_unclaimed, before=swept_at - _UNCLAIMED_SECONDS))

@@ -122,7 +122,9 @@ def _consider(log: Log, cut: _Cut, record: Record) -> None:
         cut.superseded.append(cut.last)
     cut.superseded.extend(cut.unreadable)
     cut.last, cut.unreadable = record.sequence, []
-    cut.gone = isinstance(event, events.ObjectGone) or (isinstance(event, events.TenancyChanged) and not event.state)
+    # A tenancy is not over while access remains after it.
+    is_over = isinstance(event, events.TenancyChanged) and not (event.state or (event.check and event.check.open))
+    cut.gone = is_over or isinstance(event, events.ObjectGone)
 
 
 async def _announce(log: Log, before: datetime, cuts: dict[str, _Cut]) -> None:

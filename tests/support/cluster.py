@@ -22,6 +22,12 @@ def server(namespace, instance="argocd"):
     return f"{namespace}/{instance}-argocd-server"
 
 
+def add_accounts(admin, *accounts):
+    """Without its ServiceAccounts a grant is Degraded, which takes one more write."""
+    for home, name in (account.split("/") for account in accounts):
+        admin.apply(m.manifest(("v1", "ServiceAccount"), name, home))
+
+
 def has_access(admin, gitops, tenant, account=controller):
     """Whether Argo CD's `controller` may deploy to the tenant, or its `server` may look into it."""
     verb, resource = ("create", "deployments.apps") if account is controller else ("get", "pods")

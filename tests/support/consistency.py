@@ -42,6 +42,7 @@ def _check_statuses(admin, installation, tenant, rows):
             (found["status"], found["reason"], found["message"])
             for found in conditions
             if found["message"].endswith(signature)
+            and found["type"] != "Degraded"
             # argocd-operator's schema may have no room for the generation.
             and found.get("observedGeneration") in (None, body["metadata"]["generation"])
         ]

@@ -29,7 +29,7 @@ With `-o json` or `-o yaml`, a listing is an array of objects. Later releases ma
 | Command | Keys |
 |---|---|
 | `tenants` | `namespace`, `manager` (its namespace), `managerName`, `managerKind`, `consent`, `consentKind`, `state`, \
-`reason`, `message`, `since`, `rights`, `labels`, `dryRun` |
+`reason`, `message`, `since`, `rights`, `labels`, `dryRun`, and those of [real access](real-access.md#json) |
 | `history` | Those of `tenants`, with `time`, `until` and `endedBecause` in place of `since`, and `recovered`, \
 which is true where the access is older than the log |
 | `access NS` | `namespace`, `subject`, `subjectKind`, `role`, `roleKind`, `binding`, `bindingKind`, `source`, \

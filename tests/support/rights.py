@@ -19,9 +19,14 @@ def watcher_rules():
     return yaml.safe_load(re.search(r"```yaml\n(.*?)```", (ROOT / "docs/scope.md").read_text(), re.S)[1])["rules"]
 
 
+CHECK_RULES = [
+    _rule("", "serviceaccounts", "get list"),
+    _rule("authorization.k8s.io", "localsubjectaccessreviews", "create"),
+]
 WORKER_RULES = [
     _rule("", "namespaces", "get patch"),
     _rule("", "events", "create"),
+    *CHECK_RULES,
     _rule("", "secrets configmaps", "get list create patch"),
     _rule("argoproj.io", "argocds namespacemanagements", "get list"),
     _rule("argoproj.io", "namespacemanagements/status", "patch"),

@@ -68,6 +68,7 @@ class Stage:
         self.gitops = self.namespaces("gitops")
         self.scope = [self.gitops, *(self.namespaces(f"team-{name}") for name in tenants)]
         self.admin.apply(m.argocd(self.gitops, allow="team-*"))
+        cluster.add_accounts(self.admin, cluster.controller(self.gitops), cluster.server(self.gitops))
         if confined:
             self._home = self.namespaces("tenantry")
             options["account"] = f"{self._home}/tenantry"

@@ -17,3 +17,15 @@ spec:
   namespaceManagement:
     - name: "*"
       allowManagedBy: true
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: argocd-argocd-application-controller
+  namespace: gitops
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: argocd-argocd-server
+  namespace: gitops

@@ -66,6 +66,24 @@ groups:
           summary: "{{ $value }} grants or revocations keep failing."
           description: A failed revocation leaves access in place. Run `tenantry tenants`, then `tenantry explain NS`.
 
+      - alert: TenantryAccessRemains
+        expr: max by (installation) (tenantry_access_remaining{job="tenantry"}) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: After {{ $value }} revocations the controller can still act, through a binding that is not Tenantry's.
+          description: "`tenantry doctor` names each binding, and so does the Event AccessRemains in the namespace."
+
+      - alert: TenantryDegraded
+        expr: max by (installation) (tenantry_degraded_tenancies{job="tenantry"}) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: In {{ $value }} tenancies the controller does not have what was decided.
+          description: "`tenantry doctor` names each cause, such as a ServiceAccount or a ClusterRole that does not exist."
+
       - alert: TenantryProjectionLagging
         expr: sum by (installation) (max by (installation, partition) (tenantry_projection_lag_events{job="tenantry"})) > 1000
         for: 10m

@@ -36,6 +36,9 @@
 - apiGroups: [""]
   resources: [events]
   verbs: [create]
+- apiGroups: [authorization.k8s.io]
+  resources: [localsubjectaccessreviews]
+  verbs: [create]
 {{- end }}
 {{- if and $writes $tenant (or $grants.clusterRoles $grants.tenantRoles) }}
 - apiGroups: [rbac.authorization.k8s.io]
@@ -45,7 +48,8 @@
 - apiGroups: [rbac.authorization.k8s.io]
   resources: [clusterroles]
   resourceNames: {{ toJson . }}
-  verbs: [bind]
+  {{- /* A Role cannot allow reading a ClusterRole. */}}
+  verbs: [bind{{ if not $namespace }}, get{{ end }}]
 {{- end }}
 {{- if $grants.tenantRoles }}
 - apiGroups: [rbac.authorization.k8s.io]
@@ -88,6 +92,9 @@
 - apiGroups: [apps]
   resources: [deployments]
   verbs: [get, patch]
+- apiGroups: [""]
+  resources: [serviceaccounts]
+  verbs: [get, list]
 {{- end }}
 
 {{- range (include "tenantry.scope" . | fromJson).namespaces | default (list "") }}

@@ -7,6 +7,10 @@ from datetime import datetime
 import pytest
 
 from tenantry import authorship, marks
+from reconciler.checks.inspector import Inspector
+from reconciler.domain.policy import Policy
+from tenantry.clock import SYSTEM_CLOCK
+from tenantry.rules import Request
 from tenantry.kinds import ARGOCD, CONFIG_MAP, CONSENT, MANAGER, NAMESPACE, ROLE, ROLE_BINDING, SECRET, Kind
 from tenantry.kube import discovery
 from tenantry.kube.client import MERGE_PATCH
@@ -232,6 +236,18 @@ def test_the_authorizer_follows_bindings_and_names_them(api):
         assert await robot.items(CONFIG_MAP, name, "none=such") == []
         with pytest.raises(Forbidden):
             await robot.items(CONFIG_MAP, None)
+
+        inspector, account = Inspector(kube, Policy(), SYSTEM_CLOCK), f"{name}/robot"
+        allowed_by = await inspector.allowed(account, Request("get", "", "configmaps"), name)
+        assert allowed_by == ("RoleBinding", "one", "Role/reader")
+        for role in ("lost:a", "lost:b"):
+            dangling = binding(role, role, name)
+            await kube.create(ROLE_BINDING, name, dangling | {"roleRef": dangling["roleRef"] | {"kind": "ClusterRole"}})
+
+        async def both_are_missing():
+            return await inspector.missing_cluster_roles(account, name) == {"lost:a", "lost:b"}
+
+        await until(both_are_missing)
 
     api(check)
 

@@ -21,6 +21,10 @@ tests:
         values: 0x25 1x5 0x10
       - series: tenantry_tenancies{job="tenantry", installation="a", state="Refused"}
         values: 9x40
+      - series: tenantry_access_remaining{job="tenantry", installation="a"}
+        values: 0x25 1x5 0x10
+      - series: tenantry_degraded_tenancies{job="tenantry", installation="a"}
+        values: 0x25 1x5 0x10
       - series: tenantry_child_restarts_total{job="tenantry", installation="a", pod="p"}
         values: 0x20 1x20
       - series: tenantry_projection_lag_events{job="tenantry", installation="a", partition="0"}
@@ -57,6 +61,10 @@ tests:
         values: 1x40
       - series: tenantry_tenancies{job="tenantry", installation="a", state="Failed"}
         values: 1x40
+      - series: tenantry_access_remaining{job="tenantry", installation="a"}
+        values: 1x40
+      - series: tenantry_degraded_tenancies{job="tenantry", installation="a"}
+        values: 1x40
       - series: tenantry_child_restarts_total{job="tenantry", installation="a", pod="p"}
         values: 0+1x40
       - series: tenantry_projection_lag_events{job="tenantry", installation="a", partition="0"}
@@ -87,6 +95,8 @@ tests:
           - {labels: '{alertname="TenantryNamespaceForbidden"}', value: 1}
           - {labels: '{alertname="TenantryWatcherCrashLooping"}', value: 1}
           - {labels: '{alertname="TenantryTenancyFailed"}', value: 1}
+          - {labels: '{alertname="TenantryAccessRemains"}', value: 1}
+          - {labels: '{alertname="TenantryDegraded"}', value: 1}
           - {labels: '{alertname="TenantryProjectionLagging"}', value: 1}
           - {labels: '{alertname="TenantryQueueBacklog"}', value: 1}
           - {labels: '{alertname="TenantryAccessSlow"}', value: 1}

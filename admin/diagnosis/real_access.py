@@ -1,0 +1,87 @@
+"""What the workers' checks have recorded of controllers' real access, as findings with fixes."""
+
+from collections.abc import Iterable, Sequence
+
+from admin.diagnosis.answers import Check, Fix, Note, do, failed, kubectl, skipped, some
+from tenantry.events import Degradation, Remaining, TenancyChanged
+from tenantry.kinds import ROLE_BINDING
+from tenantry.reasons import Degraded
+
+_FIXES = {
+    Degraded.CLUSTER_ROLE_MISSING: "Create the ClusterRole, or correct its name where it is asked for",
+    Degraded.SERVICE_ACCOUNT_MISSING: "Name the ServiceAccount that the controller runs as, or install the controller",
+    Degraded.LIST_NOT_WRITTEN: "Remove that cause; the worker tries again by itself",
+    Degraded.WORKLOAD_MISSING: "Correct spec.publish.restart of the Manager, or install the controller",
+    Degraded.OPERATOR_NOT_GRANTED: "See that the operator runs, and read its log",
+    Degraded.OPERATOR_GRANTED: "Remove what the operator acts on: a label that was set by hand, or the consent",
+}
+_RIGHTS = "`tenantry doctor --worker-service-account NAMESPACE/NAME` names the rights that a worker lacks"
+
+
+def notes(outcomes: Iterable[TenancyChanged]) -> list[Note]:
+    """For `explain`."""
+    found = []
+    for outcome in outcomes:
+        manager, check = outcome.tenancy.manager, outcome.check
+        for one in check.open if check else ():
+            message = f"The grant to {manager} has ended, but {one.sentence}"
+            found.append(Note(type="AccessRemains", message=message, fix=_removal(one, [outcome.namespace])))
+        for fault in check.degraded if check else ():
+            message = f"The tenancy with {manager} is degraded ({fault.reason}): {fault.message}"
+            found.append(Note(type="Degraded", message=message, fix=_mending(fault)))
+        for what in outcome.unchecked:
+            fix = do(f"See who can act there with `tenantry access {outcome.namespace}`. {_RIGHTS}")
+            found.append(Note(type="NotChecked", message=f"For {manager}, {what}", fix=fix))
+    return found
+
+
+def remaining(outcomes: Sequence[TenancyChanged]) -> list[Check]:
+    """For `doctor`: one finding for each binding, with the namespaces in which it outlasts a revocation."""
+    places: dict[str, tuple[Remaining, set[str]]] = {}
+    for outcome in outcomes:
+        for one in outcome.check.open if outcome.check else ():
+            places.setdefault(one.sentence, (one, set()))[1].add(outcome.namespace)
+    found = [
+        failed("revocations", f"access remains in {some(sorted(names))}: {sentence}", _removal(one, sorted(names)))
+        for sentence, (one, names) in sorted(places.items())
+    ]
+    return found + _unchecked("revocations", [outcome for outcome in outcomes if not outcome.granted])
+
+
+def degraded(outcomes: Sequence[TenancyChanged]) -> list[Check]:
+    """For `doctor`: one finding for each cause, with the namespaces that it affects."""
+    places: dict[Degradation, set[str]] = {}
+    for outcome in outcomes:
+        for fault in outcome.check.degraded if outcome.check else ():
+            places.setdefault(fault, set()).add(outcome.namespace)
+    found = [
+        failed("degraded", f"{fault.reason} in {some(sorted(names))}: {fault.message}", _mending(fault))
+        for fault, names in places.items()
+    ]
+    return found + _unchecked("degraded", [outcome for outcome in outcomes if outcome.granted])
+
+
+def _unchecked(name: str, outcomes: Sequence[TenancyChanged]) -> list[Check]:
+    said = [(outcome.namespace, what) for outcome in outcomes for what in outcome.unchecked]
+    if not said:
+        return []
+    return [
+        skipped(name, f"not checked in {some(sorted({place for place, _ in said}))}. In {said[0][0]}, {said[0][1]}")
+    ]
+
+
+def _mending(fault: Degradation) -> Fix:
+    return do(next((text for reason, text in _FIXES.items() if reason == fault.reason), "Remove that cause"))
+
+
+def _removal(one: Remaining, namespaces: Sequence[str]) -> Fix:
+    if one.binding_kind == ROLE_BINDING.name:
+        commands = (kubectl("delete", "rolebinding", "-n", name, "--", one.binding) for name in namespaces[:10])
+        return do("Tenantry did not make it. If that access is not meant, delete it", *commands)
+    if one.binding:
+        text = (
+            "It applies in every namespace. Once the controller's tenants have all consented, and it needs no "
+            f"cluster-scoped right from there, take {one.account} out of it, or delete it"
+        )
+        return do(text, kubectl("delete", "clusterrolebinding", "--", one.binding))
+    return do("Remove the access in the cluster's other authorizer, such as your cloud's IAM")

@@ -1,0 +1,127 @@
+"""Finds the bindings that Tenantry did not make, and that let a manager's accounts act in one namespace.
+
+RoleBindings are listed, since the authorizer names only the first that allows a request. Anything cluster-wide is found
+by asking the authorizer, about the rights that the grant had given and about those that most controllers have.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from reconciler.checks.inspector import Inspector, NotChecked
+from tenantry import marks
+from tenantry.errors import Unavailable
+from tenantry.events import Remaining
+from tenantry.kinds import ROLE, ROLE_BINDING
+from tenantry.kube.client import Body
+from tenantry.names import plain
+from tenantry.rules import Request, Rule, rules_of
+from tenantry.shapes import as_objects
+
+COMMON = (Request("get", "", "secrets"), Request("list", "", "pods"), Request("create", "apps", "deployments"))
+"""Asked about after every revocation."""
+LESS_COMMON = (
+    *(Request("get", "", resource) for resource in ("pods", "configmaps")),
+    *(Request("list", "", resource) for resource in ("configmaps", "services")),
+    *(Request("create", "", resource) for resource in ("pods", "events")),
+    Request("list", "apps", "deployments"),
+    Request("list", "apps", "statefulsets"),
+    Request("create", "rbac.authorization.k8s.io", "rolebindings"),
+)
+"""Asked about where the rules of the role that was granted are not known."""
+MOST_FOUND = 16
+_MOST_FROM_RULES = 12
+_MOST_RULES = 200
+
+
+class Lagging(Unavailable):
+    """The authorizer follows RBAC through a cache, and still names a binding that is gone."""
+
+
+def questions_from(rules: Sequence[Rule]) -> list[Request]:
+    """A few requests that these rules allow: one for each API group first, and then one for each other rule."""
+    firsts = [
+        Request(rule.verbs[0], rule.groups[0], rule.resources[0], rule.names[0] if rule.names else "")
+        for rule in rules[:_MOST_RULES]
+        if rule.verbs and rule.groups and rule.resources
+    ]
+    by_group = {request.group: request for request in reversed(firsts)}
+    return list(dict.fromkeys([*reversed(by_group.values()), *firsts]))[:_MOST_FROM_RULES]
+
+
+@dataclass
+class Search:
+    """The searches of one pass in one namespace, which share their reads."""
+
+    inspector: Inspector
+    namespace: str
+    agreed: frozenset[str]
+    """The names of the bindings that a grant accounts for."""
+    now: datetime
+    _bindings: list[Body] | None = None
+    _roles: set[str] | None = None
+    _dangling: dict[str, set[str]] = field(default_factory=dict)
+
+    async def role_bindings(self, home: str, accounts: Sequence[str] | None) -> list[Remaining]:
+        """Those that give something to these accounts of `home`, or with None to any. One entry for each binding."""
+        found: list[Remaining] = []
+        for body in await self._listed():
+            name, role = body["metadata"]["name"], body["roleRef"]
+            # One that carries our mark is the tenant's own pass's to keep or remove.
+            if name in self.agreed or marks.owner_of(body) == self.inspector.policy.installation:
+                continue
+            account = next(_named(body, home, accounts), None)
+            if account and len(found) < MOST_FOUND and await self._gives_anything(role, account):
+                given = plain(f"{role['kind']}/{role['name']}", 400)
+                found.append(self._remaining(account, ROLE_BINDING.name, plain(name, 400), given))
+        return found
+
+    async def from_outside(self, questions: Iterable[tuple[str, Request]]) -> list[Remaining]:
+        """What the authorizer allows each account through anything but a RoleBinding. Raises Lagging and NotChecked."""
+        found: dict[tuple[str, str], Remaining] = {}
+        for account, request in questions:
+            allowed = await self.inspector.allowed(account, request, self.namespace)
+            if allowed and allowed.binding_kind != ROLE_BINDING.name:
+                one = self._remaining(account, *allowed)
+                found.setdefault((account, allowed.binding), one.model_copy(update={"request": request[:4]}))
+            elif allowed and allowed.binding not in {
+                plain(one["metadata"]["name"], 400) for one in await self._listed()
+            }:
+                raise Lagging(f"the authorizer still names RoleBinding {allowed.binding}, which is gone")
+        return list(found.values())[:MOST_FOUND]
+
+    def _remaining(self, account: str, binding_kind: str, binding: str, role: str) -> Remaining:
+        return Remaining(account=account, binding_kind=binding_kind, binding=binding, role=role, since=self.now)
+
+    async def _listed(self) -> list[Body]:
+        if self._bindings is None:
+            self._bindings = await self.inspector.items(ROLE_BINDING, self.namespace)
+        return self._bindings
+
+    async def _gives_anything(self, role: Body, account: str) -> bool:
+        if role["kind"] == ROLE.name:
+            if self._roles is None:
+                roles = await self.inspector.items(ROLE, self.namespace)
+                self._roles = {body["metadata"]["name"] for body in roles if rules_of(body)}
+            return role["name"] in self._roles
+        if account not in self._dangling:
+            try:
+                self._dangling[account] = await self.inspector.missing_cluster_roles(account, self.namespace)
+            except NotChecked:
+                self._dangling[account] = set()  # In doubt, the binding is reported.
+        return role["name"] not in self._dangling[account]
+
+
+def _named(binding: Body, home: str, accounts: Sequence[str] | None) -> Iterator[str]:
+    """The accounts, as `home/name`, that are among the binding's subjects. `home/*` stands for all of them."""
+    prefix = f"system:serviceaccount:{home}:"
+    for subject in as_objects(binding.get("subjects")):
+        kind, name = subject.get("kind"), str(subject.get("name"))
+        if kind == "Group" and name == f"system:serviceaccounts:{home}":
+            yield f"{home}/{accounts[0] if accounts else '*'}"
+        elif (kind == "ServiceAccount" and subject.get("namespace") == home) or (
+            kind == "User" and name.startswith(prefix)
+        ):
+            name = name.removeprefix(prefix)
+            if accounts is None or name in accounts:
+                yield f"{home}/{plain(name)}"

@@ -1,0 +1,77 @@
+"""What all the grants of one manager depend on, and what it means for each of them. Pure."""
+
+from collections.abc import Iterable
+
+from pydantic import TypeAdapter, ValidationError
+
+from tenantry.events import AccessCheck, Degradation, TenancyChanged
+from tenantry.facts import Frozen, ManagerRef, Right
+from tenantry.reasons import BY_OPERATOR, Degraded, State
+
+OPERATOR_UNCHECKED = "whether the operator has granted is not checked"
+
+
+class Health(Frozen):
+    missing_accounts: tuple[str, ...] = ()
+    missing_roles: tuple[str, ...] = ()
+    missing_workloads: tuple[str, ...] = ()
+    list_error: str = ""
+    unlisted: frozenset[str] = frozenset()
+    """With a `list_error`, the tenants that are not on the list."""
+    unchecked: tuple[str, ...] = ()
+
+    def of_manager(self, manager: ManagerRef) -> tuple[Degradation, ...]:
+        return self._findings(manager, self.missing_accounts, self.missing_roles, listed=True, unlisted=True)
+
+    def of_grant(self, outcome: TenancyChanged) -> AccessCheck:
+        """Only what bears on this tenancy: a ceiling may keep a missing ClusterRole out of it."""
+        if outcome.state is not State.MANAGED:
+            return AccessCheck()
+        accounts = [name for name in self.missing_accounts if name in {one.service_account for one in outcome.rights}]
+        roles = [name for name in self.missing_roles if name in cluster_roles_of(outcome.rights)]
+        unlisted = outcome.listed and outcome.namespace in self.unlisted
+        found = self._findings(outcome.tenancy.manager, accounts, roles, listed=outcome.listed, unlisted=unlisted)
+        return AccessCheck(degraded=found, unchecked=self.unchecked)
+
+    def _findings(
+        self, manager: ManagerRef, accounts: Iterable[str], roles: Iterable[str], *, listed: bool, unlisted: bool
+    ) -> tuple[Degradation, ...]:
+        home = manager.namespace
+        found = [
+            *((Degraded.CLUSTER_ROLE_MISSING, f"ClusterRole {name} does not exist") for name in roles),
+            *((Degraded.SERVICE_ACCOUNT_MISSING, f"ServiceAccount {home}/{name} does not exist") for name in accounts),
+        ]
+        if self.list_error and unlisted:
+            found.append((Degraded.LIST_NOT_WRITTEN, f"the list of {manager} cannot be written: {self.list_error}"))
+        found += [
+            (Degraded.WORKLOAD_MISSING, f"Deployment {home}/{name}, which is to be restarted, does not exist")
+            for name in (self.missing_workloads if listed else ())
+        ]
+        return tuple(Degradation(reason=reason, message=message) for reason, message in found)
+
+
+def without_operator(check: AccessCheck | None) -> AccessCheck:
+    """The part of a check that does not rest on a look at what an operator has made in the tenant."""
+    check = check or AccessCheck()
+    degraded = tuple(one for one in check.degraded if one.reason not in BY_OPERATOR)
+    unchecked = tuple(what for what in check.unchecked if not what.startswith(OPERATOR_UNCHECKED))
+    return check.model_copy(update={"degraded": degraded, "unchecked": unchecked})
+
+
+def cluster_roles_of(rights: Iterable[Right]) -> set[str]:
+    return {right.role for right in rights if right.role_kind == "ClusterRole"}
+
+
+_BY_NAME = TypeAdapter(dict[str, Health])
+
+
+def dump(by_name: dict[str, Health]) -> str:
+    """For the managers of one kind in one namespace. It is kept in the work queue, where tenants' checks read it."""
+    return _BY_NAME.dump_json(by_name, exclude_defaults=True).decode()
+
+
+def load(text: str | None) -> dict[str, Health]:
+    try:
+        return _BY_NAME.validate_json(text or "{}")
+    except ValidationError:
+        return {}

@@ -1,0 +1,201 @@
+"""The checks of one namespace: is each grant of use to its controller, and is each revocation the end of its access?"""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from reconciler.checks import health, revocation
+from reconciler.checks.access import COMMON, Lagging, Search
+from reconciler.checks.inspector import Inspector, NotChecked
+from reconciler.checks.revocation import Revocation, revocation_of
+from reconciler.checks.telling import Teller
+from reconciler.domain.decision import NOTHING, Offer
+from reconciler.domain.policy import Policy
+from reconciler.managers import registry
+from reconciler.managers.registry import kind_of
+from reconciler.runtime.coverage import Coverage
+from store import checks
+from store.checks import ChecksRecord
+from store.database import Database
+from store.queue import Lease, Result
+from tenantry.clock import Clock
+from tenantry.errors import TenantryError
+from tenantry.events import AccessCheck, Degradation, TenancyChanged
+from tenantry.facts import ManagerFacts
+from tenantry.kinds import SERVICE_ACCOUNT
+from tenantry.kube.errors import Conflict
+from tenantry.reasons import BY_OPERATOR, Degraded, Reason, State
+from tenantry.timing import jittered
+
+OPERATOR_SECONDS = 15
+"""How long an operator has to follow a label before it is said not to have."""
+_LAG_SECONDS = 1
+_SOONEST_SECONDS, _LATEST_SECONDS = 5, 300
+# With these, whether the operator gives access is not Tenantry's to judge.
+_NO_REFUSAL_OF_OURS = (Reason.SELF_MANAGEMENT, Reason.OTHER_INSTALLATION, Reason.OPERATOR_DETECTED)
+
+
+@dataclass(frozen=True)
+class TenantCheck:
+    database: Database
+    policy: Policy
+    coverage: Coverage
+    inspector: Inspector
+    teller: Teller
+    clock: Clock
+
+    async def run(self, lease: Lease) -> Result:
+        """Records what differs from each outcome, and comes back for as long as anything does.
+
+        A revocation that was found to be whole is not checked again. Where there is nothing to check, this makes no
+        call to the API server. Trouble with one tenancy holds up no other.
+        """
+        namespace = lease.key.namespace
+        record = await self.database.run(lambda sql: checks.load_tenant(sql, namespace), write=False)
+        outcomes = [
+            outcome
+            for outcome, _ in record.tenant.outcomes.values()
+            if registry.is_pair(outcome.tenancy.manager.kind, outcome.tenancy.consent_kind)
+        ]
+        claimed = record.tenant.tenant.claim.grants if record.tenant.tenant else ()
+        agreed = {right.binding for outcome in outcomes for right in outcome.rights}
+        agreed.update(right.binding for grant in claimed for right in grant.rights)
+        search = Search(self.inspector, namespace, frozenset(agreed), self.clock.now())
+        one_pass, result = _Pass(self, record, outcomes, search, []), Result(rest=0.5)
+        for outcome in outcomes:
+            try:
+                check = await one_pass.check(outcome)
+                await self.teller.tell(record.tenant, outcome, check, with_status=self.coverage.watched(namespace))
+            except (Lagging, Conflict):
+                one_pass.times.append(self.clock.time() + _LAG_SECONDS)
+            except TenantryError as error:
+                result.error = str(error)
+        result.verify_at = min(one_pass.times, default=None)
+        return result
+
+
+@dataclass(frozen=True)
+class _Pass:
+    worker: TenantCheck
+    record: ChecksRecord
+    outcomes: list[TenancyChanged]
+    search: Search
+    times: list[float]
+    """When to look again."""
+
+    async def check(self, outcome: TenancyChanged) -> AccessCheck:
+        """All that is now to be said of the tenancy."""
+        before = outcome.check or AccessCheck()
+        manager = next((one for one in self.record.managers if one.ref == outcome.tenancy.manager), None)
+        offer = kind_of(manager).offer(manager, self.worker.policy) if manager else NOTHING
+        found = AccessCheck()
+        if outcome.granted:
+            found = self._of_grant(outcome, before)
+        elif revoked := revocation_of(outcome, self.record.entries.get(outcome.tenancy.key, ()), offer):
+            found = await self._of_revocation(revoked)
+        if manager and outcome.state and self._is_watched:
+            found = await self._with_operator(found, outcome, manager, offer)
+        elif outcome.state and not self._is_watched:
+            kept = (one for one in before.degraded if one.reason in BY_OPERATOR)
+            found = found.model_copy(update={"degraded": (*found.degraded, *kept)})
+        if found.open or (found.degraded and self._is_watched):
+            self._look_again(min([outcome.changed_at, *(one.since for one in found.open)]))
+        elif found.unchecked and found.revoked_at and self._is_watched:
+            self._look_after(jittered(self.worker.policy.resync_seconds))
+        return found
+
+    @property
+    def _is_watched(self) -> bool:
+        return self.worker.coverage.watched(self.search.namespace)
+
+    def _of_grant(self, outcome: TenancyChanged, before: AccessCheck) -> AccessCheck:
+        manager = outcome.tenancy.manager
+        if known := health.load(self.record.health.get((manager.kind, manager.namespace))).get(manager.name):
+            return known.of_grant(outcome)
+        return health.without_operator(before)
+
+    async def _of_revocation(self, revoked: Revocation) -> AccessCheck:
+        before, outcome, tenant = revoked.before, revoked.outcome, self.record.tenant
+        recorded = health.without_operator(before)
+        if recorded.revoked_at and not (recorded.open or recorded.unchecked):
+            return recorded
+        is_gone = tenant.tenant_deleted or (tenant.tenant and tenant.tenant.deleting)
+        if is_gone or outcome.ended_all or self._is_agreed_anyway(outcome):
+            return revocation.closed(revoked, self.search.now) if outcome.check or not outcome.ended_all else recorded
+        # Outside the scope, we ask only right after a worker's own revocation, and until what was reported has ended.
+        is_new = not before.revoked_at and (self.search.now - revoked.at).total_seconds() < _LATEST_SECONDS
+        if not (self._is_watched or before.open or (is_new and outcome.reason is not Reason.RELEASED)):
+            return recorded
+        if not revoked.lost.rights and self._operator_has_time(revoked.at):
+            return recorded
+        return await revocation.check(self.search, revoked)
+
+    def _is_agreed_anyway(self, outcome: TenancyChanged) -> bool:
+        """Whether another consent gives the same manager access, or has an operator give it."""
+        manager = outcome.tenancy.manager
+        return any(
+            other.tenancy.manager.as_named == manager.as_named
+            or (other.tenancy.manager.namespace == manager.namespace and _is_left_to_operator(other))
+            for other in self.outcomes
+            if other.granted
+        )
+
+    async def _with_operator(
+        self, found: AccessCheck, outcome: TenancyChanged, manager: ManagerFacts, offer: Offer
+    ) -> AccessCheck:
+        """Adds where an operator that acts on the label has not done what was decided."""
+        kind, home = kind_of(manager), manager.namespace
+        if outcome.granted:
+            if outcome.state is not State.MANAGED or not _is_left_to_operator(outcome):
+                return found
+        elif (
+            outcome.state is not State.REFUSED
+            or outcome.reason in _NO_REFUSAL_OF_OURS
+            or self._is_agreed_anyway(outcome)
+            or not kind.is_left_to_operator(offer.labels)
+            or (offer.rights and not kind.hold(manager, self.worker.policy))
+        ):
+            return found
+        if self._operator_has_time(outcome.since):
+            return found
+        self._look_again(outcome.changed_at if not outcome.granted else None)
+        try:
+            bindings = await self.search.role_bindings(home, None)
+            if outcome.granted and not bindings and not await self._acts_from_outside(manager):
+                said = f"the operator has given no account of {home} access here, though the label is set"
+                return _with(found, Degraded.OPERATOR_NOT_GRANTED, said)
+        except NotChecked as lack:
+            return found.model_copy(update={"unchecked": (*found.unchecked, f"{health.OPERATOR_UNCHECKED}: {lack}")})
+        if bindings and not outcome.granted:
+            said = f"Tenantry refused, but {bindings[0].sentence}"
+            return _with(found, Degraded.OPERATOR_GRANTED, said)
+        return found
+
+    async def _acts_from_outside(self, manager: ManagerFacts) -> bool:
+        """An operator makes no RoleBinding for a controller that has cluster-wide rights."""
+        bodies = await self.worker.inspector.items(SERVICE_ACCOUNT, manager.namespace)
+        names = [name for body in bodies if kind_of(manager).is_operators_account(name := body["metadata"]["name"])]
+        return bool(await self.search.from_outside((f"{manager.namespace}/{name}", COMMON[-1]) for name in names))
+
+    def _operator_has_time(self, since: datetime) -> bool:
+        left = OPERATOR_SECONDS - (self.search.now - since).total_seconds()
+        if 0 < left <= 2 * OPERATOR_SECONDS:
+            self._look_after(left)
+            return True
+        return False
+
+    def _look_again(self, since: datetime | None) -> None:
+        """Someone is most likely to mend a fault while it is new, so the pause grows with its age."""
+        age = (self.search.now - since).total_seconds() if since else float("inf")
+        pause = min(max(age / 10, _SOONEST_SECONDS), _LATEST_SECONDS, self.worker.policy.resync_seconds)
+        self._look_after(jittered(pause))
+
+    def _look_after(self, seconds: float) -> None:
+        self.times.append(self.search.now.timestamp() + seconds)
+
+
+def _is_left_to_operator(outcome: TenancyChanged) -> bool:
+    return not outcome.rights and kind_of(outcome.tenancy.manager).is_left_to_operator(outcome.labels)
+
+
+def _with(check: AccessCheck, reason: Degraded, message: str) -> AccessCheck:
+    return check.model_copy(update={"degraded": (*check.degraded, Degradation(reason=reason, message=message))})

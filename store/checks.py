@@ -1,0 +1,82 @@
+"""What the checks of real access read from SQL, and how people ask for their findings."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, case, func, or_, select
+
+from store import queue, records
+from store.bodies import parsed
+from store.membership import Cursor
+from store.records import TenantRecord
+from store.tables import HAS_REMAINING, IS_DEGRADED, IS_UNCHECKED, history, tenancies, work
+from tenantry.events import TenancyChanged
+from tenantry.facts import ManagerFacts
+
+_MOST_ENTRIES = 20
+# One failure is often a conflict or a blip.
+_LASTING_ATTEMPTS = 3
+
+
+@dataclass(frozen=True)
+class ManagersRecord:
+    managers: list[ManagerFacts]
+    granted: list[TenancyChanged]
+    list_error: str
+    """Why their lists keep failing to be written, if they do."""
+
+
+def load_managers(connection: Connection, kind: str, namespace: str) -> ManagersRecord:
+    managers = [one for one in records.load_managers(connection, [namespace]) if one.kind == kind and not one.deleting]
+    granted = (
+        select(tenancies.c.namespace, tenancies.c.body)
+        .filter_by(manager_namespace=namespace, manager_kind=kind, granted=True)
+        .order_by(tenancies.c.namespace)
+    )
+    failing = select(work.c.error).filter_by(kind=queue.LIST, namespace=namespace, name=kind)
+    error = connection.scalar(failing.where(work.c.attempts >= _LASTING_ATTEMPTS))
+    return ManagersRecord(managers, list(parsed(connection, TenancyChanged, granted)), error or "")
+
+
+@dataclass(frozen=True)
+class ChecksRecord:
+    tenant: TenantRecord
+    managers: list[ManagerFacts]
+    entries: dict[str, list[TenancyChanged]]
+    """For each tenancy that holds nothing, its latest entries in history, newest first."""
+    health: dict[tuple[str, str], str | None]
+    """By kind and namespace, what the managers' own check left in the queue."""
+
+
+def load_tenant(connection: Connection, namespace: str) -> ChecksRecord:
+    record = records.load_tenants(connection, [namespace])[namespace]
+    # Among very many ended tenancies a pass is given only a few, and these must not be left out.
+    for outcome in findings(connection, namespace):
+        record.outcomes.setdefault(outcome.tenancy.key, (outcome, Cursor("", 0)))
+    outcomes = {key: outcome for key, (outcome, _) in record.outcomes.items()}
+    homes = sorted({outcome.tenancy.manager.namespace for outcome in outcomes.values()})
+    latest = select(history.c.namespace, history.c.body).order_by(history.c.time.desc()).limit(_MOST_ENTRIES)
+    entries = {
+        key: list(parsed(connection, TenancyChanged, latest.filter_by(namespace=namespace, key=key)))
+        for key, outcome in outcomes.items()
+        if not outcome.granted
+    }
+    memos = select(work.c.name, work.c.namespace, work.c.memo).where(
+        work.c.kind == queue.MANAGER_CHECK, work.c.namespace.in_(homes)
+    )
+    health = {(kind, home): memo for kind, home, memo in connection.execute(memos)}
+    return ChecksRecord(record, records.load_managers(connection, homes), entries, health)
+
+
+def findings(connection: Connection, namespace: str | None = None) -> list[TenancyChanged]:
+    """The last outcome of each tenancy, ended or not, that is degraded, has access remaining, or is not checked."""
+    query = select(tenancies.c.namespace, tenancies.c.body).where(or_(IS_DEGRADED, HAS_REMAINING, IS_UNCHECKED))
+    if namespace:
+        query = query.where(tenancies.c.namespace == namespace)
+    found = parsed(connection, TenancyChanged, query)
+    return sorted(found, key=lambda outcome: (outcome.namespace, outcome.tenancy.key))
+
+
+def count_findings(connection: Connection) -> tuple[int, ...]:
+    """How many tenancies are degraded, have access remaining, and are not checked."""
+    counts = (func.count(case((test, 1))) for test in (IS_DEGRADED, HAS_REMAINING, IS_UNCHECKED))
+    return tuple(connection.execute(select(*counts).select_from(tenancies)).one())
