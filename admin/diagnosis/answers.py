@@ -69,7 +69,8 @@ class Note(_Answer):
         "ForeignBinding",
         "Applications",
         "StrandedFinalizers",
-        "StrayRbac", "AccessRemains",
+        "StrayRbac",
+        "AccessRemains",
         "Degraded",
         "NotChecked",
     ]

@@ -80,7 +80,7 @@ def check_state(admin, world, installation):
         for kind in (m.NAMESPACE_MANAGEMENT, m.CONSENT)
         for found in admin.list(*kind)
         for condition in found.get("status", {}).get("conditions", ())
-        if condition.get("observedGeneration") == found["metadata"]["generation"]
+        if condition["type"] != "Degraded" and condition.get("observedGeneration") == found["metadata"]["generation"]
     ]
     _same("statuses", statuses, wanted)
 

@@ -2,7 +2,7 @@
 
 from base64 import b64decode
 
-from reconciler.managers.argocd import CONTROLLER, RULES, SERVER
+from reconciler.managers.argocd import CONTROLLER, RULES, SERVER, name_for
 from tenantry import marks
 from tests.support import manifests as m
 from tests.support.manifests import IN_CLUSTER, MANAGED_BY, binding
@@ -20,6 +20,15 @@ def controller(namespace, instance="argocd"):
 
 def server(namespace, instance="argocd"):
     return f"{namespace}/{instance}-argocd-server"
+
+
+def accounts_of(manifest):
+    """Those that a manager's grants go to, under the default options."""
+    metadata = manifest["metadata"]
+    if manifest["kind"] == "ArgoCD":
+        return [f"{metadata['namespace']}/{name_for(metadata['name'], component)}" for component in RULES]
+    grants = manifest["spec"].get("grants", ()) if manifest["kind"] == "Manager" else ()
+    return [f"{metadata['namespace']}/{grant['serviceAccount']}" for grant in grants]
 
 
 def add_accounts(admin, *accounts):

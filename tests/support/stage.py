@@ -67,8 +67,7 @@ class Stage:
         """
         self.gitops = self.namespaces("gitops")
         self.scope = [self.gitops, *(self.namespaces(f"team-{name}") for name in tenants)]
-        self.admin.apply(m.argocd(self.gitops, allow="team-*"))
-        cluster.add_accounts(self.admin, cluster.controller(self.gitops), cluster.server(self.gitops))
+        self.apply(m.argocd(self.gitops, allow="team-*"))
         if confined:
             self._home = self.namespaces("tenantry")
             options["account"] = f"{self._home}/tenantry"
@@ -111,6 +110,9 @@ class Stage:
     # Changing the cluster.
 
     def apply(self, *manifests):
+        """A manager comes with the ServiceAccounts that it names."""
+        for manifest in manifests:
+            cluster.add_accounts(self.admin, *cluster.accounts_of(manifest))
         return [self.admin.apply(manifest) for manifest in manifests]
 
     def consent(self, *tenants):

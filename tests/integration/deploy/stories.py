@@ -33,7 +33,9 @@ def labels(admin, namespace):
 
 
 def condition(admin, kind, namespace):
-    (found,) = admin.get(*kind, "consent", namespace)["status"]["conditions"]
+    (found,) = (
+        one for one in admin.get(*kind, "consent", namespace)["status"]["conditions"] if one["type"] != "Degraded"
+    )
     return found
 
 

@@ -1,6 +1,5 @@
 """What Tenantry says of a controller's real access, against the real authorizer."""
 
-
 from sandbox.admin import address
 from sandbox.process import free_port
 from store import checks
@@ -44,7 +43,6 @@ def test_access_that_outlasts_a_revocation_is_named_everywhere_until_its_binding
     wide = m.binding(f'{search}: "old"', None, PODS, f"{search}/op", role_kind="ClusterRole")
     own = m.binding("mine", shop, "view", f"{search}/op", role_kind="ClusterRole")
     request.addfinalizer(lambda: admin.get(*address(wide)) and admin.delete(*address(wide)))
-    add_accounts(admin, f"{search}/op")
     stage.apply(wide, own, manager(search), m.consent(shop, search))
     stage.expect(shop, "Success")
     admin.delete(*m.CONSENT, "consent", shop)
@@ -75,7 +73,8 @@ def test_access_that_outlasts_a_revocation_is_named_everywhere_until_its_binding
 def test_a_grant_that_gives_nothing_is_degraded_and_still_ready(stage, admin, namespaces, audit, request):
     search, shop, tenantry = namespaces("search"), namespaces("shop"), stage.tenantry
     sides = [manager(search, "not-made-yet"), m.consent(shop, search)]
-    stage.apply(*sides)
+    for side in sides:
+        admin.apply(side)
     wait(lambda: [degraded(admin, side) for side in sides], equals=["ClusterRoleMissing"] * 2)
     row = wait(lambda: (row := tenantry.tenant(shop))["degraded"] and row)
     assert (row["state"], row["reason"]) == ("Managed", "Success")

@@ -43,7 +43,7 @@ def test_a_tenant_gets_all_of_its_access_and_loses_all_of_it(stage, admin, names
     assert not admin.can(controller(gitops), "get", "pods", other)
     assert not admin.can(controller(other), "get", "pods", shop)
     assert (stage.argocd_list(gitops), stage.argocd_list(other)) == ([gitops, shop], None)
-    (status,) = admin.get(*m.NAMESPACE_MANAGEMENT, "storefront-team", shop)["status"]["conditions"]
+    status, *_ = admin.get(*m.NAMESPACE_MANAGEMENT, "storefront-team", shop)["status"]["conditions"]
     assert (status["type"], status["status"], status["reason"]) == ("Reconciled", "True", "Success")
     row = stage.tenantry.tenant(shop)
     assert (row["state"], row["manager"], row["managerName"]) == ("Managed", gitops, "argocd")
