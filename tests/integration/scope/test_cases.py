@@ -4,6 +4,7 @@ import json
 
 from tests.support import address, argocd, eventually, namespace_management
 from tests.support import manifests as m
+from tests.support.cluster import accounts_of, add_accounts
 from tests.support.process import ROOT
 from tests.support.waiting import PATIENCE
 from tests.support.watching import wait_for_objects, wait_for_rounds, wait_for_state
@@ -64,7 +65,7 @@ def test_two_installations_on_one_namespace_nats_and_postgresql_never_fight(admi
     second = installations(database=first.database_url)
     options = ["--watch-namespace", f"{gitops},{shop},{raced}", "--namespaces-per-process", "3"]
     options += ["--resync-interval", "2s", "--handlers", ROOT / "examples/search_operator.py"]
-    admin.apply(argocd(gitops, allow=[shop, raced]))
+    add_accounts(admin, *accounts_of(admin.apply(argocd(gitops, allow=[shop, raced]))))
     consent = admin.apply(namespace_management(shop, gitops))
     processes = {first.name: first.start("run", *options)}
     processes[first.name].wait_for_log(namespace=shop, state="Managed", timeout=PATIENCE)
