@@ -141,7 +141,7 @@ class TenancyChanged(_Event):
     """The entry of history that this belongs to. Saying the same again keeps it, so that it adds none."""
     recovered: bool = False
     """The tenancy is older than this log."""
-    check: AccessCheck | None = None
+    check: AccessCheck | None = Field(default=None, exclude_if=is_unset)
     """None where no check has found anything, and for a revocation that has not been checked."""
 
     @property

@@ -175,7 +175,7 @@ class ConsentFacts(Identity):
     expires: AwareDatetime | None = None
     problem: str | None = None
     reports: dict[str, Report] = {}
-    degraded: Report | None = None
+    degraded: Report | None = Field(default=None, exclude_if=is_unset)
 
     def fingerprint(self) -> str:
         # The status repeats the generation, so here it is read.
@@ -208,7 +208,7 @@ class ManagerFacts(Identity):
     problem: str | None = None
     reported_generation: int = 0
     """The generation, for a kind whose status we write. For others it moves with many fields that nobody reads."""
-    degraded: Report | None = None
+    degraded: Report | None = Field(default=None, exclude_if=is_unset)
     """Likewise only for a kind whose status we write."""
     # Of a Manager:
     grants: tuple[tuple[Name, Name], ...] = ()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from admin.diagnosis.rights import watcher_needs, worker_needs
+from admin.diagnosis.rights import check_needs, watcher_needs, worker_needs
 from cli import services
 from cli.main import app
 from reconciler.domain.rights import Need, may
@@ -87,6 +87,8 @@ def test_workers_get_the_rights_that_doctor_asks_for_and_no_others(case, place):
     # The chart gives more in two ways: "get" beside "list", and what it takes to end a grant of earlier values.
     more = may("get", *sides(policy))
     if not dry_run:
+        scope = "" if objects.of("ClusterRoleBinding") else place
+        needed |= check_needs(sides(policy), policy, scope, tenant=True, home=is_home)
         more |= may("patch delete", ROLE, ROLE_BINDING) | may("patch", NAMESPACE) | may("create", EVENT)
     assert rights_of(objects, "tenantry-worker", place) == needed | more
 
