@@ -162,7 +162,7 @@ def _listen(port: int | None, earlier: State | None, files: Files) -> socket.soc
 
 
 def _allow_more_open_files() -> tuple[int, int]:
-    """Each kind in each namespace takes a connection. Returns the limits as they were."""
+    """Without HTTP/2, each kind in each namespace takes a connection. Returns the limits as they were."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

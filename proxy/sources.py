@@ -5,7 +5,6 @@ from collections.abc import AsyncGenerator
 from typing import NamedTuple
 from urllib.parse import urlencode
 
-import aiohttp
 import orjson
 from multidict import CIMultiDict
 
@@ -104,11 +103,10 @@ class Source:
         return found
 
     async def _lines(self, path: str, query: dict[str, str], seconds: int) -> AsyncGenerator[list[bytes], None]:
-        # An open watch outlives its RBAC, and its ending is also the only sure sign of a live connection.
+        # An open watch outlives its RBAC. Over HTTP/1.1, its ending is also the only sign of a live connection.
         target = f"{path}?{urlencode(query | {'timeoutSeconds': str(seconds)})}"
-        timeout = aiohttp.ClientTimeout(total=None, connect=10, sock_read=seconds + 5)
         async with self.upstream.slot():
-            response = await self.upstream.open(target, self._headers(for_list=False), timeout)
+            response = await self.upstream.watch(target, self._headers(for_list=False), seconds + 5)
         try:
             yield []
             begun = bytearray()

@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 
 import aiohttp
 import orjson
@@ -14,13 +15,14 @@ from tenantry import metrics
 from tenantry.clock import Clock
 from tenantry.errors import one_line
 from tenantry.kube.answers import NETWORK_ERRORS, Body
-from tenantry.kube.transport import Transport
+from tenantry.kube.transport import Answer, Transport
 
 _AT_ONCE = 16
 _SLOT_SECONDS = 1.0
 _DISCOVERY_SECONDS = 5.0
 # The API server itself gives up on a request after a minute.
 _TIMEOUT = aiohttp.ClientTimeout(total=None, connect=10, sock_read=65)
+_A = TypeVar("_A", bound=Answer)
 
 
 @dataclass(frozen=True)
@@ -39,12 +41,15 @@ class Upstream:
         self, method: str, target: str, headers: Mapping[str, str], body: bytes | None, timeout: aiohttp.ClientTimeout
     ) -> aiohttp.ClientResponse:
         """Any answer of the API server's. The caller releases it."""
+        return await self._ask(lambda: self._transport.send(method, target, headers, body, timeout))
+
+    async def _ask(self, request: Callable[[], Awaitable[_A]]) -> _A:
         with self.reaching():
-            response = await self._transport.send(method, target, headers, body, timeout)
+            response = await request()
             if response.status == 401:
                 # The token has been rotated, and the transport has the new one now. The request was not acted on.
                 response.release()
-                response = await self._transport.send(method, target, headers, body, timeout)
+                response = await request()
         return response
 
     @contextlib.contextmanager
@@ -60,11 +65,11 @@ class Upstream:
             message = f"cannot reach the API server at {self._transport.server}: {cause}"
             raise refusal(503, message, is_outage=True) from error
 
-    async def open(
-        self, target: str, headers: Mapping[str, str], timeout: aiohttp.ClientTimeout = _TIMEOUT
-    ) -> aiohttp.ClientResponse:
-        """A GET that succeeded. The caller releases it."""
-        response = await self.send("GET", target, headers, None, timeout)
+    async def watch(self, target: str, headers: Mapping[str, str], silence: float) -> Answer:
+        """A watch that was accepted, and may stay silent for so many seconds. The caller releases it."""
+        return await self._accepted(await self._ask(lambda: self._transport.stream(target, headers, 10, silence)))
+
+    async def _accepted(self, response: _A) -> _A:
         if response.status == 200:
             return response
         if response.status not in (404, 410):
@@ -73,7 +78,7 @@ class Upstream:
         raise Refusal(response.status, await self.read(response), kept)
 
     async def get(self, target: str, headers: Mapping[str, str], warnings: set[str] | None = None) -> Body:
-        response = await self.open(target, headers)
+        response = await self._accepted(await self.send("GET", target, headers, None, _TIMEOUT))
         if warnings is not None:
             warnings.update(response.headers.getall("Warning", ()))
         data = await self.read(response)
@@ -112,12 +117,12 @@ class Upstream:
             raise refusal(404, "the server could not find the requested resource")
         return known[resource.plural]
 
-    async def read_some(self, response: aiohttp.ClientResponse) -> bytes:
+    async def read_some(self, response: Answer) -> bytes:
         """What has arrived of a stream, or nothing at its end."""
         with self.reaching():
             return await response.content.readany()
 
-    async def read(self, response: aiohttp.ClientResponse) -> bytes:
+    async def read(self, response: Answer) -> bytes:
         try:
             with self.reaching():
                 return await response.read()

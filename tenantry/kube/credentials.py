@@ -5,7 +5,6 @@ import contextlib
 import json
 import math
 import os
-import ssl
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -29,7 +28,7 @@ class Credentials:
     """What a request needs to prove who sends it, and to know who answers."""
 
     headers: tuple[Header, ...]
-    tls: ssl.SSLContext
+    tls: tls.Context
     expires: float = math.inf
     plugin_run: int | None = None
 

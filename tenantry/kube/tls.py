@@ -5,7 +5,7 @@ import re
 import ssl
 import sys
 import tempfile
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import IO
 
 _PEM = re.compile(rb"-----BEGIN [A-Z0-9 ]+-----[^-]+-----END [A-Z0-9 ]+-----")
@@ -21,13 +21,25 @@ def nameless_file(data: bytes = b"") -> IO[bytes]:
     return file
 
 
+class Context(ssl.SSLContext):
+    made_of: tuple[bytes | None, bool, tuple[bytes, bytes] | None]
+
+    @cached_property
+    def for_http2(self) -> ssl.SSLContext:
+        """A second one, since aiohttp must never be offered HTTP/2."""
+        context = context_for.__wrapped__(*self.made_of)
+        context.set_alpn_protocols(["h2", "http/1.1"])
+        return context
+
+
 @lru_cache(maxsize=8)
-def context_for(authority: bytes | None, insecure: bool, pair: tuple[bytes, bytes] | None) -> ssl.SSLContext:
+def context_for(authority: bytes | None, insecure: bool, pair: tuple[bytes, bytes] | None) -> Context:
     """`pair` is a client certificate and its key. Raises a ValueError that names the kubeconfig's field.
 
     aiohttp pools connections by context. So equal certificates keep their connections, and new ones get new ones.
     """
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context = Context(ssl.PROTOCOL_TLS_CLIENT)
+    context.made_of = authority, insecure, pair
     # As in Go, any certificate that is listed is trusted, also one that is not a root.
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     if insecure:

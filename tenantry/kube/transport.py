@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Mapping
+from typing import TYPE_CHECKING, TypeAlias
 
 import aiohttp
 from yarl import URL
@@ -12,7 +13,11 @@ from tenantry.kube.credentials import Credentials, Header, PinnedCluster, pin
 from tenantry.kube.login_plugin import LoginFailed
 from tenantry.settings import ClusterSettings
 
+if TYPE_CHECKING:
+    from tenantry.kube.http2 import Multiplexer, Stream
+
 READ_AGAIN_SECONDS = 60.0
+Answer: TypeAlias = "aiohttp.ClientResponse | Stream"
 
 
 class Transport:
@@ -23,6 +28,7 @@ class Transport:
         self.server = self._login.server
         self._credentials, self._read_at, self._is_rejected = credentials, time.monotonic(), False
         self._renewal: asyncio.Task[str | None] | None = None
+        self._multiplexer: Multiplexer | None = None
         # Each watch holds a connection, and a full pool would block all other calls.
         connector = aiohttp.TCPConnector(limit=0)
         self._session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
@@ -47,10 +53,7 @@ class Transport:
 
         Nothing is sent without the kubeconfig's credentials. After a 401, the next request has renewed ones.
         """
-        is_old = time.monotonic() - self._read_at > READ_AGAIN_SECONDS
-        if is_old or self._is_rejected or time.time() >= self._credentials.expires:
-            await self._wait_for_renewal(timeout.total or timeout.connect)
-        credentials = self._credentials
+        credentials = await self._current(timeout.total or timeout.connect)
         response = await self._session.request(
             method,
             URL(self.server + target, encoded=True),
@@ -65,6 +68,27 @@ class Transport:
         if response.status == 401 and credentials is self._credentials:
             self._is_rejected = True
         return response
+
+    async def stream(self, target: str, headers: Mapping[str, str], connect: float, read: float) -> Answer:
+        """A GET that stays open, as `send` would make it, but sharing a connection wherever HTTP/2 gets through."""
+        # Not at the top: watchers are many processes, and do without it.
+        from tenantry.kube.http2 import Multiplexer
+
+        self._multiplexer = self._multiplexer or Multiplexer(self.server, self._login.cluster.tls_server_name or None)
+        if self._multiplexer.is_offered and not self._login.proxy:
+            credentials = await self._current(connect)
+            sent = self._headers(headers, credentials)
+            if answer := await self._multiplexer.get(target, sent, credentials.tls.for_http2, connect, read):
+                if answer.status != 401:
+                    return answer
+                answer.release()
+        return await self.send("GET", target, headers, None, aiohttp.ClientTimeout(connect=connect, sock_read=read))
+
+    async def _current(self, patience: float | None) -> Credentials:
+        is_old = time.monotonic() - self._read_at > READ_AGAIN_SECONDS
+        if is_old or self._is_rejected or time.time() >= self._credentials.expires:
+            await self._wait_for_renewal(patience)
+        return self._credentials
 
     def _headers(self, given: Mapping[str, str], credentials: Credentials) -> list[Header]:
         names, ours = {name.lower() for name in given}, {name.lower() for name, _ in credentials.headers}
@@ -101,4 +125,6 @@ class Transport:
             if self._renewal and self._renewal.cancel():
                 await asyncio.wait([self._renewal])
         finally:
+            if self._multiplexer:
+                self._multiplexer.close()
             await self._session.close()

@@ -108,7 +108,8 @@ def test_a_rotated_token_and_a_new_kind_are_taken_up(site, admin, tmp_path):
     client = site.start(f"--watch-namespace={site.a}")
     assert client.ask(SECRETS).status == 401
     site.own_kubeconfig.write_text(good)
-    assert names(client.get(SECRETS)) == [(site.a, "one")]
+    with client.watch(f"{SECRETS}?watch=true") as events:
+        assert told(next(events)) == ("ADDED", site.a, "one")
 
 
 @pytest.mark.long

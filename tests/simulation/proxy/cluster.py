@@ -1,6 +1,7 @@
 """An API server of two kinds, in the shape of a `Transport`. Each of its watches lags by a time of its own."""
 
 import asyncio
+from types import SimpleNamespace
 from urllib.parse import parse_qsl
 
 import orjson
@@ -67,6 +68,9 @@ class Cluster:
     def _wake(self):
         self._changed.set()
         self._changed = asyncio.Event()
+
+    async def stream(self, target, headers, connect, read):
+        return await self.send("GET", target, headers, None, SimpleNamespace(sock_read=read))
 
     async def send(self, method, target, headers, body, timeout):
         path, _, text = target.partition("?")

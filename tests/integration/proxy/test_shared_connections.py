@@ -1,0 +1,86 @@
+"""Watches share HTTP/2 connections to the real API server, and fall back where there is no HTTP/2."""
+
+import asyncio
+import json
+
+import pytest
+import yaml
+
+from sandbox.process import HOST
+from tenantry.kube import http2
+from tenantry.kube.transport import Transport
+from tenantry.settings import ClusterSettings
+from tests.integration.proxy.backend import Backend
+from tests.support import Proxy
+from tests.support import manifests as m
+
+
+@pytest.fixture
+def link(control_plane):
+    with Proxy(control_plane.port) as link:
+        yield link
+
+
+@pytest.fixture
+async def transport(admin, link, tmp_path):
+    kubeconfig = admin.kubeconfig(tmp_path / "kubeconfig", server=f"https://{link.address}")
+    async with Transport.open(ClusterSettings(kubeconfig=str(kubeconfig))) as transport:
+        yield transport
+
+
+async def watch(transport, namespace, kind="secrets"):
+    answer = await transport.stream(f"/api/v1/namespaces/{namespace}/{kind}?watch=true", {}, 30, 30)
+    assert answer.status == 200
+    return answer
+
+
+async def next_name(answer):
+    line = b""
+    while not line.endswith(b"\n"):
+        data = await answer.content.readany()
+        assert data
+        line += data
+    return json.loads(line)["object"]["metadata"]["name"]
+
+
+async def test_many_watches_take_few_connections_and_one_that_is_not_read_holds_up_none(
+    admin, transport, link, namespaces
+):
+    shop = namespaces("shop")
+    admin.apply(m.manifest(m.CONFIG_MAP, "large", shop, data={"key": "x" * 900_000}))
+    unread = await watch(transport, shop, "configmaps")
+    watches = await asyncio.gather(*(watch(transport, shop) for _ in range(299)))
+    admin.apply(m.manifest(m.SECRET, "one", shop))
+    assert set(await asyncio.gather(*map(next_name, watches))) == {"one"}
+    assert await next_name(unread) == "large"
+    connections = link.accepted
+    assert connections <= 3
+    for answer in watches:
+        answer.release()
+    await asyncio.gather(*(watch(transport, shop) for _ in range(299)))
+    assert link.accepted == connections
+
+
+async def test_a_connection_that_goes_silent_is_noticed_and_replaced(transport, link, namespaces, monkeypatch):
+    shop = namespaces("shop")
+    monkeypatch.setattr(http2, "PING_SECONDS", 0.5)
+    answer = await watch(transport, shop)
+    link.freeze()
+    with pytest.raises(ConnectionError, match="silent"):
+        await answer.content.readany()
+    link.thaw()
+    await watch(transport, shop)
+
+
+async def test_a_server_with_no_http2_is_asked_over_http1(admin, tmp_path):
+    with Backend() as backend:
+        path = admin.kubeconfig(tmp_path / "kubeconfig")
+        config = yaml.safe_load(path.read_text())
+        cluster = {"server": f"https://{HOST}:{backend.server_port}", "insecure-skip-tls-verify": True}
+        config["clusters"][0]["cluster"], config["users"][0]["user"] = cluster, {"token": "any"}
+        path.write_text(yaml.safe_dump(config))
+        async with Transport.open(ClusterSettings(kubeconfig=str(path))) as transport:
+            backend.log.put(b"line\n")
+            answer = await transport.stream("/containerLogs", {}, 30, 30)
+            assert await answer.content.readany() == b"line\n"
+            answer.release()
