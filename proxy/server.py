@@ -27,13 +27,12 @@ _MAX_HEADER_BYTES = 2**16
 
 @contextlib.asynccontextmanager
 async def serving(listener: socket.socket, credential: Credential, router: Router) -> AsyncIterator[None]:
-    expected = f"Bearer {credential.token}".encode()
-
     async def handle(request: web.BaseRequest) -> web.StreamResponse:
         reply = HttpReply(request)
         try:
-            given = request.headers.get("Authorization", "").encode(errors="replace")
-            if not hmac.compare_digest(given, expected):
+            # Python's in-cluster client writes "bearer".
+            scheme, _, token = request.headers.get("Authorization", "").encode(errors="replace").partition(b" ")
+            if scheme.lower() != b"bearer" or not hmac.compare_digest(token.strip(), credential.token.encode()):
                 raise refusal(401, "this request lacks the token of the proxy's kubeconfig")
             await _answer(router, request, reply)
         except Refusal as error:

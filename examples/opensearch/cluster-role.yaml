@@ -6,7 +6,8 @@ kind: ClusterRole
 metadata:
   name: opensearch-operator
 rules:
-  - apiGroups: [opensearch.opster.io, opensearch.org]
+  # It still watches its older group, to migrate what it finds there.
+  - apiGroups: [opensearch.org, opensearch.opster.io]
     resources: ["*"]
     verbs: &manage [create, delete, get, list, patch, update, watch]
   - apiGroups: [""]

@@ -1,4 +1,4 @@
-# Apply this before the operator's chart: its Pod cannot start until Tenantry has made the ConfigMap.
+# The operator's Pod waits until Tenantry has made the ConfigMap `scope`.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -18,6 +18,3 @@ spec:
       clusterRole: opensearch-operator
   publish:
     configMap: scope
-    # The chart's Deployment; in its older versions the name ends in -controller-manager.
-    # It must opt in: kubectl -n search-system annotate deployment opensearch-operator tenantry.dev/restart=true
-    restart: [opensearch-operator]

@@ -1,15 +1,10 @@
-# Values for the OpenSearch operator's own chart, installed in search-system.
+# Values for the OpenSearch operator's own chart, installed in search-system. Leave manager.watchNamespace unset:
+# the operator should watch all that the proxy shows it.
 fullnameOverride: opensearch-operator
 serviceAccount:
   name: opensearch-operator
-# No cluster-wide rights.
+# No cluster-wide rights. Its Role in search-system also lets the proxy read the list.
 useRoleBindings: true
-manager:
-  extraEnv:
-    - name: WATCH_NAMESPACE
-      valueFrom:
-        configMapKeyRef:
-          name: scope
-          key: WATCH_NAMESPACE
-  # The kubelet expands this.
-  watchNamespace: "$(WATCH_NAMESPACE)"
+# The webhooks need cert-manager, and would be called for every namespace of the cluster.
+webhook:
+  enabled: false

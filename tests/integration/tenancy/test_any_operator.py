@@ -231,13 +231,9 @@ def test_the_opensearch_example_gives_the_operator_its_tenant_and_no_more(stage,
 
     stage.expect(team, "Success")
     for namespace, allowed in ((team, True), (other, False), (None, False)):
-        assert admin.can(operator, "watch", "opensearchclusters.opensearch.opster.io", namespace) == allowed
+        assert admin.can(operator, "watch", "opensearchclusters.opensearch.org", namespace) == allowed
         assert admin.can(operator, "create", "statefulsets.apps", namespace) == allowed
-    (variable,) = values["manager"]["extraEnv"]
-    source = variable["valueFrom"]["configMapKeyRef"]
-    assert values["manager"]["watchNamespace"] == f"$({variable['name']})"
-    assert admin.get(*m.CONFIG_MAP, source["name"], search)["data"][source["key"]] == f"{search},{team}"
-    assert admin.get(*m.MANAGER, "opensearch", search)["spec"]["publish"]["restart"] == [values["fullnameOverride"]]
+    assert admin.get(*m.CONFIG_MAP, "scope", search)["data"]["WATCH_NAMESPACE"] == f"{search},{team}"
 
     admin.delete(*m.CONSENT, "opensearch", team)
     stage.expect(team)
