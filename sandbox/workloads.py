@@ -6,6 +6,7 @@ from sandbox.admin import Object
 from sandbox.binaries import find
 
 NAME = "web"
+CONTROLLERS = "--controllers=deployment,replicaset"
 RULES = [
     {
         "apiGroups": ["apps"],
@@ -20,8 +21,7 @@ RULES = [
 
 def command(kubeconfig: Path | None = None) -> list[str]:
     """By default, with the kubeconfig in KUBECONFIG. It does not read that variable by itself."""
-    program = [str(find("kube-controller-manager")), "--controllers=deployment,replicaset"]
-    program += ["--leader-elect=false", "--secure-port=0"]
+    program = [str(find("kube-controller-manager")), CONTROLLERS, "--leader-elect=false", "--secure-port=0"]
     if kubeconfig:
         return [*program, f"--kubeconfig={kubeconfig}"]
     return ["/bin/sh", "-c", 'exec "$@" --kubeconfig="$KUBECONFIG"', "sh", *program]

@@ -12,9 +12,9 @@ from tenantry.errors import TenantryError
 
 
 def demo() -> None:
-    """Play a grant, a refusal, a withdrawal, a scope and two installations on a local control plane, then clean up.
+    """Play a grant, a refusal, a withdrawal, a scope, two installations and the proxy on a local control plane.
 
-    It never uses your kubeconfig. The first run downloads the servers.
+    It never uses your kubeconfig, and cleans up. The first run downloads the servers.
 
     Example:
         tenantry demo
@@ -29,7 +29,7 @@ def demo() -> None:
     started, console = time.monotonic(), Console(highlight=False, markup=False)
     with Sandbox(audit=True, progress=console.print) as box:
         stage = Stage(box, console)
-        for play in (cases.tenant, cases.scope, cases.isolation):
+        for play in (cases.tenant, cases.scope, cases.isolation, cases.proxy):
             play(stage)
     stage.say(f"All {stage.checks} checks passed in {time.monotonic() - started:.0f} s, and the servers are gone.")
     console.print("To try it by hand, `tenantry sandbox` leaves them running.")

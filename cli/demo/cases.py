@@ -1,8 +1,10 @@
-"""The three cases. Whatever they say of the cluster, they have asked the API server."""
+"""The four cases. Whatever they say of the cluster, they have asked the API server."""
 
 from base64 import b64decode
+from collections import Counter
 
 from cli.demo.stage import Stage
+from sandbox import workloads
 from tenantry.marks import ARGOCD_MANAGED_BY, labels_of
 
 _CONSENT = ("argoproj.io/v1beta1", "NamespaceManagement", "team")
@@ -97,4 +99,54 @@ def isolation(stage: Stage) -> None:
         stage.check(
             "the audit log shows that gray asked about gray alone",
             lambda: {request.namespace for request in gray.requests() if request.resource} == {"gray"},
+        )
+
+
+def proxy(stage: Stage) -> None:
+    admin, teams, account = stage.admin, [f"team-{letter}" for letter in "abcde"], "workloads/controller"
+
+    def pods() -> dict[str, int]:
+        return dict(Counter(pod["metadata"]["namespace"] for pod in admin.list("v1", "Pod")))
+
+    def listed() -> str:
+        return str((admin.get("v1", "ConfigMap", "scope", "workloads") or {}).get("data", {}).get("WATCH_NAMESPACE"))
+
+    def is_served() -> bool:
+        found = [one for one in admin.list("apps/v1", "Deployment") if one["metadata"]["namespace"] in teams]
+        return all(one["status"].get("observedGeneration") == one["metadata"]["generation"] for one in found)
+
+    stage.heading("4. Proxy: an unmodified controller follows the consents")
+    stage.say("Kubernetes' own controller of Deployments watches the whole cluster. Here it has RoleBindings alone.")
+    stage.create_namespaces("workloads", "team-silent", *teams)
+    role = {"apiVersion": _RBAC, "kind": "ClusterRole", "metadata": {"name": "workloads"}, "rules": workloads.RULES}
+    admin.apply(role)
+    stage.apply("workloads-manager", "workloads")
+    for namespace in ("team-silent", *teams):
+        admin.apply(workloads.deployment(namespace, 3))
+    with (
+        stage.running("workloads", "--watch-namespace", "workloads,team-*", "--grantable-cluster-roles", "workloads"),
+        stage.proxying(account, "--scope-from", "workloads/scope") as controller,
+    ):
+        stage.check("it may not list Pods across the cluster", lambda: not admin.can(account, "list", "pods"))
+        stage.say("Six namespaces each hold a Deployment of three Pods. Five consent, and team-silent does not.")
+        for team in teams:
+            stage.apply("workloads-consent", team)
+        stage.check("the five have three Pods each, and team-silent none", lambda: pods() == dict.fromkeys(teams, 3))
+
+        stage.say("Each withdraws and consents again four times, while the controller keeps running.")
+        for turn in range(1, 5):
+            for team in teams:
+                admin.delete("tenantry.dev/v1alpha1", "Consent", "workloads", team)
+            stage.wait("the list names no tenant", lambda: listed() == "workloads")
+            for team in teams:
+                # An edit that changes no Pod, and that the controller acknowledges once it is back.
+                admin.apply(workloads.deployment(team, 3, revisionHistoryLimit=turn))
+                stage.apply("workloads-consent", team)
+            stage.check(f"{turn * len(teams)} have left and joined, and all are served again", is_served)
+        asked = controller.requests()
+        made = sum((request.verb, request.resource, request.code) == ("create", "pods", 201) for request in asked)
+        stage.check("the audit log shows 15 Pods created, and no spurious one", lambda: made == 15)
+        stage.check(
+            "it shows no request to team-silent, and none cluster-wide",
+            lambda: {request.namespace for request in asked if request.resource} == {"workloads", *teams},
         )

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
+from sandbox import workloads
 from sandbox.audit import Request
 from sandbox.process import Server
 from sandbox.stack import Sandbox
@@ -24,15 +25,16 @@ _ACCOUNTS = "tenantry"
 
 
 class Installation(Server):
-    """A `tenantry run` with cluster-wide rights, under a ServiceAccount that tells it apart in the audit log."""
+    """A `tenantry` that keeps running, under a ServiceAccount that tells it apart in the audit log."""
 
-    def __init__(self, box: Sandbox, name: str, arguments: Sequence[str], variables: dict[str, str]) -> None:
+    def __init__(self, box: Sandbox, account: str, arguments: Sequence[str], variables: dict[str, str]) -> None:
+        name = account.partition("/")[2]
         super().__init__(name, box.folder / "installations" / name)
-        self._box, self._arguments = box, arguments
+        self._box, self._arguments, self._account = box, arguments, account
         self._environment = box.environment | {
             # Wherever this very code was imported from.
             "PYTHONPATH": str(Path(__file__).parents[2]),
-            "KUBECONFIG": str(box.admin.kubeconfig(self.folder / "kubeconfig", f"{_ACCOUNTS}/{name}")),
+            "KUBECONFIG": str(box.admin.kubeconfig(self.folder / "kubeconfig", account)),
             # The Kubernetes client copies certificates there, and a killed process leaves them.
             "TMPDIR": str(self.folder),
             "TENANTRY_INSTALLATION": name,
@@ -58,7 +60,7 @@ class Installation(Server):
         return str(done.stdout)
 
     def requests(self) -> list[Request]:
-        return self._box.control_plane.audit.requests(user=f"system:serviceaccount:{_ACCOUNTS}:{self.name}")
+        return self._box.control_plane.audit.requests(user=f"system:serviceaccount:{self._account.replace('/', ':')}")
 
 
 class Stage:
@@ -89,15 +91,15 @@ class Stage:
     def apply(self, manifest: str, namespace: str | None = None) -> None:
         self.admin.apply_yaml((files(__package__) / "manifests" / f"{manifest}.yaml").read_text(), namespace)
 
-    @contextmanager
-    def running(self, name: str, *arguments: str, **variables: str) -> Iterator[Installation]:
+    def running(self, name: str, *arguments: str, **variables: str) -> AbstractContextManager[Installation]:
+        """`tenantry run`, with cluster-wide rights."""
         self._prompt(["run", "--installation", name, *arguments], variables)
-        installation = Installation(self._box, name, ["run", *arguments], variables)
-        try:
-            installation.start(wait=False)
-            yield installation
-        finally:
-            installation.kill()
+        return _started(Installation(self._box, f"{_ACCOUNTS}/{name}", ["run", *arguments], variables))
+
+    def proxying(self, account: str, *arguments: str) -> AbstractContextManager[Installation]:
+        """`tenantry proxy` around Kubernetes' own controller of Deployments, with only that account's rights."""
+        self._prompt(["proxy", *arguments, "--", "kube-controller-manager", workloads.CONTROLLERS], {})
+        return _started(Installation(self._box, account, ["proxy", *arguments, "--", *workloads.command()], {}))
 
     def show(self, installation: Installation, *arguments: str, expect: Sequence[str]) -> str:
         """Prints a command and its output, once that holds each of `expect`: SQL is a moment behind the cluster."""
@@ -114,15 +116,27 @@ class Stage:
             raise TenantryError(f"the demo failed: `tenantry {shlex.join(arguments)}` does not show {missing[0]}")
         return output
 
-    def check(self, claim: str, holds: Callable[[], object]) -> None:
+    def wait(self, claim: str, holds: Callable[[], object]) -> None:
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while not holds():
             if time.monotonic() > deadline:
                 raise TenantryError(f"the demo failed, because this did not come true: {claim}")
             time.sleep(0.05)
+
+    def check(self, claim: str, holds: Callable[[], object]) -> None:
+        self.wait(claim, holds)
         self.checks += 1
         self._console.print(Text.assemble(("  ok  ", "green"), claim), soft_wrap=True)
 
     def _prompt(self, arguments: Sequence[str], variables: dict[str, str]) -> None:
         words = [*(f"{name}={value}" for name, value in variables.items()), "tenantry", shlex.join(arguments)]
         self._console.print(Text(f"  $ {' '.join(words)}", "bold cyan"), soft_wrap=True)
+
+
+@contextmanager
+def _started(installation: Installation) -> Iterator[Installation]:
+    try:
+        installation.start(wait=False)
+        yield installation
+    finally:
+        installation.kill()

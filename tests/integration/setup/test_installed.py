@@ -59,11 +59,11 @@ def start(command, scratch, tmp_path):
 
 
 @pytest.mark.timeout(600)
-def test_the_demo_plays_its_three_cases_whatever_the_caller_has_set_and_cleans_up(start, scratch, tmp_path):
+def test_the_demo_plays_its_cases_whatever_the_caller_has_set_and_cleans_up(start, scratch, tmp_path):
     demo = start("demo", WATCH_NAMESPACE="elsewhere", TENANTRY_DRY_RUN="true", TENANTRY_DATABASE_URL="nonsense")
     output, errors = demo.communicate(timeout=480)
     assert (demo.returncode, errors) == (0, "")
-    for part in ("1. Tenant", "tenantry explain payments", "Revoked", "2. Scope", "3. Isolation", "checks passed"):
+    for part in ("1. Tenant", "tenantry explain payments", "Revoked", "2. Scope", "3. Isolation", "4. Proxy", "passed"):
         assert part in output
     assert not list(scratch.iterdir()) and not list(tmp_path.iterdir())
 
