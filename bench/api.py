@@ -43,6 +43,13 @@ class Api:
             raise NotDone(f"{method} {path} answered {response.status}: {answer[:300].decode(errors='replace')}")
         return answer
 
+    async def lines(self, path: str) -> AsyncIterator[bytes]:
+        """Of one request."""
+        async with self._session.get(path) as response:
+            response.raise_for_status()
+            async for line in response.content:
+                yield line
+
     async def watch(self, path: str) -> AsyncIterator[Body]:
         """Each object as it is, and then at each change. The server may end a watch at any time, so this resumes."""
         version = 0

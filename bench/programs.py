@@ -65,7 +65,7 @@ class Service(Program):
     def __init__(self, name: str, folder: Path, environment: Mapping[str, str], *arguments: str) -> None:
         self._port = free_port()
         probe = f"--health-probe-bind-address={HOST}:{self._port}"
-        super().__init__(name, folder, environment, "cli", *arguments, probe)
+        super().__init__(name, folder, environment, "cli", arguments[0], probe, *arguments[1:])
 
     def ready(self) -> bool:
         return answers(self._port, "/readyz")

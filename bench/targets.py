@@ -69,5 +69,16 @@ TARGETS = {
         Target("rate of 4 / of 1", "four.rate", "one.rate", "at least", 3.5),
         Target("the same, once the load has ended", "four.backlog_rate", "one.backlog_rate", "at least", 3.5),
     ],
+    "proxy": [
+        Target("ms added to a GET, at the median", "proxy.added_ms", None, "at most", 2),
+        Target("seconds from a Consent to a write, worst of ten", "consent.worst_seconds", None, "under", 2),
+        Target("events/s, of a backlog", "proxy.backlog_rate", None, "at least", 5000),
+        Target("events/s, while they are written", "proxy.live_rate", None, "at least", 5000),
+    ],
+    "proxy_scale": [
+        Target("seconds until a client is in sync", "proxy.sync_seconds", None, "at most", 10),
+        Target("peak MB", "proxy.peak_mb", None, "under", 150),
+        Target("% of a core at rest", "proxy.rest_percent", None, "under", 2),
+    ],
     "profile": [],
 }
