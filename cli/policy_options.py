@@ -84,6 +84,10 @@ class PolicyOptions:
             help="Argo CD instances there are cluster-scoped, and get no list of namespaces.",
         ),
     ] = None
+    remove_operator_leftovers: Annotated[
+        bool,
+        Option(help="When a grant of argocd-operator's label ends, remove the RBAC and the list entry that it made."),
+    ] = False
     grantable_cluster_roles: Annotated[
         list[str] | None,
         Option(metavar="NAMES", help="The ClusterRoles that a Manager may be given. By default, none."),
@@ -158,6 +162,7 @@ class PolicyOptions:
             cluster_config_namespaces=values.namespace_globs(
                 "--argocd-cluster-config-namespaces", self.argocd_cluster_config_namespaces
             ),
+            remove_operator_leftovers=self.remove_operator_leftovers,
             grantable_cluster_roles=_names("--grantable-cluster-roles", self.grantable_cluster_roles, _ROLE),
             grantable_labels=_names("--grantable-labels", self.grantable_labels, _LABEL),
             manager_namespaces=managers or ("*",),

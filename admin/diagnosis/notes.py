@@ -66,7 +66,8 @@ def foreign_bindings(evidence: Evidence) -> list[Note]:
             if operated
             else "Tenantry did not make it, so it stays when a consent ends"
         )
-        fix = do("If that is not meant, delete it", on("delete", "RoleBinding", situation.namespace, name))
+        option = " (--remove-operator-leftovers does so from then on)" if operated else ""
+        fix = do(f"If that is not meant, delete it{option}", on("delete", "RoleBinding", situation.namespace, name))
         notes.append(Note(type="ForeignBinding", message=message, fix=fix))
     return notes
 

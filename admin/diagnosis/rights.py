@@ -49,6 +49,10 @@ def worker_needs(
         needs = needs.union(*(kind.needs_in_tenant(policy) for kind in kinds if kind.manager in served))
     if not dry_run:
         needs = needs.union(*(registry.kind_of(manager).needs_at_home(manager, policy) for manager in managers))
+    if policy.remove_operator_leftovers and not dry_run:
+        labels = {label for one in managers for label in registry.kind_of(one).offer(one, policy).labels}
+        lists = (kind.list_kind for kind in registry.KINDS if kind.list_kind and kind.operator_label in labels)
+        needs |= may("list patch", *lists) | may("delete" if tenant else "", ROLE, ROLE_BINDING)
     return {need for need in needs if need.verb in _READS or not dry_run}
 
 

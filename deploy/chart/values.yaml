@@ -48,6 +48,9 @@ argocd:
   serverServiceAccount: ""
   # Instances in these namespaces are cluster-wide, and their cluster Secret gets no entries.
   clusterConfigNamespaces: []
+  # Beside argocd-operator: when a grant of its label ends, remove the RBAC and the list entry that
+  # it made, in case it is down. Workers may then read the Secrets of the manager namespaces.
+  removeOperatorLeftovers: false
   # Small ArgoCD and NamespaceManagement CRDs, for a cluster that has no argocd-operator.
   installCRDs: false
 

@@ -2,7 +2,7 @@
 # the operator does the rest. Leave ALLOW_NAMESPACE_MANAGEMENT_IN_NAMESPACE_SCOPED_INSTANCES off in the operator,
 # create no NamespaceManagement objects, and start Tenantry with:
 #
-#   --argocd off --grantable-labels argocd.argoproj.io/managed-by --manager-namespaces gitops
+#   --argocd off --grantable-labels argocd.argoproj.io/managed-by --manager-namespaces gitops --remove-operator-leftovers
 apiVersion: v1
 kind: Namespace
 metadata:

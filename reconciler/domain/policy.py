@@ -18,6 +18,7 @@ class Policy(Frozen):
     controller_service_account: str | None = None
     server_service_account: str | None = None
     cluster_config_namespaces: tuple[str, ...] = ()
+    remove_operator_leftovers: bool = False
     grantable_cluster_roles: tuple[str, ...] = ()
     grantable_labels: tuple[str, ...] = ()
     manager_namespaces: tuple[str, ...] = ("*",)

@@ -92,6 +92,16 @@ async def update(kube: Kube, installation: str, secret: Body, tenants: set[str])
     return True
 
 
+async def drop_foreign(kube: Kube, secret: Body, tenants: set[str]) -> set[str]:
+    """Takes these off the list, unless an installation keeps their entries. Returns those that it took off."""
+    metadata, present = secret["metadata"], entries(secret)
+    if dropped := needs_no_entry(secret, "", tenants):
+        patch = {"data": {"namespaces": _encoded(listing.join(present - dropped or {metadata["namespace"]}))}}
+        stored = await kube.patch(SECRET, metadata["namespace"], metadata["name"], metadata["resourceVersion"], patch)
+        check_stored(title(secret), patch, stored)
+    return dropped
+
+
 async def create(kube: Kube, installation: str, instance: ManagerFacts, tenants: set[str]) -> None:
     ownership = marks.ownership(installation, instance.ref.mark)
     name, ours = name_for_first(instance), listing.mark(installation, tenants)

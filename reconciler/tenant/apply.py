@@ -1,14 +1,16 @@
 """Carries out the changes to one namespace: take away, then claim and label, then give."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from reconciler.domain.decision import Decision, Wanted
 from reconciler.domain.diff import Changes, Write, manifests, namespace_patch
+from reconciler.domain.leftovers import Sweep
 from reconciler.domain.policy import Policy
 from reconciler.domain.situation import Situation
 from reconciler.effects import claim, rbac, status
+from reconciler.effects.leftovers import Sweeper
 from reconciler.effects.writer import Writer
 from reconciler.tenant.failures import Applied
 from reconciler.tenant.recent_claims import RecentClaims
@@ -32,15 +34,22 @@ class Applier:
     policy: Policy
     recent: RecentClaims
     clock: Clock
+    sweeper: Sweeper = field(default_factory=Sweeper)
 
-    async def apply(self, situation: Situation, decision: Decision, changes: Changes, read_at: float) -> Applied:
+    async def apply(
+        self, situation: Situation, decision: Decision, changes: Changes, read_at: float, sweeps: Sequence[Sweep] = ()
+    ) -> Applied:
         """Makes the changes, and says which failed. `read_at` is the monotonic time at which the reading began.
 
         A first grant that cannot be completed is taken back; any other failure leaves the rest in place. Raises
         Conflict if the pass has to start over, because an object has changed or the reading is too old to act on.
         """
         if situation.tenant is None:
-            return Applied()
+            applied = Applied()
+            for sweep in sweeps:
+                with _blocking(applied, sweep):
+                    await self.sweeper.sweep(self.kube, sweep, situation.namespace, None)
+            return applied
         installation, began = self.policy.installation, self.clock.monotonic()
         self.recent.forget(situation.namespace)
         wary = any(outcome.state is State.FAILED for outcome in situation.previous.values())
@@ -48,6 +57,10 @@ class Applier:
         taker, giver = (Writer(self._while_fresh(since), installation, wary) for since in (began, read_at))
         work = _Work(self.policy, situation, changes, situation.tenant, taker, giver, Writer(self.kube, installation))
         await each(changes.remove, work.remove)
+        for sweep in sweeps:
+            with _blocking(work.applied, sweep):
+                await work.unlabel(sweep)
+                await self.sweeper.sweep(taker.kube, sweep, situation.namespace, work.tenant)
         for verdict in decision.verdicts:
             # Nothing else reads a consent of an ignored kind again, and it would go on saying Success.
             if verdict.state is None and verdict.why.reason is Reason.FEATURE_DISABLED:
@@ -95,6 +108,11 @@ class _Work:
             for mark in {owned.manager, *holders}:
                 # The same error whichever call ends first, or each retry would be a new outcome.
                 self.applied.blocked[mark] = min(error, self.applied.blocked.get(mark, error), key=str)
+
+    async def unlabel(self, sweep: Sweep) -> None:
+        """The label goes ahead of the claim. A running operator then adds nothing, and a crash forgets nothing."""
+        if self.tenant.own_labels().get(sweep.label) == sweep.place[1]:
+            self.tenant = await claim.write(self.taker, self.tenant, {"metadata": {"labels": {sweep.label: None}}})
 
     async def claim_and_give(self, decided: Sequence[Wanted]) -> None:
         applied, kept = self.applied, {one.grant.manager for one in decided}
@@ -212,6 +230,16 @@ class _Work:
         before = self.situation.tenant.labels if self.situation.tenant else {}
         sent = {key: one.grant.manager.namespace for one in first for key in one.grant.labels if key not in before}
         return found.model_copy(update={"claim": found.claim.model_copy(update={"labels": sent | found.claim.labels})})
+
+
+@contextlib.contextmanager
+def _blocking(applied: Applied, sweep: Sweep) -> Iterator[None]:
+    try:
+        yield
+    except Conflict:
+        raise
+    except TenantryError as error:
+        applied.blocked[sweep.mark] = error
 
 
 def _loses_label(claimed: Grant, wanted: Sequence[Wanted]) -> bool:

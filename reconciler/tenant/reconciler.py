@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
+from reconciler.domain import leftovers
 from reconciler.domain.decide import decide
 from reconciler.domain.decision import Decision, Verdict
 from reconciler.domain.diff import diff
@@ -104,7 +105,7 @@ class TenantReconciler:
         news = self.reporter.news(record, known, verdicts)
         if not self._needs_cluster(start, verdicts, news):
             errors = await self.reporter.report(record, known, verdicts, None) if news else []
-            memo = start.memo if start.expected.wanted else Memo(access_at=start.memo.access_at)
+            memo = start.memo if start.expected.wanted else Memo(access_at=start.memo.access_at, swept=start.memo.swept)
             return self._schedule.result(
                 known, start.expected, memo, errors, None if start.verify else start.lease.verify_at
             )
@@ -151,8 +152,9 @@ class TenantReconciler:
         # Noted before the claim is written, so that no run of conflicts or errors can put a deadline off.
         start.memo = replace(start.memo, ending_since=unclaimed_endings(situation, installation, decision))
         applied = Applied()
-        if self.applier and changes:
-            applied = await self.applier.apply(situation, decision, changes, live.began)
+        sweeps = leftovers.sweeps(situation, decision, self.policy, start.memo.swept) if self.applier else []
+        if self.applier and (changes or sweeps):
+            applied = await self.applier.apply(situation, decision, changes, live.began, sweeps)
         verdicts = self._schedule.settled(situation, failures.as_applied(situation, decision, applied, installation))
         if live.unsure:
             verdicts = self._as_far_as_sure(start, live, verdicts)
@@ -168,7 +170,10 @@ class TenantReconciler:
             access_at=situation.now if remains or live.unsure else None,
             ending_since={mark: at for mark, at in start.memo.ending_since.items() if mark in unfinished},
         )
-        result = self._schedule.result(situation, decision, memo, errors, 0 if errors else None)
+        if situation.watched(situation.namespace):
+            memo = replace(memo, swept=leftovers.to_watch(sweeps, start.memo.swept, applied.blocked, situation.now))
+        verify_at = 0 if errors else leftovers.next_look(memo.swept, situation.now)
+        result = self._schedule.result(situation, decision, memo, errors, verify_at)
         result.rest = REST_SECONDS if changes else 0
         if errors:
             # The outcome that would have triggered the lists may be what failed.

@@ -62,6 +62,10 @@
 {{- fail "argocd.roleKind is Role, but a ClusterRole is named for Argo CD: unset one of them" -}}
 {{- end -}}
 
+{{- if and .Values.argocd.removeOperatorLeftovers (not (has "argocd.argoproj.io/managed-by" $grants.labels)) -}}
+{{- fail "argocd.removeOperatorLeftovers is set, but no grant can have argocd-operator's label: add argocd.argoproj.io/managed-by to tenancy.grantableLabels" -}}
+{{- end -}}
+
 {{- if and .Values.argocd.webTerminal (or (eq .Values.argocd.roleKind "Role") .Values.argocd.serverClusterRole) -}}
 {{- fail "argocd.webTerminal changes only the ClusterRole that the chart ships: with Roles set spec.webTerminalEnabled of the ArgoCD, and with a ClusterRole of your own add pods/exec to it" -}}
 {{- end -}}

@@ -4,7 +4,8 @@ These policies let a worker change only the list of tenants, and restart a Deplo
 */}}
 {{- if and .Values.admissionPolicies.enabled (not .Values.readOnly) .Values.tenancy.managerNamespaces }}
 {{- $managers := .Values.tenancy.managerNamespaces }}
-{{- if (include "tenantry.grants" . | fromJson).argocdAccess }}
+{{- $keepsList := (include "tenantry.grants" . | fromJson).argocdAccess }}
+{{- if or $keepsList .Values.argocd.removeOperatorLeftovers }}
 {{- $server := "https://kubernetes.default.svc" }}
 {{ include "tenantry.policy" (list . "worker-secrets" $managers) }}
   matchConstraints:
@@ -33,6 +34,14 @@ These policies let a worker change only the list of tenants, and restart a Deplo
         && object.?immutable == oldObject.?immutable)
       reason: Forbidden
       message: a Tenantry worker may change only the list of namespaces in that Secret
+    {{- if not $keepsList }}
+    {{- /* CEL cannot decode base64, so the length has to stand for the entries. */}}
+    - expression: >-
+        oldObject != null && (!('namespaces' in variables.changedData)
+        || size(variables.newData[?'namespaces'].orValue('').replace('=', '')) < size(variables.oldData[?'namespaces'].orValue('').replace('=', '')))
+      reason: Forbidden
+      message: a Tenantry worker may only shorten argocd-operator's list of namespaces
+    {{- end }}
     {{- include "tenantry.keepsLifecycle" . | nindent 4 }}
 {{- end }}
 {{ include "tenantry.policy" (list . "worker-configmaps" $managers) }}

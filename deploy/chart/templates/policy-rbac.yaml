@@ -31,10 +31,28 @@
         && (oldObject == null || dyn(object).?subjects.orValue(null) != null || dyn(object).?rules.orValue(null) != null)
     - name: binds
       expression: variables.gives && request.resource.resource == 'rolebindings'
+    {{- /* It mirrors is_operators in reconciler/managers/argocd.py. A shortened name ends in a digest. */}}
+    - name: deletesLeftover
+      {{- if .Values.argocd.removeOperatorLeftovers }}
+      expression: >-
+        object == null && size(variables.authors) == 0
+        && oldObject.metadata.?labels[?'app.kubernetes.io/part-of'].orValue('') == 'argocd'
+        && !oldObject.metadata.?labels[?'tenantry.dev/installation'].hasValue()
+        && !oldObject.metadata.?annotations[?'tenantry.dev/installation'].hasValue()
+        && size(oldObject.metadata.?ownerReferences.orValue([])) == 0
+        && oldObject.metadata.name.matches('-argocd-(application-controller|server)$|^.{55}-[0-9a-f]{7}$')
+        && (request.resource.resource == 'roles'
+        ? !namespaceObject.metadata.?labels[?'argocd.argoproj.io/managed-by'].hasValue()
+        : size(dyn(oldObject).?subjects.orValue([])) == 1 && dyn(oldObject).subjects.all(s, s.kind == 'ServiceAccount'
+        && s.namespace in {{ toJson .Values.tenancy.managerNamespaces }} && s.namespace != request.namespace
+        && s.namespace != namespaceObject.metadata.?labels[?'argocd.argoproj.io/managed-by'].orValue('')))
+      {{- else }}
+      expression: "false"
+      {{- end }}
   validations:
     - expression: >-
         oldObject == null || (size(variables.authors) > 0 ? {{ include "tenantry.signature" . }} in variables.authors
-        : {{ include "tenantry.isOurs" (list . "oldObject") }})
+        : {{ include "tenantry.isOurs" (list . "oldObject") }}) || variables.deletesLeftover
       reason: Forbidden
       message: a Tenantry worker may change or delete only the RBAC of its own installation
     - expression: >-

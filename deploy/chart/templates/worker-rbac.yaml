@@ -85,6 +85,10 @@
 - apiGroups: [authorization.k8s.io]
   resources: [localsubjectaccessreviews]
   verbs: [create]
+{{- else if .Values.argocd.removeOperatorLeftovers }}
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [list, patch]
 {{- end }}
 - apiGroups: [""]
   resources: [configmaps]

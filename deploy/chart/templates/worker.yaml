@@ -109,6 +109,9 @@ spec:
             - --{{ $component }}-service-account={{ . }}
             {{- end }}
             {{- end }}
+            {{- if .Values.argocd.removeOperatorLeftovers }}
+            - --remove-operator-leftovers
+            {{- end }}
             {{- with .Values.argocd.clusterConfigNamespaces }}
             - --argocd-cluster-config-namespaces={{ join "," . }}
             {{- end }}

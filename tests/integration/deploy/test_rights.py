@@ -13,6 +13,7 @@ from tests.integration.deploy.stories import DEPLOYMENT, deployment
 from tests.support import eventually
 from tests.support import manifests as m
 from tests.support.chart import SEARCH_KIND, scoped
+from tests.support.cluster import SECRET_NAME, as_the_operator_left_it
 
 WRITES = {"create", "update", "patch", "delete", "deletecollection", "bind", "escalate", "impersonate", "*"}
 
@@ -280,3 +281,35 @@ def test_cluster_wide_workers_with_roles_in_tenants_are_still_kept_out_of_protec
         assert not any(admin.can(release.account("worker"), verb, resource) for verb in {*WRITES, "get", "list"})
     watcher = rules(admin, release.account("watcher"), site.gitops)
     assert watcher and not any(re.search(r"secrets|\*", str(rule)) or WRITES & set(rule["verbs"]) for rule in watcher)
+
+
+def test_beside_the_operator_a_worker_removes_its_leftovers_and_nothing_else(admin, namespaces, new_release):
+    gitops, shop, blog = map(namespaces, ("gitops", "shop", "blog"))
+    values = scoped(shop, blog, managers=[gitops], grantableLabels=[marks.ARGOCD_MANAGED_BY])
+    release = new_release().install(**values, argocd={"mode": "off", "removeOperatorLeftovers": True})
+    worker = admin.acting_as(release.account("worker"))
+    as_the_operator_left_it(admin, gitops, shop, blog)
+    admin.patch(*m.NAMESPACE, shop, body={"metadata": {"labels": {marks.ARGOCD_MANAGED_BY: None}}})
+    wait_for_policies(admin, worker, shop)
+    name, part_of = "argocd-argocd-server", {"app.kubernetes.io/part-of": "argocd"}
+
+    for kind in (m.ROLE, m.ROLE_BINDING):
+        assert attempt(worker, "DELETE", kind, name, shop) is None
+        assert "its own installation" in attempt(worker, "DELETE", kind, name, blog), "it still has the label"
+    for other, home, labels in (
+        ("another-name", gitops, part_of),
+        ("unlabelled-argocd-server", gitops, None),
+        ("stranger-argocd-server", blog, part_of),
+        ("theirs-argocd-server", gitops, part_of | {marks.INSTALLATION: "another"}),
+    ):
+        admin.apply(m.binding(other, shop, name, f"{home}/{other}", labels=labels))
+        assert "its own installation" in attempt(worker, "DELETE", m.ROLE_BINDING, other, shop)
+
+    def patch(**data):
+        return attempt(worker, "PATCH", m.SECRET, SECRET_NAME, gitops, {"stringData": data})
+
+    assert patch(namespaces=f"{blog},{gitops}") is None
+    assert "only shorten" in patch(namespaces=f"{blog},{gitops},{shop},x")
+    assert "whole cluster" in patch(namespaces="")
+    assert "only the list" in patch(config="{}")
+    assert "cannot create" in create(worker, cluster_secret(gitops, "new"))

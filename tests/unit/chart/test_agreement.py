@@ -19,6 +19,7 @@ CASES = {
     "a list, with Roles in tenants": LISTED | {"argocd": {"roleKind": "Role"}},
     "a list, beside the operator": LISTED | {"argocd": {"mode": "label"}},
     "a list, without Argo CD": LISTED | {"argocd": {"mode": "off"}},
+    "a list, removing leftovers": LISTED | {"argocd": {"mode": "label", "removeOperatorLeftovers": True}},
     "a list, as a dry run": LISTED | {"readOnly": True},
     "everywhere, with a ClusterRole of one's own": EVERYWHERE | {"argocd": {"serverClusterRole": "view"}},
     "everywhere, draining": {"tenancy": EVERYWHERE["tenancy"] | {"drainTimeout": "5m"}, "argocd": {"roleKind": "Role"}},
