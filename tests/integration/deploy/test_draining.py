@@ -6,6 +6,7 @@ import pytest
 
 from sandbox.admin import address
 from tenantry import marks
+from tests.integration.deploy import stories
 from tests.integration.deploy.admission import attempt, binding, create, wait_for_policies
 from tests.support import eventually
 from tests.support import manifests as m
@@ -23,7 +24,7 @@ def sites(admin, module_namespaces, module_release):
     for release in (module_release().install(**values), module_release().install()):
         worker = admin.acting_as(release.account("worker"))
         wait_for_policies(admin, worker, gitops)
-        found.append(SimpleNamespace(worker=worker, gitops=gitops, name=release.installation))
+        found.append(SimpleNamespace(worker=worker, gitops=gitops, name=release.installation, release=release))
     return found
 
 
@@ -97,3 +98,23 @@ def test_the_finalizer_is_removed_even_from_a_grant_that_could_no_longer_be_made
     _, bound = grant(site, shop, "cover", DRAIN)
     group = binding(shop, "cover", "system:authenticated")["subjects"]
     assert "ServiceAccounts of a manager namespace" in refusals(site, [bound], subjects=group)[0]
+
+
+def test_the_charts_worker_keeps_the_access_until_the_namespace_has_drained(admin, sites, namespaces):
+    site, shop = sites[0], namespaces("shop")
+    site.release.kubelet.sync()
+    stories.agree(admin, site.gitops, shop)
+    stories.wait_for_access(admin, site.gitops, shop)
+    held = m.manifest(m.CONFIG_MAP, "held", shop)
+    held["metadata"]["finalizers"] = [THEIRS]
+    admin.create(held)
+
+    def is_kept():
+        grants = [found["metadata"] for kind in (m.ROLE, m.ROLE_BINDING) for found in admin.list(*kind, shop)]
+        return len(grants) == 4 and all("deletionTimestamp" in found for found in grants)
+
+    admin.delete(*m.NAMESPACE, shop)
+    eventually(is_kept, 60)
+    assert stories.has_access(admin, site.gitops, shop)
+    admin.patch(*address(held), body={"metadata": {"finalizers": None}})
+    eventually(lambda: admin.get(*m.NAMESPACE, shop) is None, 90)
