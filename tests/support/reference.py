@@ -36,6 +36,7 @@ which is true where the access is older than the log |
 `allows` (null if the role could not be read), `note` |
 | `access` | `subject`, `subjectKind`, the counts `namespaces`, `agreed` and `foreign`, and `clusterWide`, \
 the names of its ClusterRoleBindings |
+| `onboard --check` | `namespace` (`*` for the whole cluster), `loses`, `fix` |
 | `objects` | `namespace`, `apiVersion`, `kind`, `name` |
 | `watchers` | `namespace` (`*` for all), `state`, `message`, `kinds`, `lastContact`, `host`, `pid` |
 | `events` | `sequence`, `subject`, `namespace`, `type`, `time`, `kind`, `name`, `summary`, `event` |

@@ -55,7 +55,7 @@ def test_the_interface_has_these_commands():
     assert set(COMMANDS) == {
         *("run", "watch", "work", "tenants", "objects", "watchers", "explain", "history", "events", "plan", "doctor"),
         *("adopt", "release", "replay", "compact", "db upgrade", "crds", "demo", "sandbox", "proxy"),
-        "access",
+        *("access", "onboard"),
     }
 
 
@@ -119,6 +119,10 @@ def test_a_variable_sets_its_option_and_the_flag_wins(name, monkeypatch):
         ("explain shop --database-url mysql://x", {}, "--database-url must be"),
         ("access ''", {}, "not the name of a namespace"),
         ("access shop --can secrets", {}, "is not VERB RESOURCE [NAME]"),
+        ("onboard operator --out here", {}, '"operator" is not a ServiceAccount'),
+        ("onboard '' --out here", {}, "is not a ServiceAccount"),
+        ("onboard ops/operator", {}, "give --out DIR"),
+        ("onboard ops/operator --out /dev/null", {}, "is not a folder"),
         ("history ../shop", {}, "not the name of a namespace"),
         ("doctor --worker-service-account worker", {}, "--worker-service-account"),
         ("doctor -n 'team-*'", {}, "not the name of a namespace"),

@@ -1,0 +1,83 @@
+"""`--check`: what the account would lose, where it is in use, if its old bindings were removed now."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+import orjson
+
+from admin.diagnosis.answers import some
+from admin.handover.onboarding.move import Move, rules_in
+from admin.handover.onboarding.split import split
+from admin.handover.onboarding.survey import Running
+from tenantry.rules import Rule, beyond, brief
+from tenantry.shapes import Body
+
+EVERYWHERE = "*"
+
+
+class Loss(NamedTuple):
+    namespace: str
+    """`*` for what concerns the whole cluster."""
+    loses: str
+    fix: str
+
+
+def losses(move: Move, running: Running) -> list[Loss]:
+    """Once no old binding is left, the tenants' role is the measure, so a namespace that was missed still shows."""
+    held, home, catalog = move.holdings, move.account.home, move.holdings.rbac.catalog
+    old, staying = _by_place(move, going=True), _by_place(move, going=False)
+    wide = split(old.get(None, ()), catalog)
+
+    @cache  # Thousands of tenants share a few sets of rules.
+    def lost(old_here: tuple[Rule, ...], staying_here: tuple[Rule, ...]) -> tuple[Rule, ...]:
+        had = (*wide.namespaced, *split(old_here, catalog).namespaced) if move.old else held.applied
+        return beyond(had, (*staying.get(None, ()), *staying_here))
+
+    found = []
+    if rules := beyond(wide.cluster, staying.get(None, ())):
+        found.append(Loss(EVERYWHERE, brief(rules, 120), "apply cluster-scoped.yaml"))
+    for name in (home, *move.in_use):
+        if rules := lost(old.get(name, ()), staying.get(name, ())):
+            found.append(Loss(name, brief(rules, 120), _fix(move, name)))
+        elif name != home and running.lists and not any(name in listed for listed in running.lists.values()):
+            unlisted = f"its place in the controller's scope: ConfigMap {some(list(running.lists))} does not list it"
+            found.append(Loss(name, unlisted, _fix(move, name)))
+    return [*found, *_unscoped(move, running)]
+
+
+def caveats(move: Move, running: Running) -> Iterator[str]:
+    """What a passed check does not show."""
+    if move.holdings.everywhere and not running.pods:
+        yield f"no Pod runs as {move.account}, so whether the controller goes through the proxy was not checked"
+    yield f"in use means holding {some([str(kind) for kind in move.kinds.own], 8)}; to change that, give --kind"
+
+
+def _by_place(move: Move, *, going: bool) -> dict[str | None, tuple[Rule, ...]]:
+    held, old, found = move.holdings, set(move.old), dict[str | None, tuple[Rule, ...]]()
+    for binding in held.applying:
+        if (binding in old) == going and not held.has_lapsed(binding):
+            found[binding.namespace] = (*found.get(binding.namespace, ()), *rules_in([binding]))
+    return found
+
+
+def _fix(move: Move, namespace: str) -> str:
+    if namespace == move.account.home:
+        return "apply own-namespace.yaml and tenant-role.yaml"
+    if obstacle := move.obstacle(namespace):
+        return f"it is {obstacle}, and cannot be a tenant: first remove its {some(list(move.holders[namespace]))}"
+    return f"it needs a Consent that is granted in full: see `tenantry explain {namespace}`"
+
+
+def _unscoped(move: Move, running: Running) -> Iterator[Loss]:
+    """A controller that still lists across the cluster fails for every namespace, whatever those have granted."""
+
+    def is_scoped(pod: Body) -> bool:
+        # By the proxy's --scope-from, or by a variable or volume of its own that comes from the ConfigMap.
+        spec = orjson.dumps(pod["spec"]).decode()
+        return any(f'{lead}{name}"' in spec for name in running.lists for lead in (f"{move.account.home}/", '"name":"'))
+
+    names = [pod["metadata"]["name"] for pod in running.pods if not is_scoped(pod)]
+    if names and move.holdings.everywhere:
+        loses = f"every list and watch across the cluster: Pod {some(names)} does not follow the list of tenants"
+        yield Loss(EVERYWHERE, loses, "apply the patch that adds the proxy, and wait for the rollout")

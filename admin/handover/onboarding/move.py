@@ -1,0 +1,172 @@
+"""What one ServiceAccount holds today, and what it is to hold instead."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from admin.access.agreement import Source
+from admin.access.bindings import ACCOUNT, Binding, Subject
+from admin.access.reading import Rbac
+from admin.handover.onboarding.split import Split, split, tidy
+from admin.handover.onboarding.usage import Kinds
+from reconciler.domain.policy import Policy
+from tenantry.kinds import CONFIG_MAP
+from tenantry.names import digest
+from tenantry.rules import Rule, allows, beyond, rule_for, rules_of
+
+
+@dataclass(frozen=True)
+class Account:
+    """The ServiceAccount, and the names of what is made for it. No two accounts share one of those."""
+
+    home: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.home}/{self.name}"
+
+    @property
+    def subject(self) -> Subject:
+        return Subject(ACCOUNT, str(self))
+
+    @property
+    def _short(self) -> str:
+        return self.name if len(self.name) <= 100 else f"{self.name[:90].rstrip('.')}{digest(self.name)[:10]}"
+
+    def role(self, part: str = "") -> str:
+        """With no `part`, the ClusterRole that tenants grant."""
+        return ":".join(filter(None, ("tenantry", self.home, self._short, part)))
+
+    @property
+    def consent(self) -> str:
+        return f"{self.home}.{self._short}"
+
+    @property
+    def config_map(self) -> str:
+        return f"{self._short}-tenants"
+
+
+def rules_in(bindings: Iterable[Binding]) -> list[Rule]:
+    return [rule for binding in bindings for rule in binding.rules or ()]
+
+
+@dataclass(frozen=True)
+class Holdings:
+    account: Account
+    rbac: Rbac
+
+    @cached_property
+    def applying(self) -> list[Binding]:
+        """Every binding that counts for the account, also those that count for all accounts."""
+        subjects = set(self.account.subject.with_groups())
+        return [binding for binding in self.rbac.bindings if not subjects.isdisjoint(binding.subjects)]
+
+    @cached_property
+    def own(self) -> list[Binding]:
+        """Those that name it, or its namespace's accounts as a group."""
+        subjects = {subject for subject in self.account.subject.with_groups() if subject.home}
+        return [binding for binding in self.applying if not subjects.isdisjoint(binding.subjects)]
+
+    @cached_property
+    def everywhere(self) -> list[Binding]:
+        """Its ClusterRoleBindings that reach into namespaces."""
+        return [binding for binding in self.own if binding.namespace is None and self.reaches_inside(binding)]
+
+    @cached_property
+    def by_hand(self) -> dict[str, list[Binding]]:
+        """By namespace, its RoleBindings outside its own that Tenantry did not make."""
+        found: dict[str, list[Binding]] = {}
+        for binding in self.own:
+            if binding.namespace and binding.namespace != self.account.home and not self._is_tenantrys(binding):
+                found.setdefault(binding.namespace, []).append(binding)
+        return found
+
+    @cached_property
+    def applied(self) -> tuple[Rule, ...]:
+        """The rules of the tenants' ClusterRole, if an earlier run's manifests were applied."""
+        return rules_of(self.rbac.cluster_roles.get(self.account.role(), {}))
+
+    @cached_property
+    def wide(self) -> Split:
+        return split(rules_in(binding for binding in self.own if binding.namespace is None), self.rbac.catalog)
+
+    def reaches_inside(self, binding: Binding) -> bool:
+        return any(map(self.rbac.catalog.reaches_inside, binding.rules or ()))
+
+    def has_lapsed(self, binding: Binding) -> bool:
+        """Whether a worker will remove it, since a side no longer agrees."""
+        origin = self.rbac.agreements.origin(binding, self.account.subject)
+        return origin.manager is not None and origin.source is not Source.AGREED
+
+    def _is_tenantrys(self, binding: Binding) -> bool:
+        return self.rbac.agreements.origin(binding, self.account.subject).manager is not None
+
+
+@dataclass(frozen=True)
+class Move:
+    holdings: Holdings
+    kinds: Kinds
+    holders: Mapping[str, Collection[str]]
+    """The namespaces that hold its own kinds, each with those kinds."""
+    policy: Policy
+    manager: str
+    """The name of its Manager."""
+
+    @property
+    def account(self) -> Account:
+        return self.holdings.account
+
+    @cached_property
+    def in_use(self) -> list[str]:
+        """An account that lives on RoleBindings does not serve a namespace that has none, whatever that holds."""
+        held = self.holdings
+        served = self.holders if held.everywhere or held.applied else held.by_hand
+        return sorted(name for name in self.holders if name in served and name != self.account.home)
+
+    @cached_property
+    def tenants(self) -> list[str]:
+        return [name for name in self.in_use if not self.obstacle(name)]
+
+    def obstacle(self, namespace: str) -> str | None:
+        """Why a namespace cannot become a tenant."""
+        if self.policy.protects(namespace):
+            return "protected"
+        facts = self.holdings.rbac.agreements.tenants.get(namespace)
+        return "being deleted" if facts is None or facts.deleting else None
+
+    @cached_property
+    def tenant_rules(self) -> tuple[Rule, ...]:
+        """Never less than the role of that name has now: applying it must not take anything from a tenant."""
+        held = self.holdings
+        if held.everywhere or held.applied:
+            return tidy((*held.wide.namespaced, *held.applied))
+        each = {tuple(rules_in(held.by_hand[name])) for name in self.tenants}
+        requests = {request for rules in each for rule in rules for request in rule.requests()}
+        common = (rule_for(request) for request in requests if all(allows(rules, request) for rules in each))
+        return tidy((*held.wide.namespaced, *split(common, held.rbac.catalog).namespaced))
+
+    @cached_property
+    def home_rules(self) -> tuple[Rule, ...]:
+        """What it needs in its own namespace beyond the tenants' role: a lease, say, and the list of tenants."""
+        held = rules_in(binding for binding in self.holdings.own if binding.namespace == self.account.home)
+        return beyond(tidy((*held, self.list_rule)), self.tenant_rules)
+
+    @property
+    def list_rule(self) -> Rule:
+        return Rule(("get", "list", "watch"), ("",), (CONFIG_MAP.plural,), (self.account.config_map,))
+
+    @cached_property
+    def old(self) -> list[Binding]:
+        """The bindings that the move replaces. A RoleBinding that gives more than a consent will is not among them."""
+        held = self.holdings
+        local = [binding for name in self.tenants for binding in held.by_hand.get(name, ())]
+        replaced = {
+            rules
+            for rules in {binding.rules or () for binding in local}
+            if not beyond(split(rules, held.rbac.catalog).namespaced, self.tenant_rules)
+        }
+        return [*held.everywhere, *(binding for binding in local if (binding.rules or ()) in replaced)]
+
+    def sharers(self, binding: Binding) -> list[Subject]:
+        """Who else would lose the binding if it were deleted."""
+        return [subject for subject in binding.subjects if subject != self.account.subject]

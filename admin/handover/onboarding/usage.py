@@ -1,0 +1,63 @@
+"""Which kinds are a controller's own, as far as its rules tell. A namespace that holds one of them uses it."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from admin.access.catalog import Catalog, Resource, is_built_in
+from tenantry.errors import UsageError
+from tenantry.kinds import MANAGER
+from tenantry.names import quoted
+from tenantry.rules import ANY, Request, Rule, allows
+
+_OUR_GROUP = MANAGER.api_version.partition("/")[0]
+
+
+class Kinds(NamedTuple):
+    own: list[Resource]
+    others: list[Resource]
+    """Custom kinds that it can watch too, and that were taken for what it makes, not for what it serves."""
+
+
+def kinds_of(rules: Collection[Rule], catalog: Catalog, named: Sequence[str]) -> Kinds:
+    """The kinds in `named`, or else the first of these that is not empty:
+
+    1. custom kinds that it watches, in a group where it writes a status, or that it cannot create itself;
+    2. any custom kinds that it watches;
+    3. built-in kinds whose status it writes, as a controller of Deployments does.
+
+    Rules for every group are looked at only if the others tell nothing.
+    """
+    if named:
+        return Kinds([_resolve(text, catalog) for text in named], [])
+    for telling in ([rule for rule in rules if ANY not in rule.groups], rules):
+        if (kinds := _guess(telling, catalog)).own:
+            return kinds
+    raise UsageError(
+        "its rules do not tell which kinds it serves, or their CRDs are not installed: name them with --kind, "
+        "as in --kind ingresses"
+    )
+
+
+def _guess(rules: Collection[Rule], catalog: Catalog) -> Kinds:
+    def may(resource: Resource, *verbs: str, part: str = "") -> bool:
+        return any(allows(rules, Request(verb, resource.group, resource.kind.plural + part)) for verb in verbs)
+
+    watched = [one for one in catalog.resources if one.is_namespaced and "watch" in one.verbs and may(one, "watch")]
+    custom = [one for one in watched if not is_built_in(one.group) and one.group != _OUR_GROUP]
+    reported = [one for one in watched if may(one, "update", "patch", part="/status")]
+    groups = {one.group for one in reported}
+    own = [one for one in custom if one.group in groups or not may(one, "create")]
+    if not any(one.group in groups for one in own):
+        own = custom or [one for one in reported if one.group != _OUR_GROUP and "status" in one.subresources]
+    return Kinds(own, [one for one in custom if one not in own])
+
+
+def _resolve(text: str, catalog: Catalog) -> Resource:
+    found = catalog.named(text)
+    if len(found) > 1:
+        raise UsageError(f"--kind {quoted(text)} could be {' or '.join(map(str, found))}: write one of those")
+    if not found:
+        raise UsageError(f"--kind {quoted(text)} is not served: write it as for kubectl get, as in deployments.apps")
+    if not (found[0].is_namespaced and "list" in found[0].verbs):
+        raise UsageError(f"--kind {quoted(text)} cannot be listed in a namespace")
+    return found[0]

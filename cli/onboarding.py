@@ -1,0 +1,77 @@
+"""Runs `onboard` and its `--check`, and prints what they found."""
+
+import asyncio
+import shlex
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from admin.diagnosis.answers import some
+from admin.handover.onboarding import folder, gate, risks, survey
+from admin.handover.onboarding.move import Account, Move
+from cli.options import Format
+from cli.output import Columns, dump, painted, printable, show, wrapped
+from reconciler.domain.policy import DEFAULT_PROTECTED, Policy
+from tenantry.kube.client import Kube
+from tenantry.settings import ClusterSettings
+
+
+@dataclass(frozen=True)
+class Asked:
+    account: Account
+    kinds: tuple[str, ...]
+    protected: tuple[str, ...]
+
+    async def move(self, kube: Kube) -> Move:
+        policy = Policy(protected_namespaces=self.protected or DEFAULT_PROTECTED)
+        return await survey.read_move(kube, self.account, self.kinds, policy)
+
+    def check_command(self) -> str:
+        lists = {"--kind": self.kinds, "--protected-namespaces": self.protected}
+        options = [f"{flag}={','.join(entries)}" for flag, entries in lists.items() if entries]
+        return shlex.join(["tenantry", "onboard", str(self.account), *options, "--check"])
+
+
+def write(cluster: ClusterSettings, asked: Asked, out: Path, image: str, output: Format) -> None:
+    async def read() -> tuple[Move, survey.Surroundings]:
+        async with Kube.connect(cluster) as kube:
+            return await asked.move(kube), await survey.read_surroundings(kube, asked.account)
+
+    move, around = asyncio.run(read())
+    warnings, kinds = risks.warnings(move, around), [str(kind) for kind in move.kinds.own]
+    files = folder.files_of(move, around, warnings, asked.check_command(), image)
+    folder.write(out, files)
+    if output is not Format.TABLE:
+        dump({"tenants": move.tenants, "kinds": kinds, "files": sorted(files), "warnings": warnings}, output)
+        return
+    _say("Kinds:    ", some(kinds, 8))
+    _say("Consents: ", some(move.tenants, 8) or "none: no other namespace holds those kinds")
+    _say("Replaces: ", some([str(binding) for binding in move.old]) or "nothing: the old bindings are gone")
+    for warning in warnings:
+        _say("Warning:  ", warning, "bold yellow")
+    print(f"\nWrote {len(files)} files, and changed nothing in the cluster. Next: {printable(out / 'README.md')}")
+
+
+def check(cluster: ClusterSettings, asked: Asked, output: Format) -> bool:
+    """Whether the old bindings can go."""
+
+    async def read() -> tuple[Move, survey.Running]:
+        async with Kube.connect(cluster) as kube:
+            return await asked.move(kube), await survey.read_running(kube, asked.account)
+
+    move, running = asyncio.run(read())
+    losses, old = gate.losses(move, running), some([str(binding) for binding in move.old])
+    passed = f"No namespace in use would lose a right without {old}." if old else "Every namespace in use is served."
+    columns: Columns = {
+        "NAMESPACE": "namespace",
+        "WOULD LOSE" if old else "LACKS": lambda row: f"{row['loses']}. Fix: {row['fix']}.",
+    }
+    show([loss._asdict() for loss in losses], output, columns, printable(passed))
+    for caveat in gate.caveats(move, running):
+        print(f"Note: {printable(caveat)}.", file=sys.stderr)
+    return not losses
+
+
+def _say(lead: str, text: str, style: str = "bold") -> None:
+    for number, line in enumerate(wrapped(printable(text), len(lead))):
+        print((" " * len(lead) if number else painted(lead, style)) + line)
