@@ -80,5 +80,9 @@ TARGETS = {
         Target("peak MB", "proxy.peak_mb", None, "under", 150),
         Target("% of a core at rest", "proxy.rest_percent", None, "under", 2),
     ],
+    "access": [
+        Target("seconds for the overview", "overview_seconds", None, "under", 10),
+        Target("seconds for one namespace", "namespace_seconds", None, "under", 10),
+    ],
     "profile": [],
 }
