@@ -36,7 +36,7 @@ def print_ways(namespace: str, ways: list[WayIn], output: Format, empty: str) ->
         "SUBJECT": _subject_cell,
         "SOURCE": "source",
         "BINDING": "binding",
-        "ROLE": lambda row: f"{row['roleKind']}/{row['role']}",
+        "ROLE": "role",
         "ALLOWS": lambda row: (row["allows"] or "not checked") + (f" ({row['note']})" if row["note"] else ""),
     }
     show(rows, output, columns, empty)

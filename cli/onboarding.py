@@ -9,6 +9,7 @@ from pathlib import Path
 from admin.diagnosis.answers import some
 from admin.handover.onboarding import folder, gate, risks, survey
 from admin.handover.onboarding.move import Account, Move
+from admin.handover.onboarding.usage import in_words
 from cli.options import Format
 from cli.output import Columns, dump, painted, printable, show, wrapped
 from reconciler.domain.policy import DEFAULT_PROTECTED, Policy
@@ -44,9 +45,9 @@ def write(cluster: ClusterSettings, asked: Asked, out: Path, image: str, output:
     if output is not Format.TABLE:
         dump({"tenants": move.tenants, "kinds": kinds, "files": sorted(files), "warnings": warnings}, output)
         return
-    _say("Kinds:    ", some(kinds, 8))
+    _say("Kinds:    ", in_words(move.kinds.own))
     _say("Consents: ", some(move.tenants, 8) or "none: no other namespace holds those kinds")
-    _say("Replaces: ", some([str(binding) for binding in move.old]) or "nothing: the old bindings are gone")
+    _say("Replaces: ", move.old_in_words or "nothing: the old bindings are gone")
     for warning in warnings:
         _say("Warning:  ", warning, "bold yellow")
     print(f"\nWrote {len(files)} files, and changed nothing in the cluster. Next: {printable(out / 'README.md')}")
@@ -60,7 +61,7 @@ def check(cluster: ClusterSettings, asked: Asked, output: Format) -> bool:
             return await asked.move(kube), await survey.read_running(kube, asked.account)
 
     move, running = asyncio.run(read())
-    losses, old = gate.losses(move, running), some([str(binding) for binding in move.old])
+    losses, old = gate.losses(move, running), move.old_in_words
     passed = f"No namespace in use would lose a right without {old}." if old else "Every namespace in use is served."
     columns: Columns = {
         "NAMESPACE": "namespace",

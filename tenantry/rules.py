@@ -139,10 +139,11 @@ def brief(rules: Iterable[Rule], limit: int = 300) -> str:
     parts = [f"{_SHORT_VERBS.get(verbs) or ', '.join(verbs)} {', '.join(found)}" for verbs, found in targets.items()]
     if len(text := "; ".join(parts) or "nothing") <= limit:
         return plain(text, limit)
-    kept = text[: max(limit - len(f"... and {len(parts)} more rules"), 0)]
+    kept = text[: max(limit - len(f", ... and {len(parts)} more rules"), 0)]
+    kept = kept[: max(kept.rfind(", "), kept.rfind("; "), 0)] or kept
     left_out = len(parts) - len(kept.split("; "))
     more = f" and {left_out} more rule{'s' * (left_out > 1)}" if left_out > 0 else ""
-    return plain(f"{kept}...{more}", limit)
+    return plain(kept + ("" if text.startswith(f"{kept}; ") else ", ...") + more, limit)
 
 
 def user_of(account: str) -> str:

@@ -4,5 +4,6 @@
 its role's rules, and `agreement` says of each whether both sides stand behind it at this moment. `question` decides
 which rules count, with the `catalog` of what is namespaced, and `answers` turns the bindings that are left into rows.
 
-Only RBAC is followed, as the authorizer does it. What a subject could reach by first raising its own rights is not.
+Only RBAC is followed. A question gets exactly the authorizer's answer. With none, the few cluster-scoped rights that
+lead into every namespace count too.
 """

@@ -6,8 +6,8 @@ from functools import cache
 
 from admin.access.agreement import Agreements, Origin, Source
 from admin.access.bindings import Binding, Subject
-from admin.access.catalog import Catalog
-from tenantry.rules import Request, Rule, allows
+from admin.access.catalog import ESCALATIONS, Catalog, part_held
+from tenantry.rules import Request, Rule, allows, brief
 
 
 @dataclass(frozen=True)
@@ -69,10 +69,18 @@ def ways_in(
         if binding.rules is None or counts(binding.rules):
             ways += (WayIn(subject, binding, agreements.origin(binding, subject)) for subject in shown)
             hidden += len(outside) - len(shown)
+        elif not (request or binding.namespace) and (note := _detour(binding.rules)):
+            ways += (WayIn(subject, binding, Origin(Source.CLUSTER_WIDE, note=note)) for subject in shown)
+            hidden += len(outside) - len(shown)
         elif counts_by_name(binding.rules):
             by_name += len(shown)
     ways.sort(key=lambda way: (not way.subject.is_workload, way.subject.name, way.origin.source, way.binding.name))
     return Found(ways, hidden, by_name)
+
+
+def _detour(rules: tuple[Rule, ...]) -> str:
+    held = [part for power in ESCALATIONS for part in part_held(rules, power)]
+    return f"indirectly: it may {brief(held)}" if held else ""
 
 
 def overview(ways: Iterable[WayIn], namespaces: Collection[str] | None) -> list[Reach]:

@@ -89,7 +89,8 @@ def test_a_brief_puts_the_widest_first_and_says_what_it_leaves_out():
         rule("*", "*", "example.com"),
     ]
     assert brief(rules) == "* *.example.com; read pods, secrets, deployments.apps/scale (web); create, patch events"
-    assert brief(rules, 50) == "* *.example.com; read pods, se... and 1 more rule"
+    assert brief(rules, 45) == "* *.example.com and 2 more rules"
+    assert brief(rules, 55) == "* *.example.com; read pods, ... and 1 more rule"
     assert brief([]) == "nothing"
     assert brief([Rule(("get",), ("",), ("a\n\x1b[2Jb",))]).isprintable()
 

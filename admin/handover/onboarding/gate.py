@@ -6,14 +6,18 @@ from typing import NamedTuple
 
 import orjson
 
+from admin.access.catalog import part_held
 from admin.diagnosis.answers import some
+from admin.handover.onboarding import sidecar
 from admin.handover.onboarding.move import Move, rules_in
 from admin.handover.onboarding.split import split
 from admin.handover.onboarding.survey import Running
+from admin.handover.onboarding.usage import in_words
 from tenantry.rules import Rule, beyond, brief
 from tenantry.shapes import Body
 
 EVERYWHERE = "*"
+_LEADING = Rule(("update",), ("coordination.k8s.io",), ("leases",))
 
 
 class Loss(NamedTuple):
@@ -43,14 +47,14 @@ def losses(move: Move, running: Running) -> list[Loss]:
         elif name != home and running.lists and not any(name in listed for listed in running.lists.values()):
             unlisted = f"its place in the controller's scope: ConfigMap {some(list(running.lists))} does not list it"
             found.append(Loss(name, unlisted, _fix(move, name)))
-    return [*found, *_unscoped(move, running)]
+    return [*found, *_unscoped(move, running), *_leases_elsewhere(move, running)]
 
 
 def caveats(move: Move, running: Running) -> Iterator[str]:
     """What a passed check does not show."""
     if move.holdings.everywhere and not running.pods:
         yield f"no Pod runs as {move.account}, so whether the controller goes through the proxy was not checked"
-    yield f"in use means holding {some([str(kind) for kind in move.kinds.own], 8)}; to change that, give --kind"
+    yield f"in use means holding one of {in_words(move.kinds.own)}; to change that, give --kind"
 
 
 def _by_place(move: Move, *, going: bool) -> dict[str | None, tuple[Rule, ...]]:
@@ -73,11 +77,21 @@ def _unscoped(move: Move, running: Running) -> Iterator[Loss]:
     """A controller that still lists across the cluster fails for every namespace, whatever those have granted."""
 
     def is_scoped(pod: Body) -> bool:
-        # By the proxy's --scope-from, or by a variable or volume of its own that comes from the ConfigMap.
+        # A controller that takes a list of namespaces can read the ConfigMap itself, and needs no proxy.
         spec = orjson.dumps(pod["spec"]).decode()
-        return any(f'{lead}{name}"' in spec for name in running.lists for lead in (f"{move.account.home}/", '"name":"'))
+        return sidecar.is_in(pod) or any(f'"name":"{name}"' in spec for name in running.lists)
 
     names = [pod["metadata"]["name"] for pod in running.pods if not is_scoped(pod)]
     if names and move.holdings.everywhere:
         loses = f"every list and watch across the cluster: Pod {some(names)} does not follow the list of tenants"
         yield Loss(EVERYWHERE, loses, "apply the patch that adds the proxy, and wait for the rollout")
+
+
+def _leases_elsewhere(move: Move, running: Running) -> Iterator[Loss]:
+    """cert-manager keeps its lease in kube-system. Behind the proxy it would never lead, and so serve nobody."""
+    for name, bindings in move.holdings.by_hand.items() if any(map(sidecar.is_in, running.pods)) else ():
+        # A role that is for nothing else. A wider one, such as edit, says nothing about where the lease is.
+        narrow = (one for one in bindings if not part_held(one.rules or (), Rule(("list",), ("",), ("pods",))))
+        if name not in move.in_use and part_held(rules_in(narrow), _LEADING):
+            fix = f"have it elect its leader in {move.account.home}, and delete its RoleBinding in {name}"
+            yield Loss(name, "its lease: the proxy refuses requests outside the tenants", fix)

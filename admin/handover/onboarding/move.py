@@ -7,7 +7,8 @@ from functools import cached_property
 from admin.access.agreement import Source
 from admin.access.bindings import ACCOUNT, Binding, Subject
 from admin.access.reading import Rbac
-from admin.handover.onboarding.split import Split, split, tidy
+from admin.diagnosis.answers import some
+from admin.handover.onboarding.split import READS, Split, split, tidy
 from admin.handover.onboarding.usage import Kinds
 from reconciler.domain.policy import Policy
 from tenantry.kinds import CONFIG_MAP
@@ -147,13 +148,10 @@ class Move:
 
     @cached_property
     def home_rules(self) -> tuple[Rule, ...]:
-        """What it needs in its own namespace beyond the tenants' role: a lease, say, and the list of tenants."""
-        held = rules_in(binding for binding in self.holdings.own if binding.namespace == self.account.home)
-        return beyond(tidy((*held, self.list_rule)), self.tenant_rules)
-
-    @property
-    def list_rule(self) -> Rule:
-        return Rule(("get", "list", "watch"), ("",), (CONFIG_MAP.plural,), (self.account.config_map,))
+        """What it holds in its own namespace beside the tenants' role: a lease, say, and the list of tenants."""
+        local = [one for one in self.holdings.own if one.namespace == self.account.home]
+        the_list = Rule(READS, ("",), (CONFIG_MAP.plural,), (self.account.config_map,))
+        return tidy((*rules_in(one for one in local if one.role != self.account.role()), the_list))
 
     @cached_property
     def old(self) -> list[Binding]:
@@ -166,6 +164,10 @@ class Move:
             if not beyond(split(rules, held.rbac.catalog).namespaced, self.tenant_rules)
         }
         return [*held.everywhere, *(binding for binding in local if (binding.rules or ()) in replaced)]
+
+    @property
+    def old_in_words(self) -> str:
+        return some([str(binding) for binding in self.old], 2)
 
     def sharers(self, binding: Binding) -> list[Subject]:
         """Who else would lose the binding if it were deleted."""

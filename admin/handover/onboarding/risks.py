@@ -2,19 +2,19 @@
 
 from collections.abc import Iterable, Iterator
 
-from admin.access.catalog import is_built_in
+from admin.access.catalog import ESCALATIONS, is_built_in, part_held
 from admin.diagnosis.answers import some
 from admin.handover.onboarding import sidecar
 from admin.handover.onboarding.move import Move, rules_in
 from admin.handover.onboarding.split import is_everything
 from admin.handover.onboarding.survey import Surroundings
+from admin.handover.onboarding.usage import in_words
 from tenantry.names import plain
-from tenantry.rules import ANY, Request, Rule, brief, rule_for
+from tenantry.rules import ANY, Rule, brief, rule_for
 
 _RBAC, _ADMISSION = "rbac.authorization.k8s.io", "admissionregistration.k8s.io"
 _WRITES = ("create", "update", "patch")
 _AGAINST_CONSENT = "It could keep its access after a withdrawal"
-_ANYWHERE = "It can still reach every namespace that way, with no consent"
 
 # Each right, and what follows from holding it.
 _IN_A_TENANT = [
@@ -25,9 +25,7 @@ _IN_A_TENANT = [
     (Rule(_WRITES, ("tenantry.dev",), ("consents",)), f"{_AGAINST_CONSENT}, unless the chart's policies are on"),
 ]
 _CLUSTER_WIDE = [
-    (Rule(("escalate", "bind"), (_RBAC,), ("clusterroles",)), _ANYWHERE),
-    (Rule(("impersonate",), ("",), ("users", "groups")), _ANYWHERE),
-    (Rule(("get", "create"), ("",), ("nodes/proxy",)), _ANYWHERE),
+    *((power, "It can still reach every namespace that way, with no consent") for power in ESCALATIONS),
     (Rule(_WRITES, (_RBAC,), ("clusterrolebindings",)), "It can pass its cluster-wide rights on to any account"),
     (
         Rule(_WRITES, (_ADMISSION,), ("mutatingwebhookconfigurations", "validatingwebhookconfigurations")),
@@ -46,7 +44,7 @@ def _wildcards(move: Move) -> Iterator[str]:
     catalog = move.holdings.rbac.catalog
     if wild := [rule for rule in move.tenant_rules if ANY in (*rule.verbs, *rule.groups, *rule.resources)]:
         yield (
-            f"The tenants' role keeps wildcards: {brief(_wild_parts(wild), 200)}. A tenant agrees to all that they "
+            f"The tenants' role keeps wildcards ({brief(_wild_parts(wild), 160)}). A tenant agrees to all that they "
             "come to match. Replace them once you know what the controller uses."
         )
     if any(map(is_everything, rules_in(move.holdings.everywhere))):
@@ -77,12 +75,8 @@ def _powers(move: Move) -> Iterator[str]:
         ("Cluster-wide", move.holdings.wide.cluster, _CLUSTER_WIDE),
     ):
         for power, consequence in powers:
-            if held := [rule_for(request) for request in power.requests() if _on_any_name(rules, request)]:
+            if held := part_held(rules, power):
                 yield f"{where} it may {brief(held)}. {consequence}. Remove that right if it can do without."
-
-
-def _on_any_name(rules: Iterable[Rule], request: Request) -> bool:
-    return any(rule._replace(names=()).allows(request) for rule in rules)
 
 
 def _bindings(move: Move) -> Iterator[str]:
@@ -104,10 +98,10 @@ def _bindings(move: Move) -> Iterator[str]:
         yield f"ClusterRole {some(aggregated)} is aggregated. The new roles copy its rules, and do not follow it."
     staying = [binding for bindings in held.by_hand.values() for binding in bindings if binding not in old]
     if inside := [str(binding) for binding in staying if binding.namespace in move.tenants]:
-        yield f"{some(inside)} gives more than the tenants' role does. It stays, also after a withdrawal."
+        yield f"What gives more than the tenants' role does stays, also after a withdrawal: {some(inside)}."
     if outside := [str(binding) for binding in staying if binding.namespace not in move.tenants]:
         yield (
-            f"{some(outside)} is in a namespace that will not be a tenant, and the proxy refuses requests there. If "
+            f"The proxy refuses requests in a namespace that is no tenant, even with {some(outside)}. If "
             f"the controller keeps a lease or reads settings there, point it at {move.account.home} first."
         )
 
@@ -121,17 +115,17 @@ def _namespaces(move: Move) -> Iterator[str]:
         yield f"In use, but {obstacle}, and so given no Consent: {some(names)}. Behind the proxy they are not served."
     if move.kinds.others:
         yield (
-            f"It also watches {some([str(kind) for kind in move.kinds.others])}, which it can create itself. A "
+            f"It also watches {in_words(move.kinds.others)}, which it can create itself. A "
             "namespace that holds only those got no Consent. If it serves them, name all its kinds with --kind."
         )
 
 
 def _surroundings(move: Move, around: Surroundings) -> Iterator[str]:
     if around.webhooks:
-        names = some([f"{body['kind']} {body['metadata']['name']}" for body in around.webhooks])
+        names = some(sorted({body["metadata"]["name"] for body in around.webhooks}))
         yield (
-            f"{names} calls a webhook in {move.account.home}. RBAC does not confine that: it is sent objects from "
-            "namespaces that never consented, and fails there if it looks anything up. Give it a namespaceSelector."
+            f"A webhook in {move.account.home} is called by {names}. RBAC does not confine that: it is sent objects "
+            "from namespaces that never consented, and fails if it looks anything up there. Add a namespaceSelector."
         )
     for workload in around.workloads:
         user, changing = sidecar.shared_user(workload)
@@ -140,6 +134,10 @@ def _surroundings(move: Move, around: Surroundings) -> Iterator[str]:
                 f"The patch runs {some(changing)} of {workload['metadata']['name']} as user {user}, since only the "
                 "proxy's user can read its files. If the image needs another, or the cluster assigns one, change both."
             )
+        containers = workload["spec"]["template"]["spec"]["containers"]
+        variables = [one for container in containers for one in container.get("env") or ()]
+        if any(one["name"] == "WATCH_NAMESPACE" and (one.get("value") or one.get("valueFrom")) for one in variables):
+            yield f"{workload['metadata']['name']} sets WATCH_NAMESPACE. Empty it, or new tenants may not be served."
     if not around.workloads:
         yield f"No Deployment, StatefulSet or DaemonSet was found that runs as {move.account}. Adapt the patch by hand."
     if around.unread:

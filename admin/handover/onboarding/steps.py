@@ -8,8 +8,9 @@ import textwrap
 from collections.abc import Sequence
 
 from admin.access.bindings import Binding
-from admin.diagnosis.answers import kubectl, some
+from admin.diagnosis.answers import kubectl
 from admin.handover.onboarding.move import Move
+from admin.handover.onboarding.usage import in_words
 from tenantry.names import plain
 from tenantry.shapes import Body
 
@@ -42,7 +43,7 @@ def readme(move: Move, workloads: Sequence[Body], warnings: Sequence[str], check
         f"# Moving {account} to consent",
         _prose(
             f"Namespaces that get a Consent: {len(move.tenants)}. One counts as in use if it holds "
-            f"{some([str(kind) for kind in move.kinds.own], 20)}. Run the commands in this folder."
+            f"one of {in_words(move.kinds.own)}. Run the commands in this folder."
         ),
         *(["## Read first", "\n".join(_prose(text, "- ") for text in warnings)] if warnings else []),
         "## Steps",
@@ -60,7 +61,7 @@ def readme(move: Move, workloads: Sequence[Body], warnings: Sequence[str], check
         _step(
             "3. ",
             "Wait until every Consent is Ready. From the next step on, the controller serves only those namespaces.",
-            [kubectl("wait", "--for=condition=Ready", "--timeout=5m", "-f", "apply/manager.yaml"), _consents(move)],
+            _waits(move),
         ),
         _step(
             "4. ",
@@ -71,7 +72,7 @@ def readme(move: Move, workloads: Sequence[Body], warnings: Sequence[str], check
         _step("5. ", "Check that no namespace in use would lose a right. Go on only if this exits with 0.", [check]),
         _step(
             "6. ",
-            f"Take the account out of {some([str(binding) for binding in move.old]) or 'nothing: that is done'}. Also "
+            f"Take the account out of {move.old_in_words or 'nothing: that is done'}. Also "
             "stop whatever made those from making them again, such as the operator's chart.",
             remove,
         ),
@@ -88,9 +89,10 @@ def readme(move: Move, workloads: Sequence[Body], warnings: Sequence[str], check
     return "\n\n".join(parts) + "\n"
 
 
-def _consents(move: Move) -> str:
-    selector = f"--field-selector=metadata.name={move.account.consent}"
-    return kubectl("wait", "--for=condition=Ready", "--timeout=5m", "consents.tenantry.dev", "-A", selector)
+def _waits(move: Move) -> list[str]:
+    wait = ["wait", "--for=condition=Ready", "--timeout=5m"]
+    consents = kubectl(*wait, "consents.tenantry.dev", "-A", f"--field-selector=metadata.name={move.account.consent}")
+    return [kubectl(*wait, "-f", "apply/manager.yaml"), *([consents] if move.tenants else [])]
 
 
 def _rollout(action: str, target: str, home: str) -> str:

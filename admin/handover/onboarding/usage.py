@@ -38,6 +38,17 @@ def kinds_of(rules: Collection[Rule], catalog: Catalog, named: Sequence[str]) ->
     )
 
 
+def in_words(kinds: Sequence[Resource]) -> str:
+    """Operators have a dozen kinds or more, so those of one group are counted."""
+    by_group: dict[str, list[str]] = {}
+    for kind in kinds:
+        by_group.setdefault(kind.group, []).append(str(kind))
+    return ", ".join(
+        f"{len(names)} kinds of {group}" if group and len(names) > 3 else ", ".join(names)
+        for group, names in by_group.items()
+    )
+
+
 def _guess(rules: Collection[Rule], catalog: Catalog) -> Kinds:
     def may(resource: Resource, *verbs: str, part: str = "") -> bool:
         return any(allows(rules, Request(verb, resource.group, resource.kind.plural + part)) for verb in verbs)

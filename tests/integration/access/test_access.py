@@ -20,6 +20,7 @@ def test_each_way_in_is_named_with_its_source(admin, namespaces, installations, 
     options = [f"--watch-namespace={ops},{shop},{blog}", f"--grantable-cluster-roles={PODS}"]
     worker = installations().start("run", *options, "--namespaces-per-process=3")
     apply(
+        m.manifest(("v1", "ServiceAccount"), "agreed", ops),
         m.manager(ops, [shop, blog], grants={"agreed": PODS}),
         m.consent(shop, ops),
         m.consent(blog, ops),
@@ -28,6 +29,8 @@ def test_each_way_in_is_named_with_its_source(admin, namespaces, installations, 
         bind("dangling", shop, "no-such-role", f"{ops}/dangling"),
         role(ops, rule("get list", "nodes namespaces"), rule("use", "podsecuritypolicies", "policy")),
         bind(f"{ops}-nodes", None, ops, f"{ops}/agreed"),
+        role(f"{ops}-detour", rule("impersonate", "groups")),
+        bind(f"{ops}-detour", None, f"{ops}-detour", f"{ops}/detour"),
     )
     eventually(lambda: all(admin.can(f"{ops}/agreed", "get", "pods", tenant) for tenant in (shop, blog)), 90)
     assert worker.stop() == 0
@@ -35,6 +38,7 @@ def test_each_way_in_is_named_with_its_source(admin, namespaces, installations, 
     assert ways(tenantry, shop, ops) == [
         (f"{ops}/agreed", "Agreed", PODS),
         (f"{ops}/by-hand", "Foreign", "edit"),
+        (f"{ops}/detour", "ClusterWide", f"{ops}-detour"),
         (f"{ops}/everywhere", "ClusterWide", SECRETS),
         (f"{ops}@example.com", "Foreign", "edit"),
     ]
