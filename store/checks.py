@@ -20,21 +20,23 @@ _LASTING_ATTEMPTS = 3
 @dataclass(frozen=True)
 class ManagersRecord:
     managers: list[ManagerFacts]
-    granted: list[TenancyChanged]
+    outcomes: list[TenancyChanged]
+    """Of the tenancies that hold a grant, or are degraded."""
     list_error: str
     """Why their lists keep failing to be written, if they do."""
 
 
 def load_managers(connection: Connection, kind: str, namespace: str) -> ManagersRecord:
     managers = [one for one in records.load_managers(connection, [namespace]) if one.kind == kind and not one.deleting]
-    granted = (
+    outcomes = (
         select(tenancies.c.namespace, tenancies.c.body)
-        .filter_by(manager_namespace=namespace, manager_kind=kind, granted=True)
+        .filter_by(manager_namespace=namespace, manager_kind=kind)
+        .where(tenancies.c.granted | IS_DEGRADED)
         .order_by(tenancies.c.namespace)
     )
     failing = select(work.c.error).filter_by(kind=queue.LIST, namespace=namespace, name=kind)
     error = connection.scalar(failing.where(work.c.attempts >= _LASTING_ATTEMPTS))
-    return ManagersRecord(managers, list(parsed(connection, TenancyChanged, granted)), error or "")
+    return ManagersRecord(managers, list(parsed(connection, TenancyChanged, outcomes)), error or "")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """What all the grants of one manager depend on, and what it means for each of them. Pure."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -9,6 +9,7 @@ from tenantry.facts import Frozen, ManagerRef, Right
 from tenantry.reasons import BY_OPERATOR, Degraded, State
 
 OPERATOR_UNCHECKED = "whether the operator has granted is not checked"
+_MOST_NAMES = 5
 
 
 class Health(Frozen):
@@ -48,6 +49,17 @@ class Health(Frozen):
             for name in (self.missing_workloads if listed else ())
         ]
         return tuple(Degradation(reason=reason, message=message) for reason, message in found)
+
+
+def by_operator(outcomes: Sequence[TenancyChanged]) -> Iterator[Degradation]:
+    """For a manager: where the checks of its tenants found that the operator has not done what was decided."""
+    for reason, what in zip(BY_OPERATOR, ("has given no access", "has given access that was refused"), strict=True):
+        names = sorted(
+            {one.namespace for one in outcomes if one.check and reason in [d.reason for d in one.check.degraded]}
+        )
+        if names:
+            more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+            yield Degradation(reason=reason, message=f"the operator {what} in {', '.join(names[:_MOST_NAMES])}{more}")
 
 
 def without_operator(check: AccessCheck | None) -> AccessCheck:

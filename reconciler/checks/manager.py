@@ -53,10 +53,11 @@ class ManagerCheck:
         if not self.coverage.watched(home):
             return Result()
         record = await self.database.run(lambda sql: checks.load_managers(sql, name, home), write=False)
-        found, result = health.load(lease.memo), Result(rest=max(0.5, len(record.granted) / _TENANTS_A_SECOND))
+        found, result = health.load(lease.memo), Result(rest=max(0.5, len(record.outcomes) / _TENANTS_A_SECOND))
         found = {manager.name: found[manager.name] for manager in record.managers if manager.name in found}
         for manager in record.managers:
-            grants = [outcome for outcome in record.granted if outcome.tenancy.manager == manager.ref]
+            outcomes = [outcome for outcome in record.outcomes if outcome.tenancy.manager == manager.ref]
+            grants = [outcome for outcome in outcomes if outcome.granted]
             try:
                 found[manager.name] = now = await self._examine(manager, grants, record)
                 result.triggers += [
@@ -65,7 +66,9 @@ class ManagerCheck:
                     if health.without_operator(outcome.check) != now.of_grant(outcome)
                 ]
                 if kind.has_status:
-                    await self.teller.tell_manager(manager, now.of_manager(manager.ref))
+                    await self.teller.tell_manager(
+                        manager, (*now.of_manager(manager.ref), *health.by_operator(outcomes))
+                    )
             except TenantryError as error:
                 result.error = str(error)
         if record.managers:

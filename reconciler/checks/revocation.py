@@ -66,10 +66,12 @@ async def check(search: Search, revocation: Revocation) -> AccessCheck:
         outside = await search.from_outside((one.account, Request(*one.request)) for one in known if one.request)
         if not known or before.unchecked or list(map(_key, outside)) != list(map(_key, known)):
             accounts = held or await _operated_accounts(search, revocation)
-            requests = await _requests(search, revocation.lost)
-            outside = await search.from_outside(
-                (f"{home}/{account}", request) for account in accounts[:_MOST_ACCOUNTS] for request in requests
-            )
+            questions = [
+                (f"{home}/{account}", request)
+                for account in accounts[:_MOST_ACCOUNTS]
+                for request in await _requests(search, revocation.lost, account)
+            ]
+            outside = await search.from_outside(questions)
             if len(accounts) > _MOST_ACCOUNTS:
                 unchecked.append(f"cluster-wide access was checked for only {_MOST_ACCOUNTS} of its accounts")
         found += outside
@@ -98,9 +100,10 @@ async def _operated_accounts(search: Search, revocation: Revocation) -> list[str
     return [name for body in bodies if kind.is_operators_account(name := body["metadata"]["name"])]
 
 
-async def _requests(search: Search, lost: Offer) -> list[Request]:
-    requests, is_known = list(COMMON), bool(lost.rights)
-    for role_kind, name in dict.fromkeys((right.role_kind, right.role) for right in lost.rights):
+async def _requests(search: Search, lost: Offer, account: str) -> list[Request]:
+    roles = [(right.role_kind, right.role) for right in lost.rights if right.service_account == account]
+    requests, is_known = list(COMMON), bool(roles)
+    for role_kind, name in dict.fromkeys(roles):
         role = {"rules": lost.roles.get(name)}
         if role_kind == "ClusterRole":
             with contextlib.suppress(NotChecked):

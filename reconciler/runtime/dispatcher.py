@@ -33,6 +33,8 @@ class Lane:
     run: Callable[[Lease, TenantRecord], Awaitable[Result]]
     in_waves: bool = False
     """With a backlog, refill only once half the slots are free, or at the next look. A wave shares its SQL."""
+    yields_to: str | None = None
+    """A kind of work during whose backlog none of this is started, since all lanes share one processor."""
 
 
 class Dispatcher:
@@ -51,6 +53,7 @@ class Dispatcher:
         self._running: dict[str, set[asyncio.Task[None]]] = {}
         self._done: list[tuple[Lease, Result]] = []
         self._triggered: set[str] = set()
+        self._backlogs: set[str] = set()
         self._wake = asyncio.Event()
 
     def triggered(self, kinds: Iterable[str]) -> None:
@@ -86,7 +89,7 @@ class Dispatcher:
         done, self._done = self._done, []
         triggered, self._triggered = self._triggered, set()
         free = {kind: lane.slots - len(self._running[kind]) for kind, lane in lanes.items() if kind in triggered}
-        free = {kind: slots for kind, slots in free.items() if slots}
+        free = {kind: slots for kind, slots in free.items() if slots and lanes[kind].yields_to not in self._backlogs}
         if not (done or free):
             return False
         try:
@@ -95,6 +98,9 @@ class Dispatcher:
             for lease, result in done:
                 await self._finish_alone(lease, result)
             leases, loaded = await self._database.run(partial(self._trade, [], free))
+        for kind, slots in free.items():
+            is_full = sum(lease.key.kind == kind for lease in leases) == slots
+            (self._backlogs.add if is_full else self._backlogs.discard)(kind)
         for lease in leases:
             record = loaded[lease.key.namespace] if lease.key.kind == queue.TENANT else TenantRecord()
             self._running[lease.key.kind].add(asyncio.create_task(self._work(lanes[lease.key.kind], lease, record)))

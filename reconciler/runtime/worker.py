@@ -235,8 +235,8 @@ class Worker:
             queue.LIST: Lane(16, write_lists),
             queue.TENANT: Lane(self._settings.concurrency, tenants.reconcile, in_waves=True),
             # Few slots, and one call at a time in each, so that checks leave the API server to grants and revocations.
-            queue.MANAGER_CHECK: Lane(2, check),
-            queue.TENANT_CHECK: Lane(4, check),
+            queue.MANAGER_CHECK: Lane(2, check, yields_to=queue.TENANT),
+            queue.TENANT_CHECK: Lane(4, check, yields_to=queue.TENANT),
         } | {
             handler.kind: Lane(self._settings.handler_concurrency, partial(self._host.handle, handler))
             for handler in self._settings.handlers

@@ -6,9 +6,9 @@ import pytest
 
 from cli.rows import history_cell, history_rows
 from reconciler.checks.tenant import OPERATOR_SECONDS
-from store import checks
+from store import checks, tables
 from tests.simulation import simulation as simulator
-from tests.simulation.network import API, CRASH_AFTER, LOG
+from tests.simulation.network import API, CRASH_AFTER, LOG, SLOW
 from tests.simulation.standins import authorizer
 from tests.support import manifests as m
 from tests.support.cluster import condition
@@ -325,13 +325,64 @@ def test_beside_an_operator_what_it_gives_is_compared_with_what_was_decided():
         grant(sim, manager=manager("shop"))
         assert findings(sim) == []
         sim.run_until(lambda: reason(sim, CONSENT) == "OperatorNotGranted", within=OPERATOR_SECONDS)
+        sim.run_until(lambda: reason(sim, MANAGER) == "OperatorNotGranted", within=5)
         sim.apply(operators)
-        sim.run_until(lambda: not (reason(sim, CONSENT) or findings(sim)), within=10)
+        sim.run_until(lambda: not (reason(sim, CONSENT) or reason(sim, MANAGER) or findings(sim)), within=10)
 
         sim.apply(manager("blog"))
         sim.run(OPERATOR_SECONDS - 1)
         assert not (remaining(sim) or reason(sim, CONSENT))
-        sim.run_until(lambda: reason(sim, CONSENT) == "OperatorGranted")
+        sim.run_until(lambda: reason(sim, CONSENT) == reason(sim, MANAGER) == "OperatorGranted")
         sim.run_until(lambda: remaining(sim) == [("RoleBinding", "argocd-argocd-server")])
         sim.delete(operators)
         sim.run_until(lambda: not (reason(sim, CONSENT) or findings(sim)), within=10)
+
+
+@pytest.mark.parametrize(("rule", "why"), [("allow", "OperatorNotGranted"), ("deny", "OperatorGranted")])
+def test_in_label_mode_too(rule, why):
+    consent = m.namespace_management("shop", "gitops")
+    theirs = m.binding("theirs", "shop", "edit", "gitops/argocd-argocd-server", role_kind="ClusterRole")
+    sim = simulator.Simulation(0, simulator.POLICY.model_copy(update={"argocd": "label"}))
+    # The oracle does not know this mode.
+    sim.objects.listeners.remove(sim.oracle.on_change)
+    sim.stream.listeners.remove(sim.oracle.on_event)
+    with sim.in_control():
+        sim.start_watcher()
+        sim.start_worker()
+        sim.apply(cluster_role("edit"), m.argocd("gitops", **{rule: "shop"}), consent, *[theirs] * (rule == "deny"))
+        sim.run_until(lambda: reason(sim, consent) == why)
+        (sim.delete if rule == "deny" else sim.apply)(theirs)
+        sim.run_until(lambda: not reason(sim, consent), within=10)
+
+
+def test_no_check_starts_while_tenants_wait_for_a_slot():
+    tenants = [f"team-{number}" for number in range(12)]
+    with simulation(workers=0) as sim:
+        sim.start_worker(concurrency=1)
+        sim.apply(cluster_role("edit"), ROBOT, m.manager("search", "team-*", grants={"operator": "edit"}))
+        sim.apply(*(m.consent(tenant, "search") for tenant in tenants))
+        sim.run_until(lambda: all(sim.has_access("search", tenant) for tenant in tenants))
+        sim.run(3)
+        left = []
+
+        def note(call):
+            if call.resource == "localsubjectaccessreviews":
+                left.append(sum(sim.has_access("search", tenant) for tenant in tenants))
+
+        sim.network.traps.append(note)
+        with sim.outage(API, SLOW, resource="rolebindings", verb="delete", seconds=0.5):
+            sim.delete(MANAGER)
+            sim.run_until(lambda: left)
+        assert set(left) == {0}
+
+
+def test_a_check_that_a_released_worker_left_out_of_sql_is_put_back_with_no_second_event():
+    with simulation() as sim:
+        grant(sim, WIDE)
+        withdraw(sim)
+        (outcome,) = findings(sim)
+        body = outcome.model_copy(update={"check": None}).model_dump_json()
+        sim.database.transact(lambda sql: sql.execute(tables.tenancies.update().values(body=body)))
+        assert not remaining(sim)
+        sim.run_until(lambda: remaining(sim), within=10)
+        assert event_reasons(sim) == ["AccessRemains"]

@@ -138,7 +138,7 @@ def test_finalizers_that_a_revocation_stranded_are_named(stage):
         cluster = m.search_cluster(shop, name)
         cluster["metadata"]["finalizers"] = finalizers
         stage.admin.apply(cluster)
-    assert not notes(stage, shop)
+    assert "StrandedFinalizers" not in notes(stage, shop)
     stage.admin.delete(*m.CONSENT, "consent", shop)
     stage.wait_for(shop, "ConsentDeleted")
     note = notes(stage, shop)["StrandedFinalizers"]
