@@ -22,6 +22,8 @@ RETURN_SECONDS = 1.0
 BACKOFF_SECONDS = 60.0
 """The same after an error: client-go's back-off grows to this."""
 
+# A client that lists this often without watching is polling, and has not lost those lists. It would never settle.
+_POLLING_LISTS = 5
 _LEASES = "leases"
 _OLDER_LOCKS = ("configmaps", "endpoints")
 
@@ -44,6 +46,8 @@ class Reader:
     denied: set[str] = field(default_factory=set)
     """The namespaces that answer it 403."""
     back_within: float = RETURN_SECONDS
+    lists: int = 0
+    """Whole lists since its last watch."""
 
     def has(self, namespace: str, now: float) -> bool:
         return self.since is None or self.since.get(namespace, math.inf) <= now
@@ -64,7 +68,7 @@ class Reader:
 
     def doubt(self, now: float) -> None:
         """What it has not had the time to read may have been lost with its connection."""
-        if self.since:
+        if self.since and self.lists < _POLLING_LISTS:
             self.since = {name: since for name, since in self.since.items() if since <= now}
 
 

@@ -78,6 +78,7 @@ async def answer_list(
         await reply.start(200, [("Content-Type", JSON), *warnings])
         await write_all(reply, holding.form.list_body(metadata, itertools.islice(items, first, last)))
         if last == total:
+            reader.lists += 1
             reader.gain(holding.parts, total, clock.monotonic())
         reader.back_within += settling_seconds(total)
     finally:

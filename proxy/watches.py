@@ -38,6 +38,7 @@ async def answer_watch(
         raise refusal(
             422, "a watch takes sendInitialEvents only with resourceVersionMatch=NotOlderThan, and vice versa"
         )
+    reader.lists = 0
     deadline = clock.monotonic() + seconds if seconds > 0 else math.inf
     version = "" if version == "0" else version
     snapshots.gate.namespaces()

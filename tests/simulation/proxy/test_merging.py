@@ -76,3 +76,22 @@ def test_a_429_is_handed_on_as_it_came():
         assert not pods.cache
 
     with_controller(story, b=429)
+
+
+def test_a_client_that_lists_again_and_again_may_write_to_a_namespace_that_joins():
+    async def story(world, pods):
+        async def poll():
+            while True:
+                await Connection(world, "/api/v1/secrets").read()
+                await asyncio.sleep(0.1)
+
+        polling = asyncio.create_task(poll())
+        await asyncio.sleep(10)
+        world.set_scope("abc")
+        await asyncio.sleep(3)
+        for _ in range(30):
+            assert world.may_write("c")
+            await asyncio.sleep(0.1)
+        await cancel([polling])
+
+    with_controller(story)
