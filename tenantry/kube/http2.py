@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import ssl
 from collections.abc import Iterable
+from typing import Any
 
 import hpack
 from h2 import events
@@ -102,6 +103,12 @@ class _H2(H2Connection):
     # The default of 65,536 grows to megabytes for each connection.
     MAX_CLOSED_STREAMS = 4 * _MOST_STREAMS
 
+    def _receive_goaway_frame(self, frame: Any) -> Any:
+        """h2 would read no further, though open streams go on. An API server sends these at random, to spread load."""
+        event = events.ConnectionTerminated()
+        event.last_stream_id = frame.last_stream_id
+        return [], [event]
+
 
 class _Connection(asyncio.Protocol):
     def __init__(self, context: ssl.SSLContext) -> None:
@@ -110,14 +117,15 @@ class _Connection(asyncio.Protocol):
         """Set once the server has said how many streams it takes, or is gone."""
         self._h2, self._streams = _H2(H2Configuration(client_side=True)), dict[int, Stream]()
         self._h2.encoder = _PlainEncoder()
-        self._has_heard = True
+        self._has_heard, self._is_retired = True, False
         self._transport: asyncio.Transport | None = None
         self._timer: asyncio.TimerHandle | None = None
 
     @property
     def has_room(self) -> bool:
         most = min(self._h2.remote_settings.max_concurrent_streams, _MOST_STREAMS)
-        return not self.is_closed and len(self._streams) < most and self._h2.highest_outbound_stream_id < 2**30
+        is_spent = self.is_closed or self._is_retired or self._h2.highest_outbound_stream_id > 2**30
+        return not is_spent and len(self._streams) < most
 
     def open(self, headers: list[tuple[str, str]], patience: float | None) -> Stream:
         number = self._h2.get_next_available_stream_id()
@@ -171,10 +179,11 @@ class _Connection(asyncio.Protocol):
                 elif isinstance(event, events.RemoteSettingsChanged):
                     self.settled.set()
                 elif isinstance(event, events.ConnectionTerminated):
-                    # h2 reads nothing after a GOAWAY. Its watches end as if their time were up, and are opened again.
-                    self.close("")
+                    self._is_retired = True
+                    for number in [number for number in self._streams if number > (event.last_stream_id or 0)]:
+                        self._streams[number].end("the server did not take the request")
         except (H2Error, ValueError):
-            self.close("" if self.is_closed else "the connection was closed, or is not HTTP/2")
+            self.close("the answer is not HTTP/2")
         self._flush()
 
     def _check(self) -> None:

@@ -2,12 +2,13 @@
 
 import asyncio
 import json
+from contextlib import closing
 
 import pytest
 import yaml
 
 from sandbox.process import HOST
-from tenantry.kube import http2
+from tenantry.kube import http2, tls
 from tenantry.kube.transport import Transport
 from tenantry.settings import ClusterSettings
 from tests.integration.proxy.backend import Backend
@@ -70,6 +71,23 @@ async def test_a_connection_that_goes_silent_is_noticed_and_replaced(transport, 
         await answer.content.readany()
     link.thaw()
     await watch(transport, shop)
+
+
+async def test_a_watch_goes_on_when_the_server_retires_its_connection(admin, link, namespaces, tmp_path):
+    shop, context = namespaces("shop"), tls.context_for(None, True, None).for_http2
+    token = yaml.safe_load(admin.kubeconfig(tmp_path / "kubeconfig").read_text())["users"][0]["user"]["token"]
+    with closing(http2.Multiplexer(f"https://{link.address}", None)) as multiplexer:
+
+        def ask(token):
+            path = f"/api/v1/namespaces/{shop}/secrets?watch=true"
+            return multiplexer.get(path, [("Authorization", f"Bearer {token}")], context, 30, 30)
+
+        first = await ask(token)
+        # The API server sends GOAWAY to a client that it cannot authenticate.
+        assert (await ask("spent")).status == 401
+        admin.apply(m.manifest(m.SECRET, "one", shop))
+        assert await next_name(first) == "one"
+        assert (await next_name(await ask(token)), link.accepted) == ("one", 2)
 
 
 async def test_a_server_with_no_http2_is_asked_over_http1(admin, tmp_path):
