@@ -51,7 +51,7 @@ def worker_needs(
         needs = needs.union(*(registry.kind_of(manager).needs_at_home(manager, policy) for manager in managers))
     if policy.remove_operator_leftovers and not dry_run:
         labels = {label for one in managers for label in registry.kind_of(one).offer(one, policy).labels}
-        lists = (kind.list_kind for kind in registry.KINDS if kind.list_kind and kind.operator_label in labels)
+        lists = [kind.list_kind] if (kind := registry.operated(labels)) and kind.list_kind else []
         needs |= may("list patch", *lists) | may("delete" if tenant else "", ROLE, ROLE_BINDING)
     return {need for need in needs if need.verb in _READS or not dry_run}
 

@@ -86,7 +86,7 @@ class ManagerCheck:
                 unchecked.append(f"whether its {what} exist is not checked: {lack}")
                 return ()
 
-        accounts = self._absent(SERVICE_ACCOUNT, manager, sorted({right.service_account for right in rights}))
+        accounts = self._missing_accounts(manager, {right.service_account for right in rights})
         is_failing = bool(record.list_error) and kind.is_listing(manager, self.policy)
         unlisted = await self._unlisted(manager, grants) if is_failing else None
         return Health(
@@ -104,6 +104,11 @@ class ManagerCheck:
             for name in names
             if not is_object_name(name) or await self.inspector.get(kind, manager.namespace, name) is None
         ]
+
+    async def _missing_accounts(self, manager: ManagerFacts, bound: set[str]) -> list[str]:
+        absent = await self._absent(SERVICE_ACCOUNT, manager, sorted(bound))
+        present = bound.difference(absent)
+        return [name for name in absent if present.isdisjoint(kind_of(manager).spellings(manager.ref, name))]
 
     async def _missing_roles(
         self, manager: ManagerFacts, rights: Sequence[Right], grants: Sequence[TenancyChanged]

@@ -8,7 +8,7 @@ from datetime import datetime
 from reconciler.checks.access import COMMON, LESS_COMMON, MOST_FOUND, Search, questions_from
 from reconciler.checks.inspector import NotChecked
 from reconciler.domain.decision import Offer
-from reconciler.managers.registry import kind_of
+from reconciler.managers import registry
 from tenantry.events import AccessCheck, Remaining, TenancyChanged
 from tenantry.facts import Right
 from tenantry.kinds import ROLE_BINDING, SERVICE_ACCOUNT
@@ -93,8 +93,7 @@ def closed(revocation: Revocation, now: datetime) -> AccessCheck:
 
 async def _operated_accounts(search: Search, revocation: Revocation) -> list[str]:
     named = revocation.outcome.tenancy.manager
-    kind = kind_of(named)
-    if not kind.is_left_to_operator(revocation.lost.labels):
+    if (kind := registry.operated(revocation.lost.labels)) is None:
         raise NotChecked(f"{named} names no ServiceAccount, so the authorizer cannot be asked about one")
     bodies = await search.inspector.items(SERVICE_ACCOUNT, named.namespace)
     return [name for body in bodies if kind.is_operators_account(name := body["metadata"]["name"])]

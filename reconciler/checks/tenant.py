@@ -151,7 +151,7 @@ class _Pass:
             outcome.state is not State.REFUSED
             or outcome.reason in _NO_REFUSAL_OF_OURS
             or self._is_agreed_anyway(outcome)
-            or not kind.is_left_to_operator(offer.labels)
+            or not registry.operated(offer.labels)
             or (offer.rights and not kind.hold(manager, self.worker.policy))
         ):
             return found
@@ -173,7 +173,8 @@ class _Pass:
     async def _acts_from_outside(self, manager: ManagerFacts) -> bool:
         """An operator makes no RoleBinding for a controller that has cluster-wide rights."""
         bodies = await self.worker.inspector.items(SERVICE_ACCOUNT, manager.namespace)
-        names = [name for body in bodies if kind_of(manager).is_operators_account(name := body["metadata"]["name"])]
+        names = [body["metadata"]["name"] for body in bodies]
+        names = [name for name in names if any(kind.is_operators_account(name) for kind in registry.KINDS)]
         return bool(await self.search.from_outside((f"{manager.namespace}/{name}", COMMON[-1]) for name in names))
 
     def _operator_has_time(self, since: datetime) -> bool:
@@ -194,7 +195,7 @@ class _Pass:
 
 
 def _is_left_to_operator(outcome: TenancyChanged) -> bool:
-    return not outcome.rights and kind_of(outcome.tenancy.manager).is_left_to_operator(outcome.labels)
+    return not outcome.rights and registry.operated(outcome.labels) is not None
 
 
 def _with(check: AccessCheck, reason: Degraded, message: str) -> AccessCheck:

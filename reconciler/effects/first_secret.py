@@ -10,10 +10,10 @@ from reconciler.domain.policy import Policy
 from reconciler.managers.argocd import CONTROLLER, usual_accounts
 from tenantry.errors import TenantryError
 from tenantry.facts import ManagerFacts
-from tenantry.kinds import CONFIG_MAP
+from tenantry.kinds import CONFIG_MAP, ROLE_BINDING
 from tenantry.kube import authorizer
 from tenantry.kube.client import Kube
-from tenantry.kube.errors import Forbidden
+from tenantry.kube.errors import Denied, Forbidden
 from tenantry.rules import Request
 from tenantry.timing import each
 
@@ -35,19 +35,19 @@ async def cluster_wide(kube: Kube, instances: Sequence[ManagerFacts], policy: Po
     home = instances[0].namespace
     accounts = {name for instance in instances for name in usual_accounts(instance.name, CONTROLLER)}
     accounts.update(filter(None, [policy.controller_service_account]))
-    questions = [(account, probe) for account in sorted(accounts) for probe in _PROBES]
+    questions = [(f"{home}/{account}", probe) for account in sorted(accounts) for probe in _PROBES]
     try:
-        answers = await each(questions, lambda asked: authorizer.ask(kube, home, asked[0], home, asked[1]))
-    except Forbidden as error:
+        answers = await each(questions, lambda asked: authorizer.ask(kube, *asked, home, with_common=True))
+    except (Forbidden, Denied) as error:
         if await kube.get(CONFIG_MAP, home, SETTINGS) is None:
             return None  # No Argo CD runs there yet, so there is no Application to lose.
         raise Undecided(
             f"cannot tell whether the Argo CD in {home} is cluster-wide, so it is given no cluster Secret: {error}. "
             "Give that right, or create the Secret yourself"
         ) from error
-    for (account, probe), answer in zip(questions, answers, strict=True):
+    for (account, probe), (allowed, _) in zip(questions, answers, strict=True):
         # The authorizer tries ClusterRoleBindings first, so naming a RoleBinding rules them out.
-        if answer.allowed and not answer.binding.startswith("RoleBinding "):
-            through = answer.binding or "an authorizer other than RBAC"
-            return f"{home}/{account} can list {probe.resource} through {through}"
+        if allowed and allowed.binding_kind != ROLE_BINDING.name:
+            through = f"{allowed.binding_kind} {allowed.binding}".strip() or "an authorizer other than RBAC"
+            return f"{account} can list {probe.resource} through {through}"
     return None

@@ -214,6 +214,10 @@ class ArgoCD(ManagerKind):
             subjects == [("ServiceAccount", home, account)] for account in bindings
         )
 
+    def is_operators_account(self, name: str) -> bool:
+        # It cuts long names short, so the controller's may have lost its end.
+        return "argocd-applicatio" in name or name.endswith(SERVER)
+
     def operator_reads_consents(self, policy: Policy) -> bool:
         return policy.argocd == "label"
 

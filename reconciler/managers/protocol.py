@@ -1,7 +1,6 @@
 """What Tenantry asks of a kind of manager. A kind subclasses this, and overrides the defaults that do not suit it."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
 from typing import Protocol, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -14,7 +13,6 @@ from tenantry import conditions
 from tenantry.extract import identity_of
 from tenantry.facts import ConsentFacts, ManagerFacts, ManagerRef
 from tenantry.kinds import Kind
-from tenantry.marks import ARGOCD_MANAGED_BY
 from tenantry.names import plain
 from tenantry.patterns import MAX_PATTERNS
 from tenantry.shapes import Body, Malformed, as_object, as_text, metadata_of
@@ -142,17 +140,6 @@ class ManagerKind(Protocol):
     def condition_type(self, verdict: Verdict, consent: ConsentFacts, policy: Policy) -> str:
         return self.condition
 
-    # An operator beside Tenantry. Any kind may hand out the label on which argocd-operator acts.
-
-    def is_left_to_operator(self, labels: Sequence[str]) -> bool:
-        """Whether an operator gives access for these labels, where Tenantry gives none."""
-        return ARGOCD_MANAGED_BY in labels
-
-    def is_operators_account(self, name: str) -> bool:
-        """Whether that operator gives the access to this ServiceAccount of the manager's namespace."""
-        # It cuts long names short, so the controller's may have lost its end.
-        return "argocd-applicatio" in name or name.endswith("argocd-server")
-
     # Its list.
 
     def has_lists(self, policy: Policy) -> bool:
@@ -167,6 +154,10 @@ class ManagerKind(Protocol):
 
     def is_operators(self, kind: str, rbac: Body, home: str) -> bool:
         """Whether this Role or RoleBinding in a tenant is one that the operator makes for a manager in `home`."""
+        return False
+
+    def is_operators_account(self, name: str) -> bool:
+        """Whether the operator gives the access to this ServiceAccount of the manager's namespace."""
         return False
 
     def operator_reads_consents(self, policy: Policy) -> bool:

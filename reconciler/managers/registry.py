@@ -1,5 +1,7 @@
 """Every kind of manager that Tenantry serves."""
 
+from collections.abc import Collection
+
 from reconciler.domain.policy import Policy
 from reconciler.managers.argocd import ArgoCD
 from reconciler.managers.generic import Generic
@@ -33,6 +35,11 @@ def named(name: str) -> ManagerKind:
 
 def kind_of(side: ManagerRef | ManagerFacts | ConsentFacts) -> ManagerKind:
     return named(side.kind)
+
+
+def operated(labels: Collection[str]) -> ManagerKind | None:
+    """The kind whose operator gives access for one of these labels. A manager of any kind may hand the label out."""
+    return next((kind for kind in KINDS if kind.operator_label in labels), None)
 
 
 def served(policy: Policy) -> list[ManagerKind]:

@@ -6,31 +6,51 @@ from typing import NamedTuple
 from tenantry.kinds import ACCESS_REVIEW
 from tenantry.kube.client import Kube
 from tenantry.names import plain
-from tenantry.rules import Request
+from tenantry.rules import Request, user_of
 from tenantry.shapes import as_object, as_text
 
-_ALLOWED_BY = re.compile(r'RBAC: allowed by ((?:Cluster)?RoleBinding ".*?") of ')
+_QUOTED = r'"((?:[^"\\]|\\.)*)"'
+_ALLOWED_BY = re.compile(rf"RBAC: allowed by (ClusterRoleBinding|RoleBinding) {_QUOTED} of (\w+) {_QUOTED}")
+_NOT_FOUND = re.compile(rf"clusterrole\.rbac\.authorization\.k8s\.io {_QUOTED} not found")
+
+
+class Allowed(NamedTuple):
+    """The first binding that allows a request. All is empty if an authorizer other than RBAC allowed it."""
+
+    binding_kind: str = ""
+    binding: str = ""
+    role: str = ""
+    """As `Kind/name`."""
 
 
 class Answer(NamedTuple):
-    allowed: bool
-    binding: str
-    """The first binding that allows it, such as `ClusterRoleBinding "view"`. Empty if RBAC did not decide."""
+    allowed: Allowed | None
+    missing_roles: set[str]
+    """For a refusal, the ClusterRoles that the account is bound to, and that do not exist."""
 
 
-async def ask(kube: Kube, home: str, account: str, namespace: str, request: Request) -> Answer:
-    """Raises Forbidden if the caller may not create a LocalSubjectAccessReview in `namespace`."""
+async def ask(kube: Kube, account: str, request: Request, namespace: str, *, with_common: bool) -> Answer:
+    """About the ServiceAccount `namespace/name`. `with_common` counts the rights that every account has too.
+
+    Raises Forbidden if the caller may not create a LocalSubjectAccessReview in `namespace`.
+    """
+    resource, _, subresource = request.resource.partition("/")
+    attributes = {"namespace": namespace, "verb": request.verb, "group": request.group, "name": request.name or ""}
+    common = ["system:serviceaccounts", "system:authenticated"] if with_common else []
     spec = {
-        "user": f"system:serviceaccount:{home}:{account}",
-        "groups": ["system:serviceaccounts", f"system:serviceaccounts:{home}", "system:authenticated"],
-        "resourceAttributes": {
-            "namespace": namespace,
-            "verb": request.verb,
-            "group": request.group,
-            "resource": request.resource,
-        },
+        "user": user_of(account),
+        "groups": [f"system:serviceaccounts:{account.partition('/')[0]}", *common],
+        "resourceAttributes": attributes | {"resource": resource, "subresource": subresource},
     }
     review = await kube.create(ACCESS_REVIEW, namespace, {"metadata": {"namespace": namespace}, "spec": spec})
     status = as_object(review.get("status"))
-    named = _ALLOWED_BY.search(as_text(status.get("reason")))
-    return Answer(status.get("allowed") is True, plain(named[1], 400) if named else "")
+    reason = as_text(status.get("reason"))
+    allowed = Allowed() if status.get("allowed") is True else None
+    if allowed is not None and (named := _ALLOWED_BY.search(reason)):
+        kind, binding, role_kind, role = map(_unquoted, named.groups())
+        allowed = Allowed(kind, binding.removesuffix(f"/{namespace}"), f"{role_kind}/{role}")
+    return Answer(allowed, set(map(_unquoted, _NOT_FOUND.findall(reason))))
+
+
+def _unquoted(text: str) -> str:
+    return plain(re.sub(r'\\(["\\])', r"\1", text), 400)

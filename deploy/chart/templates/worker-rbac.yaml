@@ -82,9 +82,6 @@
 - apiGroups: [""]
   resources: [secrets]
   verbs: [list, create, patch]
-- apiGroups: [authorization.k8s.io]
-  resources: [localsubjectaccessreviews]
-  verbs: [create]
 {{- else if .Values.argocd.removeOperatorLeftovers }}
 - apiGroups: [""]
   resources: [secrets]

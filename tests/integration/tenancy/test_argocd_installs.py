@@ -10,7 +10,7 @@ from sandbox.binaries import find
 from tenantry import marks
 from tests.support import address, argocd, eventually, namespace_management
 from tests.support import manifests as m
-from tests.support.cluster import SECRET_NAME, as_the_operator_left_it, controller, server
+from tests.support.cluster import SECRET_NAME, as_the_operator_left_it, condition, controller, server
 from tests.support.manifests import binding, cluster_secret
 from tests.support.waiting import PATIENCE
 
@@ -63,7 +63,7 @@ def test_a_cluster_wide_instance_gets_no_secret_until_it_is_namespaced(
 
     eventually(lambda: admin.list(*m.SECRET, gitops) or stage.process.logs("cluster-wide", namespace=gitops), PATIENCE)
     assert admin.list(*m.SECRET, gitops) == []
-    why = f'{gitops}/{account} can list deployments through ClusterRoleBinding "{gitops}-{account}"'
+    why = f"{gitops}/{account} can list deployments through ClusterRoleBinding {gitops}-{account}"
     assert why in list_check(stage, shop)["message"]
     assert [(one["result"], why in one["message"]) for one in doctor(stage, "clusterSecret", gitops)] == [
         ("Passed", True)
@@ -134,8 +134,11 @@ def test_doctor_wants_respect_rbac_and_a_list_for_a_namespaced_instance(stage, a
     assert gitops in stage.argocd_list(gitops)
 
 
-def test_doctor_proposes_the_accounts_that_exist(stage, namespaces):
-    gitops, _ = stage.argocd_tenant(namespaces)
+def test_doctor_proposes_the_accounts_that_exist(stage, admin, namespaces):
+    gitops, shop = namespaces("gitops"), namespaces("shop")
+    admin.apply(argocd(gitops, allow=shop))
+    admin.apply(namespace_management(shop, gitops))
+    stage.expect(shop, "Success")
     assert [one["fix"]["commands"] for one in doctor(stage, "accounts", gitops)] == [[], []]
 
     stage.apply(*(m.manifest(("v1", "ServiceAccount"), name, gitops) for name in (STOCK, "argocd-server")))
@@ -149,12 +152,18 @@ def test_doctor_proposes_the_accounts_that_exist(stage, namespaces):
 @pytest.mark.parametrize("length", [34, 40])
 def test_a_long_name_is_bound_as_each_release_of_the_operator_spells_it(stage, admin, namespaces, length):
     name = "i" * length
-    gitops, shop = stage.argocd_tenant(namespaces, name=name)
-    assert admin.can(controller(gitops, name), "create", "pods", shop)
+    gitops, shop = namespaces("gitops"), namespaces("shop")
+    account = controller(gitops, name)
+    stage.apply(m.manifest(("v1", "ServiceAccount"), account.partition("/")[2], gitops))
+    admin.apply(argocd(gitops, allow=shop, name=name))
+    admin.apply(namespace_management(shop, gitops))
+    stage.expect(shop, "Success")
+    assert admin.can(account, "create", "pods", shop)
 
-    accounts = (controller(gitops, name), server(gitops, name))
-    stage.apply(*(m.manifest(("v1", "ServiceAccount"), one.partition("/")[2], gitops) for one in accounts))
-    assert doctor(stage, "accounts", gitops) == []
+    # One spelling is enough, so only the server's account is missed.
+    degraded = eventually(lambda: condition(admin.get(*m.NAMESPACE_MANAGEMENT, "consent", shop), "Degraded"), PATIENCE)
+    for told in (degraded["message"], str([one["message"] for one in doctor(stage, "accounts", gitops)])):
+        assert "argocd-server" in told and "argocd-applicatio" not in told
 
     admin.delete(*m.NAMESPACE_MANAGEMENT, "consent", shop)
     stage.expect(shop)
