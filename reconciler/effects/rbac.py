@@ -27,14 +27,16 @@ def _content_field(kind: str) -> str:
 async def remove(kube: Kube, namespace: str, owned: OwnedFacts) -> None:
     """Afterwards the object gives nothing, and has no finalizer of ours."""
     kind = RBAC_KINDS[owned.kind]
-    if held := await kube.delete(kind, namespace, owned.name, owned.uid):
-        others = _other_finalizers(held)
-        # Someone else's finalizer keeps it in force, and is not ours to remove. Emptied, it gives nothing.
-        empty: Body = {_content_field(owned.kind): None} if others else {}
-        patch = empty | {"metadata": {"finalizers": others or None}}
-        with contextlib.suppress(NotFound):
-            stored = await kube.patch(kind, namespace, owned.name, held["metadata"]["resourceVersion"], patch)
-            check_stored(_title(namespace, owned), empty, stored)
+    held = await kube.delete(kind, namespace, owned.name, owned.uid)
+    with contextlib.suppress(NotFound):
+        if held and marks.DRAIN in marks.finalizers_of(held):
+            # By itself, since any other change to a binding takes the right to bind its role, which may have gone.
+            patch = {"metadata": {"finalizers": _other_finalizers(held) or None}}
+            held = await kube.patch(kind, namespace, owned.name, held["metadata"]["resourceVersion"], patch)
+        if held and _other_finalizers(held):
+            # Someone else's finalizer keeps it in force, and is not ours to remove. Emptied, it gives nothing.
+            version, empty = held["metadata"]["resourceVersion"], {_content_field(owned.kind): None}
+            check_stored(_title(namespace, owned), empty, await kube.patch(kind, namespace, owned.name, version, empty))
 
 
 async def set_finalizer(kube: Kube, namespace: str, owned: OwnedFacts, *, present: bool) -> None:
