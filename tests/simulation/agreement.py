@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 BINDING, LABEL, LISTED, RECORD = "binding", "label", "list entry", "record"
 ARGOCD_LABEL = "argocd.argoproj.io/managed-by"
+OWNER, CLAIM = "tenantry.dev/installation", "tenantry.dev/grants"
 CLUSTER_SECRET = "the cluster Secret"
 
 
@@ -40,7 +41,7 @@ def expiry_of(consent):
 def stands(objects, consent, now):
     """Whether the tenant's side agrees."""
     namespace = objects.find("namespaces", None, consent["metadata"]["namespace"])
-    return _lives(namespace) and _lives(consent) and now < expiry_of(consent)
+    return lives(namespace) and lives(consent) and now < expiry_of(consent)
 
 
 def agreed(objects, consent, policy, now):
@@ -49,7 +50,7 @@ def agreed(objects, consent, policy, now):
     tenant, home = record.tenant, record.home
     if not stands(objects, consent, now) or tenant == home:
         return set()
-    if _any(policy.protected_namespaces, tenant) or not _any(policy.manager_namespaces, home):
+    if matches(policy.protected_namespaces, tenant) or not matches(policy.manager_namespaces, home):
         return set()
     given = _by_argocd if consent["kind"] == "NamespaceManagement" else _by_manager
     access = {Access(what, tenant, home, detail) for what, detail in given(objects, consent, policy)}
@@ -61,7 +62,7 @@ def _by_argocd(objects, consent, policy):
     for instance in objects.list("argocds", consent["spec"]["managedBy"]) if policy.argocd_enabled else ():
         spec, name = instance["spec"], instance["metadata"]["name"]
         rules = [rule for rule in spec.get("namespaceManagement", ()) if fnmatchcase(tenant, rule["name"])]
-        if _lives(instance) and rules and all(rule["allowManagedBy"] for rule in rules):
+        if lives(instance) and rules and all(rule["allowManagedBy"] for rule in rules):
             yield from ((LABEL, ARGOCD_LABEL), (LISTED, CLUSTER_SECRET))
             for part, account in (("controller", "application-controller"), ("server", "server")):
                 if spec.get(part, {}).get("enabled", True):
@@ -72,11 +73,9 @@ def _by_argocd(objects, consent, policy):
 def _by_manager(objects, consent, policy):
     tenant, named = consent["metadata"]["namespace"], consent["spec"]["manager"]
     manager = objects.find("managers", named["namespace"], named["name"])
-    if not (_lives(manager) and _allows(manager["spec"]["namespaces"], objects.get("namespaces", None, tenant))):
+    if not (lives(manager) and allows(manager["spec"]["namespaces"], objects.get("namespaces", None, tenant))):
         return
-    spec, roles, labels = manager["spec"], set(policy.grantable_cluster_roles), set(policy.grantable_labels)
-    if (ceiling := consent["spec"].get("ceiling")) is not None:
-        roles, labels = roles & set(ceiling.get("clusterRoles", ())), labels & set(ceiling.get("labels", ()))
+    spec, (roles, labels) = manager["spec"], permitted(consent, policy)
     grants = [grant for grant in spec.get("grants", ()) if grant["clusterRole"] in roles]
     yield from ((BINDING, f"{grant['serviceAccount']} as {grant['clusterRole']}") for grant in grants)
     if has_label := spec.get("label") in labels:
@@ -89,18 +88,26 @@ def _by_manager(objects, consent, policy):
             yield from ((LISTED, one.detail) for one in shown_by("configmaps", config_map) if one.tenant == tenant)
 
 
-def _allows(rules, namespace):
+def permitted(consent, policy):
+    """The ClusterRoles and the labels that both the administrator and this Consent accept."""
+    roles, labels = set(policy.grantable_cluster_roles), set(policy.grantable_labels)
+    if (ceiling := consent["spec"].get("ceiling")) is None:
+        return roles, labels
+    return roles & set(ceiling.get("clusterRoles", ())), labels & set(ceiling.get("labels", ()))
+
+
+def allows(rules, namespace):
     name, labels = namespace["metadata"]["name"], namespace["metadata"]["labels"]
     wanted = rules.get("selector", {}).get("matchLabels", {})
-    is_named = _any(rules["allow"], name) if "allow" in rules else bool(wanted)
-    return is_named and wanted.items() <= labels.items() and not _any(rules.get("deny", ()), name)
+    is_named = matches(rules["allow"], name) if "allow" in rules else bool(wanted)
+    return is_named and wanted.items() <= labels.items() and not matches(rules.get("deny", ()), name)
 
 
-def _any(patterns, name):
+def matches(patterns, name):
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def _lives(body):
+def lives(body):
     return body is not None and "deletionTimestamp" not in body["metadata"]
 
 

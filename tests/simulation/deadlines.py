@@ -13,6 +13,10 @@ HIDDEN = "hidden"
 MEMORY = "memory"
 """SQL or the log was lost."""
 
+CONFIRMATION_SECONDS = 10
+"""How old the reading that a write rests on may be, when the write is sent."""
+ON_TIME = 2
+"""With nothing wrong, after a deadline that Tenantry has stated."""
 PROMPTLY = 10
 """With nothing wrong. The docs promise no figure here; this one is far below any slow pass."""
 _TAKEOVER = 15 + 10  # A dead worker's lease, and a new worker's wait for the log.
@@ -20,7 +24,7 @@ _RETRY = 60
 _OUTAGE = 35 + 8  # A dead connection is noticed, and the longest back-off in an outage.
 _UNWATCHED = 35 + 15 + 60  # Then the watcher counts as gone, and the slow pass runs each minute.
 _SILENT = (HANGS, SLOW, UNANSWERED, OVERDUE)
-_TIME_OUTS = 60
+_TIME_OUTS, _LOG_TIME_OUTS = 60, 15
 _SAYS_FAILED = 150  # Five tries, each of which may have to time out.
 _LISTS = ("secrets", "configmaps", "deployments")
 _KINDS = {"argocds": "NamespaceManagement", "managers": "Consent"}
@@ -39,24 +43,30 @@ class Withdrawal(NamedTuple):
     by_tenant: bool
     """Then nothing has to be read from the manager's namespace."""
     consent_kinds: set
+    is_stated: bool = False
+    """Then `since` is a deadline on the claim, of which no event has to tell."""
 
 
 def deadline(withdrawal, troubles, now, resync):
     """A trouble that has not ended counts as ending now, so ask again once the deadline has passed."""
-    felt = []
+    felt, remembers = [], withdrawal.is_stated and all(trouble.service != MEMORY for trouble in troubles)
     for trouble in troubles:
         excuse = _excuse(trouble, withdrawal, resync)
+        if excuse and remembers and (trouble.service in (LOG, WATCHERS, HIDDEN) or trouble.role == "watcher"):
+            excuse = Excuse(_OUTAGE, _LOG_TIME_OUTS) if trouble.service == LOG else None
         if excuse and (over := min(trouble.end, now) + excuse.recovery) > withdrawal.since:
             felt.append((trouble.start, over, excuse.at_most))
     free = max((over for _, over, at_most in felt if at_most == math.inf), default=withdrawal.since)
-    return max([free, *(min(over, max(free, start) + at_most) for start, over, at_most in felt)]) + PROMPTLY
+    held_up = (min(over, max(free, start) + at_most) for start, over, at_most in felt)
+    return max([free, *held_up]) + (ON_TIME if withdrawal.is_stated else PROMPTLY)
 
 
-def recovered_at(troubles, resync):
-    """When the last of these troubles, which have all ended, can no longer be felt anywhere."""
-    return max(
-        (one.end + (resync if one.service == HIDDEN else 0) + _RETRY + one.seconds for one in troubles), default=0
+def recovered_at(troubles, resync, retry=_RETRY):
+    """When the last of these troubles can no longer be felt anywhere. `retry` is the longest back-off in an outage."""
+    waits = (
+        (one, resync + retry if one.service == HIDDEN else _RETRY if one.how == 403 else retry) for one in troubles
     )
+    return max((one.end + one.seconds + wait for one, wait in waits), default=0)
 
 
 def _excuse(trouble, withdrawal, resync):

@@ -1,20 +1,34 @@
 """Watches every write, and holds Tenantry to the promises that apply at each instant. `story` has those at rest.
 
 - No access without agreement: what a worker gives was agreed on shortly before it sent the write.
-- Every withdrawal is carried out by its deadline.
+- Every withdrawal is carried out in its time, and by the deadline on the claim if there is one. See also `endings`.
 - Access that has worked, and that both sides have wanted ever since, is never taken away.
 - The record names no consent that never existed, and no grant that was never agreed on.
 """
 
 import math
+from dataclasses import dataclass
 
 from tests.simulation import agreement, deadlines
 from tests.simulation.agreement import BINDING, LABEL, LISTED, RECORD, Access
-from tests.simulation.deadlines import Withdrawal
+from tests.simulation.deadlines import CONFIRMATION_SECONDS, Withdrawal
+from tests.simulation.endings import Endings
+from tests.simulation.graces import grace_for
 
-CONFIRMATION_SECONDS = 10
-"""How old the reading that a grant rests on may be, when the write is sent."""
 _SIDES = ("namespaces", "consents", "namespacemanagements", "managers", "argocds")
+_GRACES = ("manager_grace_seconds", "drain_seconds")
+
+
+@dataclass
+class _Unwanted:
+    """Access that is held and not allowed."""
+
+    since: float
+    longest_grace: float
+    grace: float
+    grace_since: float
+    not_before: float = 0
+    """It is not overdue before this."""
 
 
 class Oracle:
@@ -31,8 +45,10 @@ class Oracle:
         """The pairs of tenant and home in which the tenant's side agrees, and for the others when it last did."""
         self._given = {}
         """By object, the Access in it that Tenantry put there."""
-        self._unwanted = {}
-        """Access that is held and not allowed: since when, and a time before which it is not overdue."""
+        self._unwanted, self._consents = {}, {}
+        """The second has each tenant's consents that stand, or that stood when its namespace was deleted."""
+        self._agreed_until, self.doubted_at = {}, 0.0
+        self.endings = Endings(self, objects, clock, fail)
         self._fresh, self._proven = set(), set()
         """Access that has been allowed ever since it was given: before, and after, an outcome said Managed."""
 
@@ -40,11 +56,21 @@ class Oracle:
     def held(self):
         return set().union(*self._given.values())
 
+    @property
+    def policies(self):
+        return [self.policy, *(policy for policy, _ in self._former)]
+
+    @property
+    def longest_ending(self):
+        return max(one.manager_grace_seconds + one.drain_seconds + one.unlist_grace_seconds for one in self.policies)
+
+    def agreed_until(self, pair):
+        """When this tenant and this manager's namespace last agreed on anything."""
+        return math.inf if any(one[1:3] == pair for one in self.allowed) else self._agreed_until.get(pair, -math.inf)
+
     def has_deadline(self):
         """Whether some withdrawal has to be carried out even if the present troubles never end."""
-        resync = self.policy.resync_seconds
-        waiting = (self._withdrawal(access, since) for access, (since, _) in self._unwanted.items())
-        return any(deadlines.deadline(one, self.troubles, math.inf, resync) < math.inf for one in waiting)
+        return any(min(self._due(access, math.inf)) < math.inf for access in self._unwanted)
 
     def set_policy(self, policy):
         self._former.append((self.policy, self._clock.monotonic()))
@@ -53,6 +79,7 @@ class Oracle:
 
     def doubt(self, namespace=None):
         """Something has happened there after which even agreed access may be taken away, and given again."""
+        self.doubted_at = self._clock.monotonic() + deadlines.PROMPTLY
         for found in (self._fresh, self._proven):
             found -= {access for access in found if namespace in (None, access.tenant, access.home)}
 
@@ -72,6 +99,9 @@ class Oracle:
             for access in sorted(after - before):
                 self._check_grant(access, arriving[1])
             given = given | (after - before)
+            self.endings.on_write(plural, old, new)
+        elif plural == "namespaces" and (not (old and new) or _marks(old) != _marks(new)):
+            self.endings.forget(metadata["name"])
         self._given[key] = given & after
         if given - after:
             self._check_removal(given - after - self.held, by_tenantry=bool(arriving))
@@ -102,14 +132,32 @@ class Oracle:
     def tick(self):
         now = self._clock.monotonic()
         self._expire()
-        for access, (since, due) in list(self._unwanted.items()):
-            if now > due:
-                due = deadlines.deadline(
-                    self._withdrawal(access, since), self.troubles, now, self.policy.resync_seconds
-                )
-                self._unwanted[access] = since, due
-                if now > due:
-                    self._fail(f"a missed revocation: {access} was withdrawn at {since:.1f}, and is still there")
+        for access, unwanted in self._unwanted.items():
+            if now > unwanted.not_before:
+                in_time, as_stated = self._due(access, now)
+                # A deadline may be stated at any time.
+                unwanted.not_before = min(in_time, as_stated, now + 3)
+                if now > in_time:
+                    self._fail(
+                        f"a missed revocation: {access} was withdrawn at {unwanted.since:.1f}, and is still there"
+                    )
+                elif now > as_stated:
+                    self._fail(f"a missed deadline: {access} was to end at {self.endings.deadline(access[1:3]):.1f}")
+
+    def _due(self, access, now):
+        """By when it has to be gone: by the documented times, and by the deadline on the claim."""
+        unwanted, stated = self._unwanted[access], self.endings.deadline(access[1:3])
+
+        def after(withdrawal):
+            return deadlines.deadline(withdrawal, self.troubles, now, self.policy.resync_seconds)
+
+        first, last = (self._withdrawal(access, since) for since in (unwanted.since, unwanted.grace_since))
+        in_time = min(after(first) + unwanted.longest_grace, after(last) + unwanted.grace)
+        if access.what != LISTED:
+            in_time += max(policy.unlist_grace_seconds for policy in self.policies)
+        if stated is None or access.what not in (BINDING, LABEL):
+            return in_time, math.inf
+        return in_time, after(first._replace(since=max(stated, unwanted.since), by_tenant=True, is_stated=True))
 
     def _withdrawal(self, access, since):
         ours = [one for one in agreement.consents(self._objects) if agreement.record_of(one)[1:3] == access[1:3]]
@@ -138,7 +186,12 @@ class Oracle:
                 self.doubt(access.tenant)
             elif access in self._proven and access.what == BINDING:
                 self._fail(f"a wrong revocation: both sides still want {access}")
-            self.withdrawals += access in self._unwanted
+            elif access.what == BINDING and access in self._unwanted:
+                left = sorted(one for one in self.held if one[1:3] == access[1:3])
+                if all(one.what != BINDING for one in left):
+                    entries = [one for one in left if one.what == LISTED]
+                    self.endings.on_last_binding_removed(access, self._unwanted[access].since, entries)
+            self.withdrawals += access.what == BINDING and access in self._unwanted
             self._fresh.discard(access)
             self._proven.discard(access)
 
@@ -156,7 +209,11 @@ class Oracle:
             # What is left of a narrowed grant may be refused as a whole, over a label that another holds.
             for found in (self._fresh, self._proven):
                 found -= {other for other in found if other[1:3] == access[1:3]}
+        self._agreed_until |= {access[1:3]: now for access in self.allowed - allowed}
         self.allowed = allowed
+        for namespace in filter(agreement.lives, self._objects.list("namespaces")):
+            name = namespace["metadata"]["name"]
+            self._consents[name] = [one for one in consents if one["metadata"]["namespace"] == name]
         self._consents_ever.update(map(agreement.record_of, consents))
         standing = {agreement.record_of(one)[1:3] for one in consents if agreement.stands(self._objects, one, time)}
         self._stood_until |= dict.fromkeys(self._standing - standing, now)
@@ -165,11 +222,22 @@ class Oracle:
         self._note_unwanted()
 
     def _note_unwanted(self):
-        now = self._clock.monotonic()
-        self._unwanted = {
-            access: self._unwanted.get(access, (now, now + deadlines.PROMPTLY))
-            for access in sorted(self.held - self.allowed)
-        }
+        now, time, before = self._clock.monotonic(), self._clock.time(), self._unwanted
+        self._unwanted = {}
+        for access in sorted(self.held - self.allowed):
+            consents = self._consents.get(access.tenant, ())
+            # A deadline is worked out under the policy of its time.
+            longest = {name: max(getattr(one, name) for one in self.policies) for name in _GRACES}
+            policy = self.policy.model_copy(update=longest) if self._former else self.policy
+            grace = grace_for(self._objects, access, consents, policy, time)
+            unwanted = self._unwanted[access] = before.get(access) or _Unwanted(now, grace, grace, now)
+            if grace != unwanted.grace:
+                unwanted.grace, unwanted.grace_since = grace, now
+                unwanted.longest_grace = max(grace, unwanted.longest_grace)
+
+
+def _marks(namespace):
+    return namespace["metadata"].get("annotations")
 
 
 def record_in(outcome):

@@ -69,7 +69,7 @@ class RandomRun:
             *self._kinds,
         }
         times = {"resync_seconds": 20 if hides else chance.choice((20, 1200)), "forbidden_grace_seconds": 30}
-        sim.policy = sim.oracle.policy = POLICY.model_copy(update=times)
+        sim.policy = sim.oracle.policy = POLICY.model_copy(update=times | self._world.graces())
         self._workers = chance.choice((1, 1, 2))
         self._scopes = chance.choice(([()], [()], [()], [()], [(), ()], [self._world.namespaces]))
         if self._is_dense:

@@ -29,6 +29,7 @@ from tests.simulation import deadlines, story
 from tests.simulation.agreement import BINDING
 from tests.simulation.database import INSTALLATION, shared_database
 from tests.simulation.deadlines import HIDDEN, MEMORY, WATCHERS, WORKERS
+from tests.simulation.endings import grants_on
 from tests.simulation.loop import OWNER, VirtualClock, VirtualLoop
 from tests.simulation.network import API, HANGS, LOG, LOST, REFUSED, REPEATED, Call, Network, Trouble
 from tests.simulation.oracle import Oracle
@@ -143,10 +144,11 @@ class Simulation:
         resync = self.policy.resync_seconds
         quiet = min(resync + 1, _QUIET_SECONDS)
         due = max(self._edited_at + 60, deadlines.recovered_at(self.oracle.troubles, resync)) + deadlines.PROMPTLY
+        due += self.oracle.longest_ending
         while True:
             self.run(max(2, self.oracle.last_write[0] + quiet - self.now))
             written_at, write = self.oracle.last_write
-            if written_at > max(due, self.oracle.last_expiry + deadlines.PROMPTLY):
+            if written_at > max(due, self.oracle.last_expiry + deadlines.PROMPTLY + self.oracle.longest_ending):
                 raise Broken(f"a write at rest: {write}", self.seed, self.trace)
             if self.now >= written_at + quiet:
                 if not (wrong := list(story.contradictions(self))):
@@ -333,7 +335,7 @@ class Simulation:
             self._edited_at = self.now
             self.note(f"someone {verb} {what} {new.get('spec') or metadata.get('annotations', '') if new else ''}")
         elif plural != "events":
-            self.note(f"{arriving[0].process.name} {verb} {what}")
+            self.note(f"{arriving[0].process.name} {verb} {what} {_claimed(new) if plural == 'namespaces' else ''}")
 
     def _trace_line(self, _logger, level, line):
         process = OWNER.get()
@@ -356,3 +358,8 @@ class Simulation:
 
 def _address(manifest):
     return PLURALS[manifest["kind"]], manifest["metadata"].get("namespace"), manifest["metadata"]["name"]
+
+
+def _claimed(namespace):
+    grants = grants_on(namespace).items() if namespace else ()
+    return {home: grant.get("ending", {}).get("at", "no deadline") for home, grant in grants}

@@ -2,11 +2,9 @@
 
 from store import queries
 from tests.simulation import agreement
-from tests.simulation.agreement import BINDING, LABEL, RECORD
+from tests.simulation.agreement import BINDING, CLAIM, LABEL, OWNER, RECORD
 from tests.simulation.database import INSTALLATION
 from tests.simulation.oracle import record_in
-
-_OWNER, _CLAIM = "tenantry.dev/installation", "tenantry.dev/grants"
 
 
 def contradictions(sim):
@@ -36,11 +34,12 @@ def contradictions(sim):
     yield from (f"no record explains {access}" for access in sorted(held - explained))
     yield from _leftovers(objects, rows)
     if not sim.log_was_lost and (start := sim.database.transact(queries.history_start)):
-        yield f"history claims that the log was lost before {start}"
+        first = next(event for event in sim.stream.events if getattr(event, "recovered", False))
+        yield f"history claims that the log was lost before {start}, for {record_in(first)} at {first.time}"
 
 
 def _of_consent(objects, record, consent, agreed, row, shown):
-    if row is None or row.state == "Failed":
+    if row is None or row.state == "Failed" or row.ending:
         yield f"{record} says {_said(row)}"
         return
     metadata = objects.get("namespaces", None, record.tenant)["metadata"]
@@ -48,7 +47,7 @@ def _of_consent(objects, record, consent, agreed, row, shown):
     contested = {
         one for one in agreed if one.what == LABEL and metadata["labels"].get(one.detail, one.home) != one.home
     }
-    is_ours = metadata.get("annotations", {}).get(_OWNER, INSTALLATION) == INSTALLATION
+    is_ours = metadata.get("annotations", {}).get(OWNER, INSTALLATION) == INSTALLATION
     managed = row.state == "Managed"
     if managed:
         for access in sorted(agreed - shown - contested):
@@ -72,13 +71,16 @@ def _leftovers(objects, rows):
     tenants = {record.tenant for record, row in rows.items() if row.granted}
     for namespace in objects.list("namespaces"):
         name, annotations = namespace["metadata"]["name"], namespace["metadata"].get("annotations", {})
-        if (annotations.get(_OWNER) == INSTALLATION and _CLAIM in annotations) != (name in tenants):
+        for metadata in (body["metadata"] for body in (namespace, *objects.inside(name))):
+            if any(one.startswith("tenantry.dev/") for one in metadata.get("finalizers", ())):
+                yield f"{name}/{metadata['name']} has our finalizer at rest"
+        if (annotations.get(OWNER) == INSTALLATION and CLAIM in annotations) != (name in tenants):
             yield f"{name} has the marks {annotations}, and {'a' if name in tenants else 'no'} grant"
     bound = {(one["metadata"]["namespace"], one["roleRef"]["name"]) for one in objects.list("rolebindings")}
     roles = {
         (one["metadata"]["namespace"], one["metadata"]["name"])
         for one in objects.list("roles")
-        if one["metadata"].get("labels", {}).get(_OWNER) == INSTALLATION and one["rules"]
+        if one["metadata"].get("labels", {}).get(OWNER) == INSTALLATION and one["rules"]
     }
     needed = {(row.namespace, right.role) for row in rows.values() for right in row.rights if right.role_kind == "Role"}
     yield from (f"the Role {'/'.join(role)} is left over" for role in sorted(roles - bound))

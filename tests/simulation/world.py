@@ -4,7 +4,7 @@ import contextlib
 from datetime import timedelta
 
 from tenantry.conditions import timestamp
-from tests.simulation.agreement import ARGOCD_LABEL, consents, record_of
+from tests.simulation.agreement import ARGOCD_LABEL, CLAIM, OWNER, consents, lives, record_of
 from tests.simulation.simulation import POLICY
 from tests.simulation.standins.objects import Refusal
 from tests.support import manifests as m
@@ -12,7 +12,6 @@ from tests.support import manifests as m
 TENANTS = ("team-a", "team-b", "team-c")
 ARGOCDS, MANAGERS = ("gitops", "deploy"), ("search", "queue")
 _LABEL = POLICY.grantable_labels[0]
-_OWNER, _CLAIM = "tenantry.dev/installation", "tenantry.dev/grants"
 
 
 class World:
@@ -40,10 +39,14 @@ class World:
         if not (held := sorted(self._sim.oracle.held & self._sim.oracle.allowed)):
             return
         _, tenant, home, _ = self._chance.choice(held)
-        if self._chance.random() < 0.5:
+        how = self._chance.random()
+        if how < 0.4:
             self._sim.delete(*(one for one in consents(self._sim.objects) if record_of(one)[1:3] == (tenant, home)))
+        elif how < 0.6:
+            self._delete_namespace(tenant)
         else:
-            self._edit_manager(home, allow=[one for one in self.tenants if one != tenant])
+            with contextlib.suppress(Refusal):
+                self._edit_manager(home, allow=[one for one in self.tenants if one != tenant])
 
     def policy(self):
         """Another policy, as a roll-out brings it."""
@@ -59,7 +62,15 @@ class World:
             ]
         )
         times = {name: value for name, value in self._sim.policy if name.endswith("_seconds")}
-        return POLICY.model_copy(update=times | change)
+        return POLICY.model_copy(update=times | change | (self.graces() if self._chance.random() < 0.3 else {}))
+
+    def graces(self):
+        choice = self._chance.choice
+        return {
+            "unlist_grace_seconds": choice((0, 0.5, 5, 5, 12)),
+            "manager_grace_seconds": choice((0, 0, 2, 30)),
+            "drain_seconds": choice((0, 3, 30)),
+        }
 
     def _create_namespace(self, name):
         # A bare server-side apply leaves a Namespace with no record of field managers.
@@ -112,7 +123,15 @@ class World:
         self._sim.patch(self._tenant(), {"metadata": {"labels": {"tier": self._chance.choice(("gold", None))}}})
 
     def _end(self):
-        self._sim.delete(m.manifest(m.NAMESPACE, self._chance.choice(self.namespaces)))
+        self._delete_namespace(self._chance.choice(self.namespaces))
+
+    def _delete_namespace(self, name):
+        """Half of them hold something whose finalizer an operator takes a while to clear."""
+        sim, held = self._sim, m.manifest(("v1", "ServiceAccount"), "held", name)
+        if lives(sim.objects.find("namespaces", None, name)) and self._chance.random() < 0.5:
+            sim.apply(held | {"metadata": held["metadata"] | {"finalizers": ["example.com/operator"]}})
+            sim.loop.after(self._chance.uniform(4, 40), sim.patch, held, {"metadata": {"finalizers": None}})
+        sim.delete(m.manifest(m.NAMESPACE, name))
 
     # What other tools do to what Tenantry made. Each returns whether there was something to do it to.
 
@@ -127,7 +146,7 @@ class World:
 
     def overwrite_marks(self):
         nonsense = self._chance.choice((None, "", "{", "nonsense", '{"grants": []}'))
-        keys = self._chance.choice(([_OWNER], [_CLAIM], [_OWNER, _CLAIM]))
+        keys = self._chance.choice(([OWNER], [CLAIM], [OWNER, CLAIM]))
         return self._mark(self._tenant(), annotations=dict.fromkeys(keys, nonsense))
 
     def copy_marks(self):

@@ -27,6 +27,10 @@ class Stream:
         self.listeners = []
         """Each is called with every event that a client appends."""
 
+    @property
+    def events(self):
+        return [events.parse(self.name, record.subject, record.data) for record in self.records]
+
     def lose(self):
         self.epoch, self.records, self.last, self.heartbeats = None, [], {}, {}
         for reader in list(self.readers):

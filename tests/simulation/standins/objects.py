@@ -96,6 +96,9 @@ class Objects:
         stored = self._stored[plural]
         return [stored[key] for key in sorted(key for key in stored if namespace in (None, key[0]))]
 
+    def inside(self, namespace):
+        return [body for stored in self._stored.values() for key, body in stored.items() if key[0] == namespace]
+
     def create(self, plural, namespace, body, by, *, dry_run=False):
         name, resource = body["metadata"]["name"], RESOURCES[plural]
         if namespace and "deletionTimestamp" in self.get("namespaces", None, namespace)["metadata"]:
