@@ -73,6 +73,7 @@ def namespace_facts(body: Body) -> NamespaceFacts:
         installation=plain(installation, 63) if installation else None,
         claim=claim,
         misnamed=installation is not None and named != installation,
+        claimed_at=authorship.claim_written_at(body),
         copied=bool(claim.grants) and authorship.claim_is_copied(body),
         drained=termination.finalizers_left(body) in ([], [marks.DRAIN]),
     )

@@ -117,7 +117,7 @@ class Identity(Frozen):
 
     def fingerprint(self) -> str:
         """Changes exactly when something that a worker reads has changed."""
-        return digest(self.model_dump(mode="json", exclude={"resource_version", "generation"}))
+        return digest(self.model_dump(mode="json", exclude={"resource_version", "generation", "claimed_at"}))
 
     def intent(self) -> str:
         """Changes when a person acts, and not when Tenantry's own writes come back."""
@@ -129,6 +129,8 @@ class NamespaceFacts(Identity):
     labels: dict[str, str] = {}
     installation: str | None = None
     claim: Claim = NO_CLAIM
+    claimed_at: AwareDatetime | None = Field(default=None, exclude_if=is_unset)
+    """When the claim was last written, by the API server's record."""
     misnamed: bool = False
     """The annotation that names the installation was removed or overwritten."""
     copied: bool = False

@@ -50,8 +50,6 @@ class Situation:
     """The kinds of manager whose consents here could not be read."""
     unsteady: frozenset[Place] = frozenset()
     """The places where a side changed at each reading, so that the two may never have agreed at one instant."""
-    claimed_at: datetime | None = None
-    """When the claim was last written. Only the cluster knows."""
     ending_since: Mapping[str, datetime] = field(default_factory=dict)
     """By the manager's mark, when an ending began that could not yet be written to the claim."""
 

@@ -11,7 +11,7 @@ from reconciler.managers import registry
 from reconciler.managers.protocol import ManagerKind
 from reconciler.tenant.manager_reads import ManagerReads
 from reconciler.tenant.patience import Patience
-from tenantry import authorship, marks
+from tenantry import marks
 from tenantry.clock import SYSTEM_CLOCK, Clock
 from tenantry.errors import TenantryError, Unavailable
 from tenantry.extract import namespace_facts, owned_facts
@@ -134,7 +134,6 @@ class LiveReader:
             owned=tuple(owned for found in rbac for owned in found),
             forbidden={place: known.forbidden.get(place, now) for place in refused},
             unread=frozenset(unread),
-            claimed_at=authorship.claim_written_at(body or {}),
         )
         if needs.rbac and not needs.thorough:
             situation = replace(situation, owned=situation.owned + await self._unlabelled(situation))

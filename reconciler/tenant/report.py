@@ -76,8 +76,9 @@ class Reporter:
 
         async def journal() -> None:
             try:
+                claimed_at = situation.tenant.claimed_at if situation.tenant else None
                 for outcome in self.news(record, situation, verdicts):
-                    if outcome.recovered and situation.claimed_at and self.journal.began_before(situation.claimed_at):
+                    if outcome.recovered and claimed_at and self.journal.began_before(claimed_at):
                         # No log was lost. The pass that made this grant could not record it.
                         outcome = outcome.model_copy(update={"recovered": False})
                     await self._record(record, outcome, kube)

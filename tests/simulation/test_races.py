@@ -24,6 +24,17 @@ def test_a_grant_whose_worker_died_before_recording_it_is_no_sign_of_a_lost_log(
         assert [entry.recovered for entry in sim.history("shop")] == [False]
 
 
+def test_nor_is_it_if_the_first_outcome_is_that_the_api_server_is_away():
+    with simulation(resync_seconds=5) as sim:
+        sim.at_next(API, CRASH_AFTER, verb="create", resource="rolebindings")
+        sim.apply(*AGREEMENT)
+        sim.run_until(lambda: not sim.workers)
+        with sim.outage(API, role="worker"):
+            sim.start_worker()
+            sim.run_until(lambda: sim.state("shop") == "Failed")
+        assert not sim.database.transact(queries.history_start)
+
+
 def test_a_grant_that_outlived_the_log_and_sql_is_shown_as_recovered():
     with simulation(resync_seconds=5) as sim:
         sim.apply(*AGREEMENT)
