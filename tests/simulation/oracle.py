@@ -118,7 +118,8 @@ class Oracle:
         if record not in self._consents_ever:
             self._fail(f"history invents a consent: {record} says {event.state or 'ended'} ({event.reason})")
         if event.state == "Managed":
-            if record not in self.allowed and record not in self._allowed_until:
+            # While a manager cannot be read, a new consent shares the access that is there.
+            if self.agreed_until(record[1:3]) == -math.inf and record not in self._allowed_until:
                 self._fail(f"history invents a grant: {record} says Managed, and was never agreed on")
             self._proven |= {access for access in self._fresh if access[1:3] == record[1:3]}
         self._given[record] = {record} if event.state == "Managed" else set()
