@@ -33,6 +33,11 @@ def contradictions(sim):
         yield from _of_consent(objects, record, consent, agreed, row, shown)
     yield from (f"no record explains {access}" for access in sorted(held - explained))
     yield from _leftovers(objects, rows)
+    for outcome in outcomes:
+        for found in outcome.check.open if outcome.check else ():
+            place = outcome.namespace if found.binding_kind == "RoleBinding" else None
+            if found.binding and not objects.find(f"{found.binding_kind.lower()}s", place, found.binding):
+                yield f"{record_in(outcome)} says that access remains through {found.binding}, which is gone"
     if not sim.log_was_lost and (start := sim.database.transact(queries.history_start)):
         first = next(event for event in sim.stream.events if getattr(event, "recovered", False))
         yield f"history claims that the log was lost before {start}, for {record_in(first)} at {first.time}"
@@ -58,6 +63,7 @@ def _of_consent(objects, record, consent, agreed, row, shown):
             yield f"{record} names the bindings {sorted(bindings)}, which are not the agreed ones"
     elif agreed and is_ours and not contested:
         yield f"both sides agree, but {record} says {_said(row)}"
+    yield from _of_health(objects, record, consent, row)
     told = [
         (found["status"], found.get("observedGeneration"))
         for found in consent.get("status", {}).get("conditions", ())
@@ -65,6 +71,22 @@ def _of_consent(objects, record, consent, agreed, row, shown):
     ]
     if told != [(str(managed), consent["metadata"]["generation"])]:
         yield f"{record} says {_said(row)}, but its status and generation are {told}"
+
+
+def _of_health(objects, record, consent, row):
+    """Only for what the random runs take away: ServiceAccounts and ClusterRoles."""
+    lacking = set()
+    for right in row.rights:
+        if not objects.find("serviceaccounts", record.home, right.service_account):
+            lacking.add("ServiceAccountMissing")
+        if right.role_kind == "ClusterRole" and not objects.find("clusterroles", None, right.role):
+            lacking.add("ClusterRoleMissing")
+    said = {str(one.reason) for one in row.check.degraded} if row.check else set()
+    if said & {"ServiceAccountMissing", "ClusterRoleMissing"} != lacking and not (row.check and row.check.unchecked):
+        yield f"{record} is degraded by {sorted(lacking)}, but says {sorted(said)}"
+    shown = [one["reason"] for one in consent.get("status", {}).get("conditions", ()) if one["type"] == "Degraded"]
+    if bool(shown) != bool(said):
+        yield f"{record} says that it is degraded by {sorted(said)}, but its status has {shown}"
 
 
 def _leftovers(objects, rows):

@@ -11,6 +11,8 @@ from tests.support import manifests as m
 
 TENANTS = ("team-a", "team-b", "team-c")
 ARGOCDS, MANAGERS = ("gitops", "deploy"), ("search", "queue")
+_ACCOUNT = ("v1", "ServiceAccount")
+_ACCOUNTS = ("operator", "reader", "argocd-argocd-application-controller", "argocd-argocd-server")
 _LABEL = POLICY.grantable_labels[0]
 
 
@@ -22,6 +24,9 @@ class World:
         self.namespaces = (*self.homes, *self.tenants)
 
     def populate(self):
+        rules = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]
+        roles = self._mostly(POLICY.grantable_cluster_roles)
+        self._sim.apply(*(m.manifest(m.CLUSTER_ROLE, name, rules=rules) for name in roles))
         for name in self.namespaces:
             self._create_namespace(name)
         for home in self.homes:
@@ -77,6 +82,12 @@ class World:
         if not self._sim.objects.find("namespaces", None, name):
             by = self._chance.choice(("kubectl", None))
             self._sim.objects.create("namespaces", None, m.manifest(m.NAMESPACE, name), by)
+            accounts = self._mostly(_ACCOUNTS) if name in self.homes else ()
+            self._sim.apply(*(m.manifest(_ACCOUNT, account, name) for account in accounts))
+
+    def _mostly(self, names):
+        """A grant that rests on one of the others is degraded."""
+        return [name for name in names if self._chance.random() < 0.9]
 
     def _consent(self):
         chance = self._chance
@@ -127,7 +138,7 @@ class World:
 
     def _delete_namespace(self, name):
         """Half of them hold something whose finalizer an operator takes a while to clear."""
-        sim, held = self._sim, m.manifest(("v1", "ServiceAccount"), "held", name)
+        sim, held = self._sim, m.manifest(_ACCOUNT, "held", name)
         if lives(sim.objects.find("namespaces", None, name)) and self._chance.random() < 0.5:
             sim.apply(held | {"metadata": held["metadata"] | {"finalizers": ["example.com/operator"]}})
             sim.loop.after(self._chance.uniform(4, 40), sim.patch, held, {"metadata": {"finalizers": None}})
