@@ -38,6 +38,13 @@ def register(app: typer.Typer, *commands: Command) -> None:
         app.command(command.__name__, cls=_Command, help=text, short_help=summary, epilog=epilog)(_flattened(command))
 
 
+def is_given(invocation: typer.Context, parameter: str) -> bool:
+    """Whether a flag or a variable has set it, even if to its default value."""
+    source = invocation.get_parameter_source(parameter)
+    # Typer does not export the enum of sources, so they are told apart by name.
+    return source is not None and source.name != "DEFAULT"
+
+
 class _Command(TyperCommand):
     def format_options(self, ctx: Any, formatter: Any) -> None:
         """Each text goes under its option: beside it, a narrow terminal would break variables' names in two."""

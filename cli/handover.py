@@ -10,6 +10,7 @@ from admin.handover.adopt import Adopter
 from admin.handover.ledger import Ledger
 from admin.handover.release import Releaser
 from admin.handover.steps import Surveyor, Work
+from cli.connect.installation import find_installation
 from cli.connect.log import find_nats
 from cli.options import NatsOptions
 from cli.output import printable
@@ -60,6 +61,14 @@ def hand_over(
     if failed:
         raise TenantryError(f"cannot {verb} {_count(failed)}: {failed[0].problem if namespace else 'see above'}")
     return bool(to_do)
+
+
+def installation_in(cluster: PinnedCluster, namespace: str | None) -> str:
+    async def look() -> str:
+        async with Kube.connect(cluster) as kube:
+            return await find_installation(kube, namespace)
+
+    return asyncio.run(look())
 
 
 def _count(works: Sequence[Work]) -> str:

@@ -238,7 +238,9 @@ class _Examination:
         return found
 
     async def stray_rbac(self, kube: Kube) -> list[Check]:
-        scope = self.scope()
+        scope, published = self.scope(), self.sources.published_scope
+        if published and self.sources.watchers is None:
+            scope |= published.names if published.is_explicit else {EVERYWHERE}
         found = await strays.find(kube, self.sources.installation, [None] if EVERYWHERE in scope else sorted(scope))
         failing = await self.sources.sql(queue.failing) or []
         failures = {key.namespace: error for key, _, error in failing if key.kind == queue.TENANT}
@@ -302,6 +304,7 @@ async def examine(sources: Sources, asked: Asked) -> list[Check]:
         steps["deletions"] = lambda: stuck.findings(kube, sources, exam.scope())
     if kube and exam.scope():
         steps |= {"watcherRights": lambda: exam.watcher_rights(kube), "workerRights": lambda: exam.worker_rights(kube)}
+    if kube and (exam.scope() or sources.published_scope):
         steps["strays"] = lambda: exam.stray_rbac(kube)
     if kube and exam.scope() and not sources.dry_run:
         steps["checkRights"] = lambda: exam.check_rights(kube)

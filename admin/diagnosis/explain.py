@@ -131,7 +131,7 @@ async def _standing(evidence: Evidence, decision: Decision, verdict: Verdict) ->
 def _can_decide(evidence: Evidence, verdict: Verdict, recorded: TenancyChanged | None) -> bool:
     """Whether we have all that the worker has. If not, its word counts, and ours would be a guess."""
     sources = evidence.sources
-    if sources.stored_policy is None or sources.watchers is None or not evidence.has_facts:
+    if sources.database is None or sources.stored_policy is None or sources.watchers is None or not evidence.has_facts:
         return False
     if verdict.why.reason is Reason.MANAGER_MISSING:
         return sources.watched(verdict.tenancy.manager.namespace)

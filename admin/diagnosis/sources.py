@@ -17,6 +17,7 @@ from tenantry.kube.client import Kube
 from tenantry.log import liveness
 from tenantry.log.liveness import Heartbeat
 from tenantry.log.stream import Log
+from tenantry.scope import Scope
 from tenantry.timing import together
 
 T = TypeVar("T")
@@ -35,6 +36,8 @@ class Sources:
     errors: dict[str, TenantryError] = field(default_factory=dict)
     """The errors behind `problems`."""
     stored_policy: Policy | None = None
+    """The workers' policy: from the database, or else as the chart published it."""
+    published_scope: Scope | None = None
     watchers: dict[str, Heartbeat] | None = None
 
     async def prepare(self) -> None:
@@ -47,7 +50,7 @@ class Sources:
         self.kube = None if version is None else self.kube
         self.database = None if DATABASE in self.problems else self.database
         try:
-            self.stored_policy = Policy.model_validate_json(stored) if stored else None
+            self.stored_policy = Policy.model_validate_json(stored) if stored else self.stored_policy
         except ValidationError:
             self.problems[SETTINGS] = "their row in the database cannot be read: restart a worker, which writes it anew"
         if heartbeats is None:

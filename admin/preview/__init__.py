@@ -1,8 +1,10 @@
-"""`plan`: who would gain or lose access if some manifests were applied. It only reads.
+"""`plan`: who would gain or lose access if some manifests were applied, or the policy were changed. It only reads.
 
 documents.py parses the files, and keeps each value's line for error messages. manifests.py picks the objects that bear
-on access, and has schemas.py check them against the CRDs. forecast.py then reads each namespace that they could
-affect, lays the manifests over what it read, and asks the worker's own `decide` what would follow.
+on access, and has schemas.py check them. reading.py reads the cluster once, and can lay the manifests over what it
+read.
 
-Start with forecast.py.
+Access can change in three ways. An agreement changes: tenant.py asks the worker's own `decide`, and compares the answer
+with what the Namespace's claim says is granted. A role changes under a binding that stays: roles.py. Or someone else's
+binding of a manager's account comes or goes: bindings.py. Start with forecast.py, which puts the three together.
 """

@@ -92,21 +92,21 @@ def _child(node: yaml.Node, step: str | int) -> yaml.Node | None:
     return next(own, None) or next(filter(None, (_child(base, step) for base in bases)), None)
 
 
-def read(paths: Sequence[str]) -> Iterator[Document]:
+def read(paths: Sequence[str], *, may_be_empty: bool = False) -> Iterator[Document]:
     """Each object in these files or folders, those in a `List` included. "-" is standard input."""
     for given in paths:
         try:
             if given == "-":
                 yield from parse("standard input", _bounded("standard input", sys.stdin.buffer))
                 continue
-            for path in _files(Path(given)):
+            for path in _files(Path(given), may_be_empty):
                 with path.open("rb") as file:
                     yield from parse(str(path), _bounded(str(path), file))
         except OSError as error:
             raise UsageError(f"cannot read {error.filename or given}: {error.strerror}") from error
 
 
-def _files(path: Path) -> list[Path]:
+def _files(path: Path, may_be_empty: bool) -> list[Path]:
     if not path.is_dir():
         return [path]
     found = sorted(
@@ -117,7 +117,7 @@ def _files(path: Path) -> list[Path]:
         and file.stem != "kustomization"
         and not any(part.startswith(".") for part in file.relative_to(path).parts)
     )
-    if not found:
+    if not (found or may_be_empty):
         raise UsageError(f"the folder {path} holds no .yaml, .yml or .json file")
     return found
 

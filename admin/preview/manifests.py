@@ -4,24 +4,30 @@ import difflib
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from admin.installations import SETTINGS
 from admin.preview import schemas
 from admin.preview.characters import odd_character
 from admin.preview.documents import Document
 from admin.preview.schemas import OPEN, Schema
 from reconciler.managers import registry
 from tenantry import marks
-from tenantry.kinds import NAMESPACE, Kind
+from tenantry.errors import UsageError
+from tenantry.kinds import CLUSTER_ROLE, CLUSTER_ROLE_BINDING, NAMESPACE, ROLE, ROLE_BINDING, Kind
 from tenantry.kube.client import Body
 from tenantry.names import plain, quoted
 
 Address = tuple[str, str, str]
-"""Kind, namespace and name. A Namespace is inside itself."""
+"""Kind, namespace and name. A Namespace is inside itself, and any other cluster-scoped object is inside ""."""
+UNPLACED = "?"
+"""The namespace of a Role or a RoleBinding that names none. Charts print many, and few of them matter."""
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _OWN_GROUP = "tenantry.dev"
+_CLUSTER_RBAC = (CLUSTER_ROLE, CLUSTER_ROLE_BINDING)
+_RBAC = (ROLE, ROLE_BINDING, *_CLUSTER_RBAC)
 _KIND_NAME = re.compile(r"[A-Za-z][-A-Za-z0-9]*")
 _API_VERSION = re.compile(r"([-a-z0-9.]+/)?[-a-z0-9]+")
 _NAME = {"type": "string", "maxLength": 253, "pattern": r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"}
@@ -31,23 +37,48 @@ _NAMESPACE_NAME = {"type": "string", "maxLength": 63, "pattern": r"^[a-z0-9]([-a
 @dataclass(frozen=True)
 class Manifests:
     bodies: dict[Address, Body]
-    others: int
+    """To be applied."""
+    others: int = 0
     """How many objects were of other kinds."""
+    deleted: dict[Address, Body] = field(default_factory=dict)
+    base: dict[Address, Body] = field(default_factory=dict)
+    """What was applied before."""
+    unchecked: tuple[str, ...] = ()
+
+    @property
+    def addresses(self) -> list[Address]:
+        return [*self.bodies, *self.deleted]
+
+    def as_deleted(self) -> "Manifests":
+        return replace(self, bodies={}, deleted=self.bodies)
+
+    def since(self, base: "Manifests") -> "Manifests":
+        """What the base has and these lack is deleted, as a GitOps tool that prunes would do."""
+        deleted = {address: body for address, body in base.bodies.items() if address not in self.bodies}
+        return replace(self, deleted=deleted, base=base.bodies, unchecked=base.unchecked)
 
 
-def select(documents: Iterable[Document], default_namespace: str | None) -> Manifests:
+def select(documents: Iterable[Document], default_namespace: str | None, *, is_base: bool = False) -> Manifests:
+    """A bad object in a base is only noted: the change may be the very one that mends it."""
     bodies: dict[Address, Body] = {}
     origins: dict[Address, str] = {}
-    others = 0
+    others, unchecked = 0, []
     for document in documents:
-        if not (kind := _kind(document)):
-            others += 1
+        try:
+            if not (kind := _kind(document)):
+                others += 1
+                continue
+            address, body = _checked(document, kind, default_namespace)
+            if address[1] != UNPLACED and bodies.get(address, body) != body:
+                raise document.error(f"{kind.name} {address[2]} differs from the one at {origins[address]}: keep one")
+        except UsageError as error:
+            if not is_base:
+                raise
+            unchecked.append(f"whether an object of the base is removed ({error})")
             continue
-        address, body = _checked(document, kind, default_namespace)
-        if bodies.setdefault(address, body) != body:
-            raise document.error(f"{kind.name} {address[2]} differs from the one at {origins[address]}: keep one")
+        bodies[address] = body
         origins.setdefault(address, document.where())
-    return Manifests(bodies, others)
+    return Manifests(bodies, others, unchecked=tuple(unchecked))
 
 
 def _group(api_version: str) -> str:
@@ -59,14 +90,15 @@ def _kind(document: Document) -> Kind | None:
     name, api_version = document.text("kind"), document.text("apiVersion")
     if not (name and api_version):
         raise document.error(f"this is not a Kubernetes object: it has no {'apiVersion' if name else 'kind'}")
-    for field, text in (("kind", name), ("apiVersion", api_version)):
+    for key, text in (("kind", name), ("apiVersion", api_version)):
         if odd := odd_character(text):
-            raise document.error(f"{field} holds {odd}", [field])
+            raise document.error(f"{key} holds {odd}", [key])
     if not (_KIND_NAME.fullmatch(name) and _API_VERSION.fullmatch(api_version)):
         raise document.error(f"{quoted(name)} in {quoted(api_version)} cannot be a kind", ["kind"])
-    kinds = {kind.name.lower(): kind for kind in (NAMESPACE, *(side.kind for side in registry.sides().values()))}
+    sides = (side.kind for side in registry.sides().values())
+    kinds = {kind.name.lower(): kind for kind in (NAMESPACE, *_RBAC, *sides)}
     for kind in (kinds[key] for key in difflib.get_close_matches(name.lower(), kinds, cutoff=0.85)):
-        if name == kind.name and (api_version == kind.api_version or (api_version, name) in schemas.specs()):
+        if name == kind.name and (api_version == kind.api_version or (api_version, name) in schemas.known()):
             return kind
         if _is_meant(kind, document, _group(api_version)):
             raise document.error(f"write apiVersion: {kind.api_version} and kind: {kind.name}", ["apiVersion"])
@@ -78,51 +110,59 @@ def _kind(document: Document) -> Kind | None:
 
 def _is_meant(kind: Kind, document: Document, group: str) -> bool:
     """Other projects have a Manager too, but not in a group like ours, nor with a spec just like ours."""
-    ours, schema = _group(kind.api_version), schemas.spec_of(kind)
+    ours, spec = _group(kind.api_version), schemas.fields_of(kind).get("spec", {})
     if not (group and ours):
         return not group
-    if ours.partition(".")[0] in group or difflib.get_close_matches(group, [ours], cutoff=0.8):
+    # "rbac" is in the name of many groups that have a Role of their own.
+    if (spec and ours.partition(".")[0] in group) or difflib.get_close_matches(group, [ours], cutoff=0.85):
         return True
-    return "required" in schema and not next(schemas.problems(document.value().get("spec"), schema), None)
+    return "required" in spec and not next(schemas.problems(document.value().get("spec"), spec), None)
 
 
 def _schema(kind: Kind) -> Schema:
-    metadata: Schema = {
-        "name": _NAMESPACE_NAME if kind == NAMESPACE else _NAME,
-        "namespace": _NAMESPACE_NAME,
-        "labels": {"type": "object", "additionalProperties": {"type": "string"}},
-    }
-    fields: Schema = {key: {} for key in ("apiVersion", "kind", "status")}
+    texts = {"type": "object", "additionalProperties": {"type": "string"}}
+    name = {"type": "string", "minLength": 1} if kind in _RBAC else _NAMESPACE_NAME if kind == NAMESPACE else _NAME
+    metadata = {"name": name, "namespace": _NAMESPACE_NAME, "labels": texts}
+    fields: Schema = {key: {} for key in ("apiVersion", "kind", "status")} | schemas.fields_of(kind)
     fields["metadata"] = {"type": "object", OPEN: True, "required": ["name"], "properties": metadata}
-    return {"type": "object", "properties": fields | {"spec": schemas.spec_of(kind)}}
+    return {"type": "object", "properties": fields}
 
 
 def _checked(document: Document, kind: Kind, default_namespace: str | None) -> tuple[Address, Body]:
     document.refuse_bad_keys(deep=True)
-    body = document.value()
-    metadata, spec = body.get("metadata") or {}, body.get("spec") or {}
+    body, fields = document.value(), schemas.fields_of(kind)
+    # An absent part is checked as an empty one, so that the error names the field that is needed.
+    body |= {key: body.get(key) or {} for key in ("metadata", "spec", "roleRef") if key in (*fields, "metadata")}
+    metadata = body["metadata"]
     if isinstance(metadata, dict) and metadata.get("namespace") == "":
         del metadata["namespace"]
-    if problem := next(schemas.problems(body | {"metadata": metadata, "spec": spec}, _schema(kind)), None):
-        field = plain(".".join(map(str, problem.location)))
-        raise document.error(f"{field} of this {kind.name} {problem.text}", problem.location)
-    name = metadata["name"]
+    if problem := next(schemas.problems(body, _schema(kind)), None):
+        path = plain(".".join(map(str, problem.location)))
+        raise document.error(f"{path} of this {kind.name} {problem.text}", problem.location)
+    name, labels = metadata["name"], metadata.get("labels") or {}
     if kind == NAMESPACE:
-        return (kind.name, name, name), {"metadata": {"name": name, "labels": metadata.get("labels") or {}}}
-    if not (namespace := metadata.get("namespace") or default_namespace):
+        return (kind.name, name, name), {"metadata": {"name": name, "labels": labels}}
+    content = {key: body.get(key) for key in fields}
+    if kind in _CLUSTER_RBAC:
+        settings = {key: text for key, text in marks.annotations_of(body).items() if key == SETTINGS}
+        return (kind.name, "", name), {"metadata": {"name": name, "labels": labels, "annotations": settings}, **content}
+    if not (namespace := metadata.get("namespace") or default_namespace or (UNPLACED if kind in _RBAC else "")):
         raise document.error(f"{kind.name} {name} has no namespace: set metadata.namespace, or give -n", ["metadata"])
-    return (kind.name, namespace, name), {"metadata": {"name": name, "namespace": namespace}, "spec": spec}
+    return (kind.name, namespace, name), {"metadata": {"name": name, "namespace": namespace}, **content}
 
 
-def applied(live: Body | None, manifest: Body, now: str) -> Body:
-    """The object after `kubectl apply`. Where that has left no record, the manifest's spec replaces the live one."""
+def applied(live: Body | None, manifest: Body, now: str, base: Body | None = None) -> Body:
+    """The object after `kubectl apply`.
+
+    Where that has left no record, the manifest's spec replaces the live one, and the labels of `base` are removed.
+    """
     if live is None:
         return _merged({"metadata": {"creationTimestamp": now}}, manifest, {})
     try:
         last = json.loads(marks.annotations_of(live)[_LAST_APPLIED])
         last = {"spec": last.get("spec"), "metadata": {"labels": marks.labels_of(last)}}
     except (KeyError, ValueError, AttributeError):
-        return _merged(live | {"spec": {}}, manifest, {})
+        return _merged(live | {"spec": {}}, manifest, {"metadata": {"labels": marks.labels_of(base or {})}})
     return _merged(live, manifest, last)
 
 

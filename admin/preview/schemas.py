@@ -50,10 +50,10 @@ class Problem(NamedTuple):
 
 
 @cache
-def specs() -> dict[tuple[str, str], Schema]:
-    """The schema of each spec, by apiVersion and kind."""
+def known() -> dict[tuple[str, str], dict[str, Schema]]:
+    """By apiVersion and kind, the schema of each field that an author writes beside the metadata."""
     found = {
-        (entry["apiVersion"], entry["kind"]): entry["spec"]
+        (entry["apiVersion"], entry["kind"]): entry["fields"]
         for entry in yaml.load(files(__package__).joinpath("other_kinds.yaml").read_text(), yaml.CSafeLoader)
     }
     for file in (files("tenantry") / "crds").iterdir():
@@ -61,12 +61,12 @@ def specs() -> dict[tuple[str, str], Schema]:
             crd = yaml.load(file.read_text(), yaml.CSafeLoader)["spec"]
             for version in crd["versions"]:
                 spec = version["schema"]["openAPIV3Schema"]["properties"]["spec"]
-                found[f"{crd['group']}/{version['name']}", crd["names"]["kind"]] = spec
+                found[f"{crd['group']}/{version['name']}", crd["names"]["kind"]] = {"spec": spec}
     return found
 
 
-def spec_of(kind: Kind) -> Schema:
-    return specs().get((kind.api_version, kind.name), {"type": "object", OPEN: True})
+def fields_of(kind: Kind) -> dict[str, Schema]:
+    return known().get((kind.api_version, kind.name), {"spec": {"type": "object", OPEN: True}})
 
 
 def problems(value: Any, schema: Schema, at: tuple[str | int, ...] = ()) -> Iterator[Problem]:

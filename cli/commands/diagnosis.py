@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from typer import Exit, Option
+from typer import Context, Exit, Option
 
 from cli import values
 from cli.options import ClusterOptions, Format, Namespace, NatsOptions, Output, RecordOptions
@@ -10,6 +10,7 @@ from cli.output import dump, unless_reader_gone
 
 
 def explain(
+    invocation: Context,
     namespace: Namespace,
     records: RecordOptions,
     cluster: ClusterOptions,
@@ -31,10 +32,11 @@ def explain(
     from cli.diagnosis_output import print_explanation, with_callers_options
 
     async def read() -> Any:
-        async with open_sources(records, cluster, nats) as sources:
-            return (await find(sources, namespace)).model_dump(mode="json")
+        async with open_sources(invocation, records, cluster, nats, namespace) as sources:
+            found = await find(sources, namespace)
+            return with_callers_options(found.model_dump(mode="json"), cluster, sources.installation)
 
-    answer = with_callers_options(asyncio.run(read()), cluster, records.installation)
+    answer = asyncio.run(read())
     if output is Format.TABLE:
         print_explanation(answer)
     else:
@@ -42,6 +44,7 @@ def explain(
 
 
 def doctor(
+    invocation: Context,
     records: RecordOptions,
     cluster: ClusterOptions,
     nats: NatsOptions,
@@ -74,11 +77,12 @@ def doctor(
     from cli.connect.sources import open_sources
     from cli.diagnosis_output import print_findings, with_callers_options
 
-    async def read() -> list[Any]:
-        async with open_sources(records, cluster, nats) as sources:
-            return [one.model_dump(mode="json") for one in await examine(sources, Asked(watcher, worker, namespaces))]
+    async def read() -> Any:
+        async with open_sources(invocation, records, cluster, nats) as sources:
+            found = await examine(sources, Asked(watcher, worker, namespaces))
+            return with_callers_options([one.model_dump(mode="json") for one in found], cluster, sources.installation)
 
-    checks = with_callers_options(asyncio.run(read()), cluster, records.installation)
+    checks = asyncio.run(read())
     # A reader that leaves early, as `head` does, must not turn findings into success.
     with unless_reader_gone():
         if output is Format.TABLE:

@@ -53,6 +53,7 @@ def adopt(
 
 
 def release(
+    invocation: Context,
     handover: HandoverOptions,
     installation: InstallationOptions,
     cluster: ClusterOptions,
@@ -67,8 +68,11 @@ def release(
     """
     target, name = handover.target(namespace), installation.installation
     from cli.connect.cluster import announce_cluster
-    from cli.handover import hand_over, releaser
+    from cli.connect.installation import is_open
+    from cli.handover import hand_over, installation_in, releaser
 
-    pinned, surveyor = announce_cluster(cluster), partial(releaser, nats, name)
+    pinned = announce_cluster(cluster)
+    name = installation_in(pinned, target) if is_open(invocation) else name
+    surveyor = partial(releaser, nats, name)
     if not hand_over("release", pinned, surveyor, target, dry_run=handover.dry_run, yes=handover.yes):
         print(f"Nothing there is marked as the installation {name}'s: is --installation right?", file=sys.stderr)

@@ -2,10 +2,16 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Iterator
+from dataclasses import replace
+
+from typer import Context
 
 from admin.diagnosis.sources import CLUSTER, DATABASE, NATS, Sources
+from admin.installations import Ambiguous, published
 from cli.connect.database import reading_database
+from cli.connect.installation import find_installation, is_open
 from cli.connect.log import reading_log
+from cli.effective_policy import as_published
 from cli.options import ClusterOptions, NatsOptions, RecordOptions
 from tenantry.errors import TenantryError, UsageError
 from tenantry.kube.client import Kube
@@ -14,7 +20,13 @@ from tenantry.kube.kubeconfig import NoKubeconfig
 
 
 @contextlib.asynccontextmanager
-async def open_sources(records: RecordOptions, cluster: ClusterOptions, nats: NatsOptions) -> AsyncIterator[Sources]:
+async def open_sources(
+    invocation: Context,
+    records: RecordOptions,
+    cluster: ClusterOptions,
+    nats: NatsOptions,
+    namespace: str | None = None,
+) -> AsyncIterator[Sources]:
     """A service that is out of reach is noted, and the others are still read. A mistake in the options is raised."""
     sources, pinned = Sources(records.installation), None
     try:
@@ -32,11 +44,20 @@ async def open_sources(records: RecordOptions, cluster: ClusterOptions, nats: Na
             sources.note(what, error)
 
     async with contextlib.AsyncExitStack() as stack:
-        with noting(DATABASE):
-            sources.database = stack.enter_context(reading_database(records))
         if pinned:
             with noting(CLUSTER):
                 sources.kube = await stack.enter_async_context(Kube.connect(pinned))
+        if sources.kube and is_open(invocation):
+            # A namespace that no installation has claimed can be explained without knowing which one is meant.
+            with contextlib.suppress(*([Ambiguous] if namespace else [])), noting(CLUSTER):
+                records = replace(records, installation=await find_installation(sources.kube, namespace))
+                sources.installation = records.installation
+        with noting(DATABASE):
+            sources.database = stack.enter_context(reading_database(records))
+        if sources.kube and not sources.database and CLUSTER not in sources.problems:
+            with noting(CLUSTER):
+                if settings := (await published(sources.kube)).get(records.installation):
+                    sources.stored_policy, sources.published_scope = as_published(settings), settings.scope
         with noting(NATS):
             dry_run = records.dry_run or sources.dry_run
             sources.log = await stack.enter_async_context(reading_log(nats, records.installation, dry_run))

@@ -178,6 +178,8 @@ clusterAssignsIds: auto
 rbac:
   # Let a namespace's "admin" write consents, and "view" read them.
   aggregate: true
+  # Publish the installation's name, scope and policy on a ClusterRole, which also has the rights that "plan" needs.
+  publish: true
   # Added to every Role and RoleBinding, both the chart's own and those that workers make.
   labels: {}
   annotations: {}

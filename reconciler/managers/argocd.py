@@ -8,7 +8,7 @@ from reconciler.domain.policy import Policy
 from reconciler.domain.rights import Need, may, to_bind
 from reconciler.managers.protocol import ManagerKind, Spec
 from tenantry import conditions, marks
-from tenantry.facts import ConsentFacts, ManagerFacts, ManagerRef, Right
+from tenantry.facts import ConsentFacts, Grant, ManagerFacts, ManagerRef, Right
 from tenantry.kinds import ACCESS_REVIEW, ARGOCD, NAMESPACE_MANAGEMENT, ROLE, ROLE_BINDING, SECRET
 from tenantry.names import is_object_name, plain, quoted
 from tenantry.reasons import Reason
@@ -147,6 +147,15 @@ class ArgoCD(ManagerKind):
         component, part = (SERVER, "server") if is_server else (CONTROLLER, "controller")
         usual = [name for name in usual_accounts(manager.name, component) if name in existing]
         return f"--{part}-service-account", usual or sorted(name for name in existing if name.endswith(component))
+
+    def policy_behind(self, grant: Grant, policy: Policy) -> Policy:
+        update: dict[str, str | None] = {"argocd": "full" if grant.rights else "label"}
+        for part, component in (("controller", CONTROLLER), ("server", SERVER)):
+            usual = name_for(grant.manager.name, component)
+            for right in (one for one in grant.rights if one.binding == usual):
+                update[f"{part}_cluster_role"] = right.role if right.role_kind == "ClusterRole" else None
+                update[f"{part}_service_account"] = None if right.service_account == usual else right.service_account
+        return policy.model_copy(update=update)
 
     def ignored(self, policy: Policy) -> Why | None:
         return Why(Reason.FEATURE_DISABLED, "Tenantry runs with --argocd off") if policy.argocd == "off" else None

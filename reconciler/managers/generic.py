@@ -7,7 +7,7 @@ from reconciler.domain.decision import Offer, Why
 from reconciler.domain.policy import Policy
 from reconciler.domain.rights import Need, may, to_bind
 from reconciler.managers.protocol import ManagerKind, Spec
-from tenantry.facts import Ceiling, ConsentFacts, ManagerFacts, ManagerRef, Requirement, Right
+from tenantry.facts import Ceiling, ConsentFacts, Grant, ManagerFacts, ManagerRef, Requirement, Right
 from tenantry.kinds import CONFIG_MAP, CONSENT, DEPLOYMENT, MANAGER
 from tenantry.names import digest, plain, quoted
 from tenantry.reasons import Reason
@@ -122,6 +122,12 @@ class Generic(ManagerKind):
         grantable, by_administrator = _within_policy(asked, policy)
         given, by_tenant = within_ceiling(grantable, consent) if consent else (grantable, None)
         return given, [why for why in (by_administrator, by_tenant) if why]
+
+    def policy_behind(self, grant: Grant, policy: Policy) -> Policy:
+        roles = {*policy.grantable_cluster_roles, *(right.role for right in grant.rights)}
+        labels = {*policy.grantable_labels, *grant.labels}
+        grantable = {"grantable_cluster_roles": tuple(sorted(roles)), "grantable_labels": tuple(sorted(labels))}
+        return policy.model_copy(update=grantable)
 
     def needs_in_tenant(self, policy: Policy) -> set[Need]:
         return to_bind(policy.grantable_cluster_roles)

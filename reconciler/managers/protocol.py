@@ -11,7 +11,7 @@ from reconciler.domain.policy import Policy
 from reconciler.domain.rights import Need
 from tenantry import conditions
 from tenantry.extract import identity_of
-from tenantry.facts import ConsentFacts, ManagerFacts, ManagerRef
+from tenantry.facts import ConsentFacts, Grant, ManagerFacts, ManagerRef
 from tenantry.kinds import Kind
 from tenantry.names import plain
 from tenantry.patterns import MAX_PATTERNS
@@ -116,6 +116,10 @@ class ManagerKind(Protocol):
     ) -> tuple[str, list[str]] | None:
         """The option that names a missing ServiceAccount, and those that may be meant. None if no option does."""
         return None
+
+    def policy_behind(self, grant: Grant, policy: Policy) -> Policy:
+        """The policy, changed as little as this grant needs. `plan` goes by it when the workers' is not known."""
+        return policy
 
     def ignored(self, policy: Policy) -> Why | None:
         """Why this kind is neither watched nor read. What it was given is taken back."""

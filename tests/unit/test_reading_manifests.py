@@ -157,7 +157,7 @@ def test_every_keyword_and_rule_of_the_crds_is_checked():
         inner = [*schema.get("properties", {}).values(), schema.get("items"), schema.get("additionalProperties")]
         return [schema, *(found for one in inner if one for found in within(one))]
 
-    every = [schema for spec in schemas.specs().values() for schema in within(spec)]
+    every = [schema for fields in schemas.known().values() for top in fields.values() for schema in within(top)]
     assert {keyword for schema in every for keyword in schema} <= schemas.KEYWORDS
     assert {schema.get("format") for schema in every} == {None, "date-time"}
     rules = {rule["rule"] for schema in every for rule in schema.get("x-kubernetes-validations", ())}

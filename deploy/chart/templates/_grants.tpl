@@ -38,3 +38,43 @@ this, so that the three cannot disagree.
   "drains" (regexMatch "[1-9]" (toString .Values.tenancy.drainTimeout))
   | toJson -}}
 {{- end -}}
+
+{{/* The workers' policy, as YAML lists of flags and of variables. plan-role.yaml publishes the same. */}}
+{{- define "tenantry.policyFlags" -}}
+{{- $grants := include "tenantry.grants" . | fromJson -}}
+- --own-namespace={{ .Release.Namespace }}
+- --protected-namespaces={{ include "tenantry.protectedNamespaces" . }}
+{{- with .Values.tenancy.managerNamespaces }}
+- --manager-namespaces={{ join "," . }}
+{{- end }}
+{{- with .Values.tenancy.grantableClusterRoles }}
+- --grantable-cluster-roles={{ join "," . }}
+{{- end }}
+{{- with .Values.tenancy.grantableLabels }}
+- --grantable-labels={{ join "," . }}
+{{- end }}
+{{- range $component, $role := $grants.argocdRoles }}
+- --{{ $component }}-cluster-role={{ $role }}
+{{- end }}
+{{- range $component := list "controller" "server" }}
+{{- with get $.Values.argocd (print $component "ServiceAccount") }}
+- --{{ $component }}-service-account={{ . }}
+{{- end }}
+{{- end }}
+{{- if .Values.argocd.removeOperatorLeftovers }}
+- --remove-operator-leftovers
+{{- end }}
+{{- with .Values.argocd.clusterConfigNamespaces }}
+- --argocd-cluster-config-namespaces={{ join "," . }}
+{{- end }}
+{{- end -}}
+
+{{- define "tenantry.graceVariables" -}}
+{{- range $key, $duration := pick .Values.tenancy "unlistGrace" "managerGrace" "forbiddenGrace" "drainTimeout" }}
+{{- /* The number 0 is a duration too, so this tests the text. */}}
+{{- with toString $duration }}
+- name: TENANTRY_{{ snakecase $key | upper }}
+  value: {{ quote . }}
+{{- end }}
+{{- end }}
+{{- end -}}

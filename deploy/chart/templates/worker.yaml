@@ -1,6 +1,5 @@
 {{- $values := .Values.worker }}
 {{- $database := .Values.database }}
-{{- $grants := include "tenantry.grants" . | fromJson }}
 {{- $nats := include "tenantry.natsClient" (list . "worker" .Values.externalNats.workerSecret) | fromYaml }}
 {{- $url := dict "name" "TENANTRY_DATABASE_URL" }}
 {{- if $database.existingSecret }}
@@ -90,31 +89,7 @@ spec:
             {{- end }}
             - --stream-max-bytes={{ include "tenantry.bytes" .Values.stream.maxBytes }}
             - --stream-replicas={{ int .Values.stream.replicas }}
-            - --own-namespace={{ .Release.Namespace }}
-            - --protected-namespaces={{ include "tenantry.protectedNamespaces" . }}
-            {{- with .Values.tenancy.managerNamespaces }}
-            - --manager-namespaces={{ join "," . }}
-            {{- end }}
-            {{- with .Values.tenancy.grantableClusterRoles }}
-            - --grantable-cluster-roles={{ join "," . }}
-            {{- end }}
-            {{- with .Values.tenancy.grantableLabels }}
-            - --grantable-labels={{ join "," . }}
-            {{- end }}
-            {{- range $component, $role := $grants.argocdRoles }}
-            - --{{ $component }}-cluster-role={{ $role }}
-            {{- end }}
-            {{- range $component := list "controller" "server" }}
-            {{- with get $.Values.argocd (print $component "ServiceAccount") }}
-            - --{{ $component }}-service-account={{ . }}
-            {{- end }}
-            {{- end }}
-            {{- if .Values.argocd.removeOperatorLeftovers }}
-            - --remove-operator-leftovers
-            {{- end }}
-            {{- with .Values.argocd.clusterConfigNamespaces }}
-            - --argocd-cluster-config-namespaces={{ join "," . }}
-            {{- end }}
+            {{- include "tenantry.policyFlags" . | nindent 12 }}
             {{- range .Values.handlers.modules }}
             - --handlers={{ . }}
             {{- end }}
@@ -126,12 +101,8 @@ spec:
             - name: PYTHONPATH
               value: /etc/tenantry/handlers
             {{- end }}
-            {{- range $key, $duration := pick .Values.tenancy "unlistGrace" "managerGrace" "forbiddenGrace" "drainTimeout" }}
-            {{- /* The number 0 is a duration too, so this tests the text. */}}
-            {{- with toString $duration }}
-            - name: TENANTRY_{{ snakecase $key | upper }}
-              value: {{ quote . }}
-            {{- end }}
+            {{- with include "tenantry.graceVariables" . | trim }}
+            {{- nindent 12 . }}
             {{- end }}
             {{- range $key, $entries := pick .Values.rbac "labels" "annotations" }}
             {{- with $entries }}

@@ -9,8 +9,10 @@ import pytest
 from admin.diagnosis.checks import CHECK_OF
 from admin.diagnosis.explain import state_in_status
 from admin.diagnosis.fixes import FIXES
-from reconciler.managers import generic, registry
+from reconciler.domain.policy import Policy
+from reconciler.managers import registry
 from reconciler.managers.argocd import FEATURE
+from reconciler.managers.generic import Generic
 from reconciler.managers.registry import manager_facts
 from tenantry.conditions import conditions_of
 from tenantry.marks import ARGOCD_MANAGED_BY
@@ -237,7 +239,7 @@ def _(stage):
 def _(stage):
     shop = stage.namespace()
     stage.manager(shop)
-    [right] = generic.offer(manager_facts("Manager", stage.admin.get(*m.MANAGER, shop, stage.ops))).rights
+    [right] = Generic().offer(manager_facts("Manager", stage.admin.get(*m.MANAGER, shop, stage.ops)), Policy()).rights
     stage.admin.apply(binding(right.binding, shop, "edit", f"{shop}/default", role_kind="ClusterRole"))
     stage.give_consent(shop)
     return Case(shop)

@@ -99,7 +99,8 @@ def test_an_option_wins_over_the_stored_policy_even_when_it_has_its_default_valu
             schema.write_setting(sql, SETTING, stored.model_dump_json())
     done = plan(installation, [m.argocd(gitops, [shop]), m.namespace_management(shop, gitops)], "--argocd", "auto")
     assert "--argocd as given, and otherwise that of the workers" in done.stderr
-    assert f"{gitops}/ui" in [right["serviceAccount"] for right in done.rows[0]["rights"]]
+    (gain,) = (row for row in done.rows if row["namespace"] == shop)
+    assert f"{gitops}/ui" in [right["serviceAccount"] for right in gain["rights"]]
 
 
 def test_each_policy_option_can_be_laid_over_a_stored_policy():

@@ -1,10 +1,13 @@
 """What the API server does with the two CRDs, with no Tenantry running."""
 
+import json
 import re
 
 import pytest
 import yaml
 
+from admin.preview import documents, manifests
+from tenantry.errors import UsageError
 from tests.support import ApiError, consent, manager
 from tests.support import manifests as m
 from tests.support.cluster import condition
@@ -65,3 +68,24 @@ def test_a_bad_object_is_refused_with_its_cause(admin, home, manifest, says):
     with pytest.raises(ApiError, match=says) as refusal:
         admin.create(manifest | {"metadata": {"name": "bad", "namespace": home}})
     assert refusal.value.status == 422
+    assert not plan_accepts(manifest)
+
+
+def plan_accepts(manifest):
+    try:
+        return bool(manifests.select(documents.parse("in.json", json.dumps(manifest).encode()), "shop"))
+    except UsageError:
+        return False
+
+
+def test_plan_accepts_just_the_times_that_the_api_server_accepts(admin, home):
+    clocks = ("T10:00:00Z", "t10:00:00z", "T10:00:00.5+01:00", "T23:59:60Z", "T24:00:00Z", "T10:00Z", "T10:00:00", "")
+    clocks += (" 10:00:00Z", "T10:00:00+0100", "T10:00:00+01", "T1:00:00Z", "T10:00:00Z\n", "T10:00:00 UTC")
+    for time in (*(f"2027-04-05{clock}" for clock in clocks), "2027-02-30T10:00:00Z", "20270405T100000Z", ""):
+        manifest = consent(home, "search", name="timed", expires=time)
+        try:
+            admin.request("POST", f"{admin.path(*m.CONSENT, None, home)}?dryRun=All", manifest)
+            is_accepted = True
+        except ApiError as refusal:
+            is_accepted = refusal.status != 422
+        assert plan_accepts(manifest) == is_accepted, time

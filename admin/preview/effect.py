@@ -1,0 +1,48 @@
+"""One row of a plan."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import Literal
+
+from tenantry.facts import ManagerRef
+from tenantry.rules import Rule
+
+EVERYWHERE = "*"
+"""As a namespace: a ClusterRoleBinding."""
+
+
+class Cause(StrEnum):
+    """The reasons that only a plan has. No consent's status would show these changes."""
+
+    ROLE_WIDENED = "RoleWidened"
+    ROLE_NARROWED = "RoleNarrowed"
+    ROLE_DELETED = "RoleDeleted"
+    BINDING_ADDED = "BindingAdded"
+    BINDING_REMOVED = "BindingRemoved"
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A role that one ServiceAccount of the manager's namespace holds. Unlike a Right, it may have any name."""
+
+    binding: str
+    service_account: str
+    role_kind: str
+    role: str
+
+
+@dataclass(frozen=True)
+class Effect:
+    change: Literal["Gain", "Lose", "None"]
+    """None is for a consent that would be left without access, or would have it refused for a new reason."""
+    namespace: str
+    manager: ManagerRef
+    reason: str
+    message: str
+    rights: tuple[Bound, ...] = ()
+    labels: tuple[str, ...] = ()
+    rules: tuple[Rule, ...] = ()
+    """What is gained or lost through a change to a role or to someone else's binding."""
+    ends_at: datetime | None = None
+    """For a loss that waits for a grace: when it would happen if the manifests were applied now."""

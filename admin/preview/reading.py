@@ -1,0 +1,94 @@
+"""The cluster as it is, and as it would be. Both come from one reading, so only the manifests can make them differ."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from datetime import datetime
+
+from admin.preview.manifests import Address, Manifests, applied
+from reconciler.managers import registry
+from tenantry.conditions import timestamp
+from tenantry.kinds import NAMESPACE, Kind
+from tenantry.kube.client import Body, Kube
+from tenantry.kube.discovery import items_if_served
+from tenantry.kube.errors import Forbidden
+from tenantry.timing import each
+
+
+class Reading:
+    def __init__(self, kube: Kube, manifests: Manifests, names: frozenset[str] | None, now: datetime) -> None:
+        """`names` are the only namespaces to read. With None, a kind can be listed across the cluster."""
+        self.manifests, self.names, self.now = manifests, names, now
+        self.unchecked: list[str] = []
+        """What could not be read, and what follows from that."""
+        self._kube = kube
+        self._lists: dict[tuple[Kind, str | None], asyncio.Task[dict[str, list[Body]]]] = {}
+        self._changed: dict[tuple[str, str], list[Address]] = {}
+        for address in manifests.addresses:
+            self._changed.setdefault(address[:2], []).append(address)
+
+    def reaches(self, namespace: str) -> bool:
+        return self.names is None or namespace in self.names
+
+    async def get(self, kind: Kind, namespace: str, name: str) -> Body | None:
+        """Addressed as a manifest is."""
+        if (listed := self._listed_everywhere(kind)) is not None:
+            return next((body for body in listed.get(namespace, ()) if body["metadata"]["name"] == name), None)
+        return await self._kube.get(kind, namespace if namespace and kind != NAMESPACE else None, name)
+
+    async def inside(self, kind: Kind, namespace: str) -> list[Body]:
+        """With "" as the namespace, the objects of a cluster-scoped kind."""
+        listed = self._listed_everywhere(kind)
+        return (await self._list(kind, namespace or None) if listed is None else listed).get(namespace, [])
+
+    async def everywhere(self, kind: Kind) -> list[Body]:
+        """All that is in reach of a namespaced kind, or of the Namespaces themselves."""
+        if self.names is None:
+            return [body for bodies in (await self._list(kind, None)).values() for body in bodies]
+        if kind == NAMESPACE:
+            return list(filter(None, await each(sorted(self.names), lambda name: self.get(kind, name, name))))
+        found = await each(sorted(self.names), lambda namespace: self.inside(kind, namespace))
+        return [body for bodies in found for body in bodies]
+
+    async def unless_forbidden(self, consequence: str, read: Callable[[], Awaitable[list[Body]]]) -> list[Body]:
+        try:
+            return await read()
+        except Forbidden as error:
+            self.unchecked.append(f"{consequence} ({error})")
+            return []
+
+    def after(self, kind: Kind, namespace: str, live: list[Body]) -> list[Body]:
+        """What would become of the objects of one kind in one namespace."""
+        if kind != NAMESPACE and (NAMESPACE.name, namespace, namespace) in self.manifests.deleted:
+            return []
+        return self.laid_over(kind, namespace, live)
+
+    def laid_over(self, kind: Kind, namespace: str, live: list[Body]) -> list[Body]:
+        """Like `after`, but for the moment at which a deleted namespace still holds its objects."""
+        bodies = {body["metadata"]["name"]: body for body in live}
+        for address in self._changed.get((kind.name, namespace), ()):
+            name, manifest = address[2], self.manifests.bodies.get(address)
+            if manifest is None:
+                bodies.pop(name, None)
+            else:
+                base = self.manifests.base.get(address)
+                bodies[name] = applied(bodies.get(name), manifest, timestamp(self.now), base)
+        return list(bodies.values())
+
+    def _listed_everywhere(self, kind: Kind) -> dict[str, list[Body]] | None:
+        task = self._lists.get((kind, None))
+        return task.result() if task and task.done() and not task.cancelled() and not task.exception() else None
+
+    async def _list(self, kind: Kind, namespace: str | None) -> dict[str, list[Body]]:
+        async def read() -> dict[str, list[Body]]:
+            is_custom = kind.name in registry.sides()
+            found: dict[str, list[Body]] = {}
+            kube = self._kube
+            for body in await (items_if_served(kube, kind, namespace) if is_custom else kube.items(kind, namespace)):
+                found.setdefault(body["metadata"].get("name" if kind == NAMESPACE else "namespace", ""), []).append(
+                    body
+                )
+            return found
+
+        if (kind, namespace) not in self._lists:
+            self._lists[kind, namespace] = asyncio.create_task(read())
+        return await self._lists[kind, namespace]

@@ -1,0 +1,94 @@
+"""How the manifests would change the rules of Roles and ClusterRoles, those that aggregate others included."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from admin.preview.effect import Bound, Cause, Effect
+from admin.preview.reading import Reading
+from tenantry import marks
+from tenantry.facts import ManagerRef, Requirement
+from tenantry.kinds import CLUSTER_ROLE, ROLE
+from tenantry.kube.client import Body
+from tenantry.rules import Rule, beyond, brief, rules_of
+from tenantry.shapes import as_object, as_objects
+
+Rules = tuple[Rule, ...]
+RoleKey = tuple[str, str]
+"""A namespace, or "" for a ClusterRole, and a name."""
+
+
+@dataclass(frozen=True)
+class RoleChange:
+    gained: Rules
+    lost: Rules
+    is_deleted: bool = False
+
+    @classmethod
+    def between(cls, before: Rules | None, after: Rules | None) -> "RoleChange | None":
+        """None stands for a role that does not exist, and as the result for no change."""
+        gained, lost = beyond(after or (), before or ()), beyond(before or (), after or ())
+        is_deleted = before is not None and after is None
+        return cls(gained, lost, is_deleted) if gained or lost or is_deleted else None
+
+    def effects(self, namespace: str, manager: ManagerRef, held: tuple[Bound, ...]) -> Iterator[Effect]:
+        """For the accounts that hold the role both before and after."""
+        role = f"{held[0].role_kind} {held[0].role}"
+        if self.lost or self.is_deleted:
+            cause, told = (Cause.ROLE_DELETED, "be deleted, and ") if self.is_deleted else (Cause.ROLE_NARROWED, "")
+            message = f"{role} would {told}no longer allow: {brief(self.lost)}"
+            yield Effect("Lose", namespace, manager, cause, message, held, rules=self.lost)
+        if self.gained:
+            message = f"{role} would also allow: {brief(self.gained)}"
+            yield Effect("Gain", namespace, manager, Cause.ROLE_WIDENED, message, held, rules=self.gained)
+
+
+class Roles:
+    """Each method raises Forbidden if the roles cannot be listed."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+        self._rules: dict[str, tuple[dict[str, Rules], dict[str, Rules]]] = {}
+
+    async def changes_in(self, namespace: str) -> dict[RoleKey, RoleChange]:
+        before, after = await self.rules_in(namespace)
+        names = (name for name in before.keys() | after.keys() if before.get(name) != after.get(name))
+        found = {(namespace, name): RoleChange.between(before.get(name), after.get(name)) for name in names}
+        return {key: change for key, change in found.items() if change}
+
+    async def rules_in(self, namespace: str) -> tuple[dict[str, Rules], dict[str, Rules]]:
+        """The rules of each role by its name, before and after. "" stands for the ClusterRoles."""
+        if namespace not in self._rules:
+            kind = ROLE if namespace else CLUSTER_ROLE
+            live = await self._reading.inside(kind, namespace)
+            self._rules[namespace] = _effective(live), _effective(self._reading.laid_over(kind, namespace, live))
+        return self._rules[namespace]
+
+
+def _effective(roles: list[Body]) -> dict[str, Rules]:
+    """As the aggregation controller would leave them: it overwrites the rules of a role that has selectors."""
+    by_name = {role["metadata"]["name"]: role for role in roles}
+    parts = {
+        name: [other for other, body in by_name.items() if _selects(rule, marks.labels_of(body))]
+        for name, role in by_name.items()
+        if (rule := role.get("aggregationRule"))
+    }
+
+    def gathered(name: str) -> Rules:
+        reached = [name]
+        for found in reached:  # It grows as it is walked.
+            reached += [part for part in parts.get(found, ()) if part not in reached]
+        return tuple(rule for found in reached if found not in parts for rule in rules_of(by_name[found]))
+
+    return {name: gathered(name) for name in by_name}
+
+
+def _selects(aggregation: Body, labels: Mapping[str, str]) -> bool:
+    def matches(selector: Body) -> bool:
+        terms = (
+            Requirement(key=term["key"], operator=term["operator"], values=term.get("values") or ())
+            for term in as_objects(selector.get("matchExpressions"))
+        )
+        is_equal = as_object(selector.get("matchLabels")).items() <= labels.items()
+        return is_equal and all(term.holds(labels.get(term.key)) for term in terms)
+
+    return any(map(matches, as_objects(aggregation.get("clusterRoleSelectors"))))

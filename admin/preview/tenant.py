@@ -1,0 +1,190 @@
+"""What would change in one namespace: the worker's own decision, made before and after, beside what is granted."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from admin.preview.effect import Bound, Effect
+from admin.preview.question import Question, Setup
+from admin.preview.reading import Reading
+from admin.preview.roles import RoleChange, RoleKey
+from proxy.label_selectors import namespace_filter
+from reconciler.domain.decide import decide
+from reconciler.domain.decision import Decision, Offer, Verdict, Why
+from reconciler.domain.policy import Policy
+from reconciler.domain.prechecks import places_to_read
+from reconciler.domain.situation import Situation
+from reconciler.managers import registry
+from tenantry import conditions
+from tenantry.extract import namespace_facts
+from tenantry.facts import Grant, ManagerRef, OwnedFacts, Right
+from tenantry.kinds import CLUSTER_ROLE, NAMESPACE, Kind
+from tenantry.kube.client import Body
+from tenantry.names import is_namespace
+from tenantry.reasons import Reason
+from tenantry.rules import rules_of
+
+
+@dataclass(frozen=True)
+class TenantForecast:
+    reading: Reading
+    question: Question
+    changed: Mapping[RoleKey, RoleChange]
+
+    async def effects_in(self, namespace: str) -> list[Effect]:
+        question = self.question
+        now = await self._situation(namespace, question.before, is_after=False)
+        then = await self._situation(namespace, question.after, is_after=True)
+        if not question.is_known and (question.has_grants or await self._is_served(now)):
+            # The defaults make nothing grantable, and would have a new grant pass for no change.
+            question = question.implied_by(_asked(question.after.policy, now, then))
+        before, after = _in_the_end(now, question.before.policy), _in_the_end(then, question.after.policy)
+        claimed = {grant.manager: grant for grant in now.claim(question.before.policy.installation).grants}
+        # Where nothing is claimed, a worker is about to grant what is agreed.
+        had = _grants(before) | claimed
+        gains = list(_gains(namespace, after, [_grants(before), *([claimed] if question.is_unanchored else [])]))
+        self._note_assumptions(gains)
+        return [
+            *_losses(namespace, had, after, decide(then, question.after.policy)),
+            *gains,
+            *self._through_roles(namespace, had, before, after),
+            *_refusals(namespace, had, before, after),
+        ]
+
+    async def _situation(self, namespace: str, setup: Setup, *, is_after: bool) -> Situation:
+        reading, policy = self.reading, setup.policy
+
+        async def objects(kind: Kind, place: str) -> list[Body]:
+            live = await reading.inside(kind, place) if reading.reaches(place) and (body or place != namespace) else []
+            # A tenant that is being deleted still holds its consents, which is what lets it drain.
+            view = reading.laid_over if place == namespace else reading.after
+            return view(kind, place, live) if is_after else live
+
+        body = await reading.get(NAMESPACE, namespace, namespace) if reading.reaches(namespace) else None
+        tenant = namespace_facts(self._namespace(namespace, body, is_after))
+        kinds = registry.served(policy)
+        consents = [kind.read_consent(one) for kind in kinds for one in await objects(kind.consent, namespace)]
+        watched = await self._watched(setup, {namespace, *(one.manager.namespace for one in consents)}, is_after)
+        situation = Situation(namespace, reading.now, watched, tenant, tuple(consents))
+        # The claim is trusted for which bindings exist, so that a plan needs no right to read them.
+        owned = [
+            OwnedFacts(kind="RoleBinding", name=right.binding, manager=grant.manager.mark)
+            for grant in situation.claim(policy.installation).grants
+            for right in grant.rights
+        ]
+        situation = replace(situation, owned=tuple(owned))
+        managers = [
+            registry.manager_facts(kind, one)
+            for kind, home in sorted(places_to_read(situation, policy))
+            for one in await objects(registry.named(kind).manager, home)
+        ]
+        return replace(situation, managers=tuple(managers))
+
+    def _namespace(self, name: str, live: Body | None, is_after: bool) -> Body:
+        """A consent in a namespace that is still to be made counts as if it had been."""
+        body = live or {"metadata": {"name": name, "labels": {"kubernetes.io/metadata.name": name}}}
+        deleting = body | {"metadata": body["metadata"] | {"deletionTimestamp": conditions.timestamp(self.reading.now)}}
+        return next(iter(self.reading.after(NAMESPACE, name, [body])), deleting) if is_after else body
+
+    async def _watched(self, setup: Setup, namespaces: set[str], is_after: bool) -> Callable[[str], bool]:
+        if not setup.scope.selector:
+            return setup.scope.includes
+        selects, selected = namespace_filter(setup.scope.selector, ""), set[str]()
+        for name in filter(setup.scope.includes, filter(is_namespace, namespaces)):
+            if selects(self._namespace(name, await self.reading.get(NAMESPACE, name, name), is_after)["metadata"]):
+                selected.add(name)
+        return selected.__contains__
+
+    async def _is_served(self, situation: Situation) -> bool:
+        """Whether the installation has written the status of a manager here."""
+        places = {(registry.kind_of(one).manager, one.namespace) for one in situation.managers}
+        bodies = [body for place in places for body in await self.reading.inside(*place)]
+        writers = {report.installation for body in bodies for report in conditions.reports_of(body).values()}
+        return self.question.before.policy.installation in writers
+
+    def _note_assumptions(self, gains: list[Effect]) -> None:
+        policy = self.question.after.policy
+        for gain in gains:
+            rights = tuple(Right(**vars(one)) for one in gain.rights)
+            if registry.kind_of(gain.manager).permitted(Offer(rights, gain.labels), gain.manager, policy, None)[1]:
+                self.reading.unchecked.append(f"whether all that {gain.manager} asks for is grantable (taken to be so)")
+
+    def _through_roles(
+        self, namespace: str, had: Mapping[ManagerRef, Grant], before: Decision, after: Decision
+    ) -> Iterator[Effect]:
+        """Rights that stay, but whose role changes: a ClusterRole of the manifests, or a Role that a worker makes."""
+        earlier = {wanted.grant.manager: wanted.roles for wanted in before.wanted}
+        for wanted in after.wanted:
+            manager, by_role = wanted.grant.manager, dict[tuple[str, str], list[Right]]()
+            for right in (one for one in wanted.grant.rights if manager in had and one in had[manager].rights):
+                by_role.setdefault((right.role_kind, right.role), []).append(right)
+            for (kind, role), rights in by_role.items():
+                change = self.changed.get(("", role)) if kind == CLUSTER_ROLE.name else None
+                if kind != CLUSTER_ROLE.name and role in earlier.get(manager, ()) and role in wanted.roles:
+                    old, new = (rules_of({"rules": roles[role]}) for roles in (earlier[manager], wanted.roles))
+                    change = RoleChange.between(old, new)
+                yield from change.effects(namespace, manager, _bound(rights)) if change else ()
+
+
+def _in_the_end(situation: Situation, policy: Policy) -> Decision:
+    """The decision once each grace is over, those that have already begun included."""
+    if tenant := situation.tenant:
+        grants = tuple(grant.model_copy(update={"ending": None}) for grant in tenant.claim.grants)
+        tenant = tenant.model_copy(update={"claim": tenant.claim.model_copy(update={"grants": grants})})
+    return decide(replace(situation, tenant=tenant), policy.without_graces())
+
+
+def _grants(decision: Decision) -> dict[ManagerRef, Grant]:
+    return {wanted.grant.manager: wanted.grant for wanted in decision.wanted}
+
+
+def _asked(policy: Policy, *situations: Situation) -> Iterator[Grant]:
+    for manager in (manager for situation in situations for manager in situation.managers):
+        if (offer := registry.kind_of(manager).offer(manager, policy)).rights or manager.label:
+            yield Grant(manager=manager.ref, rights=offer.rights, labels=offer.labels)
+
+
+def _bound(rights: Iterable[Right]) -> tuple[Bound, ...]:
+    return tuple(Bound(one.binding, one.service_account, one.role_kind, one.role) for one in rights)
+
+
+def _beyond(grant: Grant, *others: Grant | None) -> tuple[tuple[Bound, ...], tuple[str, ...]]:
+    """What `grant` has, and at least one of the others lacks."""
+    rights = (right for right in grant.rights if not all(other and right in other.rights for other in others))
+    labels = (label for label in grant.labels if not all(other and label in other.labels for other in others))
+    return _bound(rights), tuple(labels)
+
+
+def _losses(namespace: str, had: Mapping[ManagerRef, Grant], after: Decision, at_first: Decision) -> Iterator[Effect]:
+    has, meanwhile = _grants(after), _grants(at_first)
+    for manager, grant in had.items():
+        if any(lost := _beyond(grant, has.get(manager))):
+            ending = meanwhile[manager].ending if manager in meanwhile else None
+            yield Effect(
+                "Lose", namespace, manager, *_why_lost(after, grant), *lost, ends_at=ending.at if ending else None
+            )
+
+
+def _gains(namespace: str, after: Decision, baselines: list[dict[ManagerRef, Grant]]) -> Iterator[Effect]:
+    for manager, grant in _grants(after).items():
+        if any(gained := _beyond(grant, *(baseline.get(manager) for baseline in baselines))):
+            verdict = next(found for found in after.verdicts if found.granted and found.tenancy.manager == manager)
+            yield Effect("Gain", namespace, manager, *verdict.told, *gained)
+
+
+def _refusals(namespace: str, had: Mapping[ManagerRef, Grant], before: Decision, after: Decision) -> Iterator[Effect]:
+    earlier = {verdict.tenancy.key: verdict for verdict in before.verdicts}
+    losing = {(grant.manager.as_named, consent) for grant in had.values() for consent in grant.consents}
+    for verdict in after.verdicts:
+        tenancy, was = verdict.tenancy, earlier.get(verdict.tenancy.key)
+        is_news = not (was and was.told == verdict.told) and (tenancy.manager.as_named, tenancy.consent) not in losing
+        if verdict.state and not verdict.granted and is_news and verdict.why.reason is not Reason.NAMESPACE_DELETED:
+            yield Effect("None", namespace, tenancy.manager, *verdict.told)
+
+
+def _why_lost(after: Decision, grant: Grant) -> Why:
+    def is_about_it(verdict: Verdict) -> bool:
+        return verdict.tenancy.manager.as_named == grant.manager.as_named and verdict.tenancy.consent in grant.consents
+
+    gone = Why(Reason.CONSENT_DELETED, f"no consent would name {grant.manager}")
+    verdict = min(filter(is_about_it, after.verdicts), key=lambda found: found.granted, default=None)
+    return verdict.told if verdict else gone

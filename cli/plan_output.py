@@ -1,0 +1,94 @@
+"""Prints a plan: as rows, or as Markdown for a pull request."""
+
+import re
+import sys
+from collections import Counter
+from collections.abc import Sequence
+
+from admin.preview.effect import Effect
+from admin.preview.forecast import Plan
+from cli.options import Format
+from cli.output import Columns, Row, instant, printable, show, to_second, unless_reader_gone
+from cli.rows import manager_cell
+
+_MOST_CHARACTERS = 60_000
+"""GitHub refuses a comment of more than 65,536."""
+_ORDER = ("Lose", "Gain", "None")
+
+
+def print_plan(plan: Plan, output: Format) -> None:
+    show(list(map(_row, plan.effects)), output, _COLUMNS, _verdict(plan))
+    for gap in plan.unchecked:
+        print(f"Not checked: {printable(gap)}.", file=sys.stderr)
+
+
+def print_markdown(plan: Plan, basis: Sequence[str]) -> None:
+    """`basis` says what the plan rests on. Losses come first, since a long table is cut short."""
+    rows = sorted(map(_row, plan.effects), key=lambda row: _ORDER.index(row["change"]))
+    head = [f"**Tenantry: {_verdict(plan)}**", ""]
+    foot = [f"- {_text(line)}" for line in (*(f"Not checked: {gap}." for gap in plan.unchecked[:20]), *basis)]
+    table = ["| Change | Namespace | Manager | Reason | Access or cause |", "|---|---|---|---|---|"] if rows else []
+    room = _MOST_CHARACTERS - sum(map(len, foot))
+    for number, row in enumerate(rows):
+        cells = (row[get] if isinstance(get, str) else get(row) for get in _COLUMNS.values())
+        line = f"| {' | '.join(map(_text, cells))} |"
+        if (room := room - len(line) - 1) < 0:
+            table += ["", f"{len(rows) - number} more rows show only with `-o json`."]
+            break
+        table.append(line)
+    with unless_reader_gone():
+        print(*head, *table, *([""] if table else []), *foot, sep="\n")
+
+
+def _verdict(plan: Plan) -> str:
+    counts = Counter(effect.change for effect in plan.effects)
+    if counts["Gain"] or counts["Lose"]:
+        return f"Access would change: {counts['Gain']} gained, {counts['Lose']} lost."
+    return "No access would change, as far as that could be checked." if plan.unchecked else "No access would change."
+
+
+def _text(value: object) -> str:
+    """Names come from whoever wrote the manifests, and must become no markup, link or mention."""
+    escaped = re.sub(r"[\\`*_\[\]<>|&~$!#]", r"\\\g<0>", printable(value))
+    return re.sub(r"@|(?<=:)(?=//)|(?<=www)(?=\.)", r"\g<0><!-- -->", escaped)
+
+
+def _row(effect: Effect) -> Row:
+    manager = effect.manager
+    return {
+        "change": effect.change,
+        "namespace": effect.namespace,
+        "manager": manager.namespace,
+        "managerName": manager.name,
+        "managerKind": manager.kind,
+        "reason": effect.reason,
+        "message": effect.message,
+        "rights": [
+            {
+                "serviceAccount": f"{manager.namespace}/{right.service_account}",
+                "roleKind": right.role_kind,
+                "role": right.role,
+                "binding": right.binding,
+            }
+            for right in effect.rights
+        ],
+        "labels": dict.fromkeys(effect.labels, manager.namespace),
+        "rules": [rule.as_body() for rule in effect.rules],
+        "endsAt": instant(effect.ends_at),
+    }
+
+
+def _cell(row: Row) -> str:
+    parts = [f"ending at {to_second(row['endsAt'])}"] if row["endsAt"] else []
+    parts += [f"{right['serviceAccount']} as {right['roleKind']} {right['role']}" for right in row["rights"]]
+    parts += [f"label {key}={value}" for key, value in row["labels"].items()]
+    return "; ".join(parts if row["reason"] == "Success" else [*parts, row["message"]])
+
+
+_COLUMNS: Columns = {
+    "CHANGE": "change",
+    "NAMESPACE": "namespace",
+    "MANAGER": manager_cell,
+    "REASON": "reason",
+    "ACCESS OR CAUSE": _cell,
+}

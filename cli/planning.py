@@ -1,0 +1,61 @@
+"""Puts together the question that `plan` asks: which installation, with which policy and scope, before and after."""
+
+import sys
+from dataclasses import dataclass, replace
+
+from typer import Context
+
+from admin import installations
+from admin.preview.forecast import Plan, forecast
+from admin.preview.manifests import Manifests
+from admin.preview.question import Question, Setup
+from cli import effective_policy
+from cli.connect.installation import find_installation, is_open
+from cli.output import printable
+from cli.policy_options import PolicyOptions
+from tenantry.kinds import CLUSTER_ROLE
+from tenantry.kube.client import Kube
+from tenantry.scope import Scope
+from tenantry.settings import ClusterSettings
+
+
+@dataclass(frozen=True)
+class Planning:
+    invocation: Context
+    options: PolicyOptions
+    installation: str
+    database_url: str | None
+    scope: Scope | None
+    """None unless the caller gave one."""
+
+    async def plan(self, cluster: ClusterSettings, manifests: Manifests) -> tuple[Plan, list[str]]:
+        """Also returns what it rests on, which it has said on standard error."""
+        names = self.scope.names if self.scope and self.scope.is_explicit else None
+        async with Kube.connect(cluster) as kube:
+            name = await find_installation(kube, within=names) if is_open(self.invocation) else self.installation
+            # With a list of names nothing is listed across the cluster, and that includes the published settings.
+            published = None if names else (await installations.published(kube)).get(name)
+            question, origin = self._question(name, published, manifests)
+            total = len(manifests.addresses)
+            basis = [
+                origin,
+                f"Scope: {question.after.scope}. Objects that bear on access: {total} of {total + manifests.others}.",
+            ]
+            print(*map(printable, basis), sep="\n", file=sys.stderr)
+            plan = await forecast(kube, manifests, question, names)
+        return replace(plan, unchecked=[*manifests.unchecked, *plan.unchecked]), [f"Installation: {name}.", *basis]
+
+    def _question(
+        self, name: str, published: installations.Published | None, manifests: Manifests
+    ) -> tuple[Question, str]:
+        known = effective_policy.workers_policy(name, self.database_url, published)
+        roles = (body for address, body in manifests.bodies.items() if address[0] == CLUSTER_ROLE.name)
+        # The rendered chart holds the settings that an upgrade would bring.
+        upgrade = installations.published_in(roles).get(name)
+        new = (effective_policy.as_published(upgrade), "that of the chart in the manifests") if upgrade else known
+        policy, origin = effective_policy.overridden(self.invocation, self.options, name, new)
+        scope = self.scope or (published.scope if published else Scope())
+        before = Setup(known[0] if known else policy, scope)
+        after = Setup(policy, upgrade.scope if upgrade and not self.scope else scope)
+        given = type(policy).model_fields if upgrade else effective_policy.given_fields(self.invocation)
+        return Question(before, after, known is not None, frozenset(given)), origin

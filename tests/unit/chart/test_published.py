@@ -1,0 +1,56 @@
+"""The settings that the chart publishes are those that its workers and watchers are started with."""
+
+import dataclasses
+import os
+from unittest import mock
+
+import pytest
+import typer
+from pydantic import TypeAdapter
+
+from admin.installations import published_in
+from cli.effective_policy import as_published
+from cli.main import app
+from cli.policy_options import PolicyOptions
+from tenantry.scope import parse_scope
+from tests.support.chart import render, scoped
+
+VARIABLES = {
+    "ALLOW_NAMESPACE_MANAGEMENT_IN_NAMESPACE_SCOPED_INSTANCES": "false",
+    "TENANTRY_SERVER_SERVICE_ACCOUNT": "ui",
+    "TENANTRY_CONTROLLER_SERVICE_ACCOUNT": "loses-to-the-flag",
+    "TENANTRY_NATS_PASSWORD": "hunter2",
+}
+EVERYTHING = {
+    **scoped(
+        "a", managers=["ops"], grantableClusterRoles=["view", "edit"], grantableLabels=["tier"], managerGrace="1h"
+    ),
+    "argocd": {
+        "mode": "full",
+        "removeOperatorLeftovers": True,
+        "controllerServiceAccount": "sync",
+        "clusterConfigNamespaces": ["ops"],
+    },
+    "worker": {"extraEnv": [{"name": name, "value": value} for name, value in VARIABLES.items()]},
+}
+
+
+@pytest.mark.parametrize("values", [{}, EVERYTHING], ids=["defaults", "everything"])
+def test_the_published_policy_is_the_workers(values):
+    objects = render(**values)
+    (published,) = published_in(objects.of("ClusterRole")).values()
+    container = objects.pods()["tenantry-worker"]["spec"]["containers"][0]
+    with mock.patch.dict(os.environ, {one["name"]: one["value"] for one in container["env"] if "value" in one}):
+        given = typer.main.get_command(app).commands["work"].make_context("work", container["args"][1:]).params
+    options = TypeAdapter(PolicyOptions).validate_python(
+        {field.name: given[field.name] for field in dataclasses.fields(PolicyOptions)}
+    )
+    assert as_published(published) == options.policy(given["installation"])
+    assert "hunter2" not in published.model_dump_json()
+
+
+def test_the_published_scope_is_the_watchers_and_publishing_can_be_turned_off():
+    objects = render(manager={"watchNamespace": "team-*,!team-x"}, watcher={"namespaceSelector": "tier=a"})
+    (published,) = published_in(objects.of("ClusterRole")).values()
+    assert published.scope == parse_scope(["team-*,!team-x"], "tier=a")
+    assert published_in(render(rbac={"publish": False}).of("ClusterRole")) == {}
