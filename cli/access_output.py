@@ -1,6 +1,5 @@
 """Prints what `access` found. What it left out goes to standard error, in every format."""
 
-import sys
 from functools import cache
 
 from admin.access.answers import Found, Reach, WayIn
@@ -8,7 +7,7 @@ from admin.access.bindings import ACCOUNT
 from admin.access.reading import Rbac
 from admin.diagnosis.answers import some
 from cli.options import Format
-from cli.output import Columns, Row, printable, show
+from cli.output import Columns, Row, note, show
 from tenantry.rules import brief
 
 # With the heading and two notes, they fit a terminal of 24 lines.
@@ -64,23 +63,19 @@ def print_overview(reaches: list[Reach], output: Format, empty: str) -> None:
     }
     show(rows, output, columns, empty)
     if more := len(reaches) - len(shown):
-        _note(f"Not shown: {more} more subjects. See them with -o json.")
+        note(f"Not shown: {more} more subjects. See them with -o json.")
 
 
 def print_omissions(found: Found, rbac: Rbac) -> None:
     if found.by_name:
-        _note(f"Not shown: {found.by_name} that may do it only to named objects. Add a name to --can.")
+        note(f"Not shown: {found.by_name} that may do it only to named objects. Add a name to --can.")
     if found.hidden:
-        _note(f"Not shown: {found.hidden} of the control plane's own. See them with --include-system.")
+        note(f"Not shown: {found.hidden} of the control plane's own. See them with --include-system.")
     if rbac.undiscovered:
-        _note(f"Not read: what {some(rbac.undiscovered)} serves, so its resources count as namespaced.")
+        note(f"Not read: what {some(rbac.undiscovered)} serves, so its resources count as namespaced.")
     for problem in rbac.unread:
-        _note(f"Not read: {problem}.")
+        note(f"Not read: {problem}.")
 
 
 def _subject_cell(row: Row) -> str:
     return str(row["subject"]) if row["subjectKind"] == ACCOUNT else f"{row['subjectKind']} {row['subject']}"
-
-
-def _note(text: str) -> None:
-    print(printable(text), file=sys.stderr)

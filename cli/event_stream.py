@@ -6,14 +6,16 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from admin.audit.events import read_batches
+from admin.audit.spreadsheet import Sheet
 from cli.connect.log import reading_log
 from cli.options import Format, NatsOptions, RecordOptions
-from cli.output import Row, dump, instant, printable, to_second
+from cli.output import Row, dump, printable
 from tenantry import events, subjects
 from tenantry.events import LogCompacted, TenancyChanged
 from tenantry.log.reader import Record
 from tenantry.log.stream import Log
 from tenantry.reasons import REVOKED
+from tenantry.times import instant, to_second
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class EventFilter:
 async def print_events(
     records: RecordOptions, nats: NatsOptions, wanted: EventFilter, output: Format, *, follow: bool
 ) -> None:
-    count = 0
+    count, sheet = 0, Sheet()
     async with reading_log(nats, records.installation, records.dry_run) as log:
         compacted = await log.compaction()
         if compacted and (wanted.since is None or wanted.since < compacted.before):
@@ -44,7 +46,10 @@ async def print_events(
             )
         async for batch in read_batches(log, wanted.namespace, follow=follow):
             for row in filter(wanted.passes, (_row(log, record) for record in batch)):
-                _print(row, output, first=not count, follow=follow)
+                if output is Format.CSV:
+                    sys.stdout.write(sheet.text_of(row))
+                else:
+                    _print(row, output, first=not count, follow=follow)
                 count += 1
             sys.stdout.flush()
     if output is Format.JSON:

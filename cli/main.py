@@ -12,7 +12,19 @@ from typing import Annotated, NoReturn
 import typer
 from typer.core import TyperOption
 
-from cli.commands import access, diagnosis, handover, listing, local, maintenance, onboard, preview, proxy, serving
+from cli.commands import (
+    access,
+    audit,
+    diagnosis,
+    handover,
+    listing,
+    local,
+    maintenance,
+    onboard,
+    preview,
+    proxy,
+    serving,
+)
 from cli.declare import VERSION, register
 from cli.output import discard_output
 from tenantry.errors import TenantryError, UsageError
@@ -36,7 +48,7 @@ def _group(version: Annotated[bool, VERSION] = False) -> None:
 
 register(app, serving.run, serving.watch, serving.work, proxy.proxy)
 register(app, diagnosis.explain, diagnosis.doctor, access.access)
-register(app, listing.tenants, listing.objects, listing.watchers, listing.history, listing.events)
+register(app, listing.tenants, listing.objects, listing.watchers, audit.history, listing.events)
 register(app, onboard.onboard, preview.plan, handover.adopt, handover.release)
 register(app, maintenance.replay, maintenance.compact, maintenance.crds)
 register(app, local.demo, local.sandbox)

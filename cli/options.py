@@ -9,6 +9,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from cli import values
+from tenantry.errors import UsageError
 from tenantry.settings import ClusterSettings, LogSettings, NatsSettings, check_installation, records_name
 
 
@@ -16,6 +17,7 @@ class Format(StrEnum):
     TABLE = "table"
     JSON = "json"
     YAML = "yaml"
+    CSV = "csv"
 
 
 class LogLevel(StrEnum):
@@ -23,6 +25,11 @@ class LogLevel(StrEnum):
     INFO = "info"
     WARNING = "warning"
     ERROR = "error"
+
+
+def refuse_csv(output: Format, command: str) -> None:
+    if output is Format.CSV:
+        raise UsageError(f"`{command}` prints no list of rows, so it has no CSV: use -o json")
 
 
 Output = Annotated[Format, Option("--output", "-o", help="How to print.")]

@@ -1,16 +1,18 @@
-"""Prints rows as a table, JSON or YAML. Users' text is never markup, and never reaches a terminal raw."""
+"""Prints rows as a table, JSON, YAML or CSV. Users' text is never markup, and never reaches a terminal raw."""
 
 import json
 import os
 import shutil
 import sys
 import textwrap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from itertools import islice
 from typing import Any
 
+from admin.audit import spreadsheet
 from cli.options import Format
+from tenantry.names import printable as printable
 
 Row = dict[str, Any]
 Columns = Mapping[str, Callable[[Row], object] | str]
@@ -31,20 +33,13 @@ STYLES = {
     "Stale": "bold red",
 }
 _NARROW_COLUMN = 40
+_ROWS_AT_ONCE = 2000
 
 
-def instant(time: datetime | None) -> str | None:
-    """To the microsecond, so that it can be given back to `--at`."""
-    return time.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ") if time else None
-
-
-def to_second(text: str | None) -> str:
-    return f"{text[:19]}Z" if text else ""
-
-
-def printable(value: object) -> str:
-    text = "" if value is None else str(value)
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+def note(*texts: str) -> None:
+    """To standard error, so that it is seen in every format and spoils none."""
+    for text in texts:
+        print(printable(text), file=sys.stderr)
 
 
 def dump(value: object, output: Format) -> None:
@@ -56,22 +51,43 @@ def dump(value: object, output: Format) -> None:
         print(json.dumps(value, indent=2))
 
 
-def show(rows: Sequence[Row], output: Format, columns: Columns, empty: str) -> None:
-    """Prints `empty` in place of a table with no rows. A closed pipe is ignored, to keep the command's exit code."""
+def show(rows: Iterable[Row], output: Format, columns: Columns, empty: str) -> None:
+    """Prints rows as they come, so their number does not matter. A table or CSV with none is replaced by `empty`.
+
+    A closed pipe is ignored, to keep the command's exit code.
+    """
     with unless_reader_gone():
-        _show(rows, output, columns, empty)
+        printed, widths = False, [0] * len(columns)
+        sheet = spreadsheet.Sheet()
+        for some in _in_parts(rows):
+            if output is Format.CSV:
+                sys.stdout.write("".join(map(sheet.text_of, some)))
+            elif output is Format.JSON:
+                sys.stdout.write(("," if printed else "[") + json.dumps(some, indent=2)[1:-2])
+            elif output is Format.YAML:
+                dump(some, output)
+            else:
+                cells = [
+                    [printable(row[get] if isinstance(get, str) else get(row)) for get in columns.values()]
+                    for row in some
+                ]
+                # A later part may widen a column, but none narrows it.
+                found = (max(map(len, column)) for column in zip(columns, *cells, strict=True))
+                widths = list(map(max, widths, found))
+                _table(list(columns), cells, widths, with_headings=not printed)
+            printed = True
+        if not printed and output in (Format.TABLE, Format.CSV):
+            print(empty, file=sys.stderr)
+        elif not printed:
+            print("[]")
+        elif output is Format.JSON:
+            print("\n]")
 
 
-def _show(rows: Sequence[Row], output: Format, columns: Columns, empty: str) -> None:
-    if output is not Format.TABLE:
-        dump(rows, output)
-    elif not rows:
-        print(empty, file=sys.stderr)
-    else:
-        cells = [
-            [printable(row[get] if isinstance(get, str) else get(row)) for get in columns.values()] for row in rows
-        ]
-        _table(list(columns), cells)
+def _in_parts(rows: Iterable[Row]) -> Iterator[Sequence[Row]]:
+    size, remaining = len(rows) if isinstance(rows, Sequence) else _ROWS_AT_ONCE, iter(rows)
+    while some := list(islice(remaining, size)):
+        yield some
 
 
 def painted(text: str, style: str) -> str:
@@ -90,20 +106,20 @@ def wrapped(text: str, margin: int) -> list[str]:
     return textwrap.wrap(text, width, break_on_hyphens=False, break_long_words=False) or [""]
 
 
-def _table(headings: list[str], cells: list[list[str]]) -> None:
+def _table(headings: list[str], cells: list[list[str]], widths: list[int], *, with_headings: bool) -> None:
     """Only the last column wraps: beside the others if there is room, or else under them.
 
     If even the other columns do not fit, each row becomes a block of lines. Rich's Table cannot serve: in a narrow
     terminal it cuts or folds names, which people need to copy, and it has neither of these two layouts.
     """
-    widths = [max(map(len, column)) for column in zip(headings, *cells, strict=True)][:-1]
+    *widths, last_width = widths
     screen = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
     indent = sum(widths) + 2 * len(widths)
     if indent - 2 > screen:
         _blocks(headings, cells)
         return
-    beside = screen - indent >= min(_NARROW_COLUMN, max(len(row[-1]) for row in (headings, *cells)))
-    for row in (headings, *cells):
+    beside = screen - indent >= min(_NARROW_COLUMN, last_width)
+    for row in (headings, *cells) if with_headings else cells:
         *fixed, last = row
         bold = "bold" if row is headings else ""
         line = "".join(

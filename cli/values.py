@@ -1,45 +1,20 @@
-"""Reads durations, times, sizes and lists as people write them in options.
+"""Reads sizes, names and lists as people write them in options.
 
-pydantic's timedelta and ByteSize cannot serve: they do not take the forms of Kubernetes, such as 1h30m and 512Mi.
+pydantic's ByteSize cannot serve: it does not take the forms of Kubernetes, such as 512Mi.
 """
 
 import os
 import re
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from tenantry.errors import UsageError
-from tenantry.names import is_namespace, quoted
+from tenantry.names import is_namespace, is_object_name, quoted
 from tenantry.patterns import PatternError, compile_patterns, split_list
 from tenantry.subjects import PARTITIONS
+from tenantry.times import duration as duration
 
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-_PART = r"([0-9]{1,9}(?:\.[0-9]+)?)(ms|[smhdw])"
-_LONGEST = 50 * 365 * 86400
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
-
-
-def duration(option: str, text: str, *, least: float = 0) -> float:
-    if text != "0" and not re.fullmatch(f"(?:{_PART})+", text):
-        raise UsageError(f"{option} {quoted(text)} is not a duration: write it as in 30s, 10m or 90d")
-    seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_PART, text))
-    if not least <= seconds <= _LONGEST:
-        raise UsageError(f"{option} {quoted(text)} must be between {least:g}s and 50 years")
-    return seconds
-
-
-def moment(option: str, text: str) -> datetime:
-    """A time with no zone is UTC, as all that Tenantry prints is. A duration is that long ago."""
-    if re.fullmatch(f"(?:{_PART})+", text):
-        return datetime.now(UTC) - timedelta(seconds=duration(option, text))
-    try:
-        found = datetime.fromisoformat(text)
-        return (found if found.tzinfo else found.replace(tzinfo=UTC)).astimezone(UTC)
-    except (ValueError, OverflowError):
-        raise UsageError(
-            f"{option} {quoted(text)} is not a time: write 2027-03-01T09:30:00Z, or 2h for two hours ago"
-        ) from None
 
 
 def size(option: str, text: str) -> int:
@@ -75,6 +50,14 @@ def namespace(text: str) -> str:
 def optional_namespace(text: str | None) -> str | None:
     """An empty name is refused: `-n "$UNSET"` must not mean all."""
     return None if text is None else namespace(text)
+
+
+def manager(text: str | None) -> tuple[str, str]:
+    """Its namespace and its name. Either is empty if it is not given."""
+    home, slash, name = (text or "").partition("/")
+    if text is not None and not (is_namespace(home) and (is_object_name(name) or not slash)):
+        raise UsageError(f"--manager {quoted(text)} is not a manager: write its namespace, or namespace/name")
+    return home, name
 
 
 def service_account(option: str, text: str | None) -> str | None:

@@ -25,6 +25,14 @@ def plain(text: object, limit: int = 254) -> str:
     return _NOT_PLAIN.sub("\ufffd", str(text)[:limit])
 
 
+def printable(value: object) -> str:
+    """Any text, with control characters written as escapes, so that none reaches a terminal."""
+    text = "" if value is None else str(value)
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
 def quoted(text: str, limit: int = 80) -> str:
     return json.dumps(text if len(text) <= limit else text[:limit] + "...")
 

@@ -1,8 +1,9 @@
-"""Turns a namespace's outcomes into the periods that `tenantry history` shows."""
+"""Turns outcomes into the periods that `tenantry history` shows, one tenancy at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import groupby
 
 from tenantry.events import TenancyChanged
 
@@ -13,29 +14,49 @@ class Period:
     end: TenancyChanged | None = None
     """The same tenancy's next outcome. None if the period still lasts, or if `start` itself ended the tenancy."""
 
+    def overlaps(self, since: datetime | None, until: datetime | None) -> bool:
+        """A revocation counts for as long as access remained after it."""
+        if until and self.start.changed_at > until:
+            return False
+        if since is None or self.start.changed_at >= since:
+            return True
+        ends = [one.until for one in self.start.check.remaining] if self.start.check else []
+        if self.start.state:
+            ends.append(self.end.changed_at if self.end else None)
+        return any(end is None or end > since for end in ends)
 
-def periods(outcomes: Sequence[TenancyChanged]) -> list[Period]:
-    """`outcomes` are oldest first. The end of a tenancy gets a period of its own only if access was revoked."""
-    found: list[Period] = []
-    lasting: dict[str, Period] = {}
-    revoked: dict[str, Period] = {}
-    for outcome in outcomes:
-        if outcome.granted and (revocation := revoked.pop(outcome.tenancy.key, None)):
-            revocation.start = _agreed_again(revocation.start, outcome.changed_at)
-        if before := lasting.pop(outcome.tenancy.key, None):
-            before.end = outcome
+
+def periods(outcomes: Iterable[TenancyChanged]) -> Iterator[Period]:
+    """`outcomes` come one tenancy after another, each oldest first, and so do the periods. Few are held in memory."""
+    for _, entries in groupby(outcomes, lambda outcome: (outcome.namespace, outcome.tenancy.key)):
+        yield from _of_one_tenancy(entries)
+
+
+def in_order_of_time(found: Iterable[Period]) -> list[Period]:
+    return sorted(found, key=lambda one: (one.start.changed_at, not one.start.revoked, one.start.tenancy.key))
+
+
+def _of_one_tenancy(entries: Iterable[TenancyChanged]) -> Iterator[Period]:
+    """The end of a tenancy gets a period of its own only if access was revoked."""
+    held: list[Period] = []
+    outlasted: Period | None = None
+    for outcome in entries:
+        if held and held[-1].start.state and not held[-1].end:
+            held[-1].end = outcome
+        if outlasted and outcome.granted:
+            outlasted.start, outlasted = _agreed_again(outlasted.start, outcome.changed_at), None
+        if not outlasted:
+            yield from held
+            held = []
         if outcome.state or outcome.revoked:
-            found.append(Period(outcome))
-        if outcome.revoked:
-            revoked[outcome.tenancy.key] = found[-1]
-        if outcome.state:
-            lasting[outcome.tenancy.key] = found[-1]
-    return found
+            held.append(Period(outcome))
+        if outcome.revoked and outcome.check and outcome.check.open:
+            outlasted = held[-1]
+    yield from held
 
 
 def _agreed_again(revocation: TenancyChanged, time: datetime) -> TenancyChanged:
     """Access that outlasted a revocation counts as remaining only until the next grant."""
-    if not (check := revocation.check):
-        return revocation
-    remaining = tuple(one.model_copy(update={"until": one.until or time}) for one in check.remaining)
-    return revocation.model_copy(update={"check": check.model_copy(update={"remaining": remaining})})
+    assert revocation.check
+    remaining = tuple(one.model_copy(update={"until": one.until or time}) for one in revocation.check.remaining)
+    return revocation.model_copy(update={"check": revocation.check.model_copy(update={"remaining": remaining})})

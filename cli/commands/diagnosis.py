@@ -5,8 +5,8 @@ from typing import Annotated, Any
 from typer import Context, Exit, Option
 
 from cli import values
-from cli.options import ClusterOptions, Format, Namespace, NatsOptions, Output, RecordOptions
-from cli.output import dump, unless_reader_gone
+from cli.options import ClusterOptions, Format, Namespace, NatsOptions, Output, RecordOptions, refuse_csv
+from cli.output import dump, show, unless_reader_gone
 
 
 def explain(
@@ -25,6 +25,7 @@ def explain(
         tenantry explain storefront
     """
     values.namespace(namespace)
+    refuse_csv(output, "explain")
     import asyncio
 
     from admin.diagnosis.explain import explain as find
@@ -88,6 +89,6 @@ def doctor(
         if output is Format.TABLE:
             print_findings(checks)
         else:
-            dump(checks, output)
+            show(checks, output, {}, "Nothing was checked.")
     if any(check["result"] == "Failed" for check in checks):
         raise Exit(1)

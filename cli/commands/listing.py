@@ -1,13 +1,14 @@
 """Commands that print what is recorded."""
 
-import sys
 from typing import Annotated
 
 from typer import Option
 
 from cli import values
-from cli.options import Format, InNamespace, Namespace, NatsOptions, Output, RecordOptions
-from cli.output import Row, instant, show, to_second
+from cli.options import Format, InNamespace, NatsOptions, Output, RecordOptions
+from cli.output import Row, note, show
+from tenantry import times
+from tenantry.times import instant, to_second
 
 
 def tenants(
@@ -24,13 +25,15 @@ def tenants(
         tenantry tenants
         tenantry tenants --at 2027-03-01T09:30:00Z -o json
     """
-    time, namespace = values.moment("--at", at) if at else None, values.optional_namespace(namespace)
+    time, namespace = times.past("--at", at), values.optional_namespace(namespace)
+    from admin.audit import answers
+    from admin.audit.rows import checked_row, manager_cell, message_cell, tenant_row
     from cli.connect.database import reading_database
-    from cli.rows import checked_row, manager_cell, message_cell, tenant_row
     from store import queries
 
     with reading_database(records) as database, database.transaction(write=False) as sql:
-        found = queries.tenants_at(sql, time, namespace) if time else queries.tenants(sql, namespace)
+        found, notes = answers.outcomes_at(database, time, namespace) if time else (queries.tenants(sql, namespace), [])
+        note(*notes)
     holds, end = ("held", " then.") if time else ("holds", ".")
     nobody = f"No watched namespace {holds} a consent{end}"
     if namespace:
@@ -47,38 +50,6 @@ def tenants(
             "MESSAGE": message_cell,
         },
         nobody,
-    )
-
-
-def history(namespace: Namespace, records: RecordOptions, output: Output = Format.TABLE) -> None:
-    """Show who had which rights in a namespace, from when to when, and why it ended.
-
-    Example:
-        tenantry history storefront
-    """
-    values.namespace(namespace)
-    from cli.connect.database import reading_database
-    from cli.rows import history_cell, history_rows, manager_cell
-    from store import queries
-
-    with reading_database(records) as database, database.transaction(write=False) as sql:
-        entries, start = queries.history_of(sql, namespace), queries.history_start(sql, namespace)
-    if start:
-        print(
-            f"The log was compacted or lost: history is whole only from {to_second(instant(start))}.", file=sys.stderr
-        )
-    show(
-        history_rows(entries, database.dry_run),
-        output,
-        {
-            "FROM": lambda row: to_second(row["time"]),
-            "UNTIL": lambda row: "" if row["state"] == "Revoked" else to_second(row["until"]) or "now",
-            "MANAGER": manager_cell,
-            "STATE": "state",
-            "REASON": "reason",
-            "RIGHTS OR CAUSE": history_cell,
-        },
-        f"Nothing is recorded for {namespace}.",
     )
 
 
@@ -187,7 +158,7 @@ def events(
     wanted = EventFilter(
         values.optional_namespace(namespace),
         kind,
-        values.moment("--since", since) if since else None,
-        values.moment("--until", until) if until else None,
+        times.moment("--since", since) if since else None,
+        times.moment("--until", until) if until else None,
     )
     asyncio.run(print_events(records, nats, wanted, output, follow=follow))

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from cli import values
-from cli.options import ClusterOptions, Format, Output
+from cli.options import ClusterOptions, Format, Output, refuse_csv
 from tenantry.errors import UsageError
 
 
@@ -44,6 +44,8 @@ def onboard(
         raise UsageError("give --out DIR to write the manifests, or --check")
     if not check and (folder := Path(out or "").expanduser()).exists() and not folder.is_dir():
         raise UsageError(f"--out {folder} is not a folder")
+    if not check:
+        refuse_csv(output, "onboard --out")
     protected = values.namespace_globs("--protected-namespaces", protected_namespaces)
     from admin.handover.onboarding.move import Account
     from cli import onboarding

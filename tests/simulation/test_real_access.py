@@ -4,7 +4,8 @@ from functools import partial
 
 import pytest
 
-from cli.rows import history_cell, history_rows
+from admin.audit.history import periods
+from admin.audit.rows import history_cell, history_row
 from reconciler.checks.tenant import OPERATOR_SECONDS
 from store import checks, tables
 from tests.simulation import simulation as simulator
@@ -56,8 +57,12 @@ def event_reasons(sim):
     return [event["reason"] for event in sim.objects.list("events", "shop") if event["reason"].startswith("Access")]
 
 
+def history_rows(sim):
+    return [history_row(period, False) for period in periods(sim.history("shop"))]
+
+
 def last_row(sim):
-    return history_rows(sim.history("shop"), False)[-1]
+    return history_rows(sim)[-1]
 
 
 def grant(sim, *more, manager=MANAGER, role=None):
@@ -190,7 +195,7 @@ def test_it_stays_reported_while_the_tenancy_moves_on_and_ends_with_a_new_grant(
         sim.run_until(lambda: sim.state("shop") is None)
         assert remaining(sim) and event_reasons(sim) == ["AccessRemains"]
         grant(sim)
-        (revoked,) = (row for row in history_rows(sim.history("shop"), False) if row["state"] == "Revoked")
+        (revoked,) = (row for row in history_rows(sim) if row["state"] == "Revoked")
         assert findings(sim) == [] and revoked["remainingAccess"][0]["until"]
 
 

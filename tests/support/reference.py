@@ -24,7 +24,8 @@ it uses the schema `tenantry_<installation>`, with `_` for `-`.
 JSON = """\
 ## JSON
 
-With `-o json` or `-o yaml`, a listing is an array of objects. Later releases may add keys.
+With `-o json` or `-o yaml`, a listing is an array of objects. Later releases may add keys. With `-o csv`, the keys
+are the columns.
 
 | Command | Keys |
 |---|---|

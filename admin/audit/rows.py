@@ -1,11 +1,13 @@
 """The rows that listing commands print. Their keys are part of the interface."""
 
-from collections.abc import Sequence
+from typing import Any
 
-from admin.audit.history import periods
-from cli.output import Row, instant, to_second
-from tenantry.events import AccessCheck, TenancyChanged
+from admin.audit.history import Period
+from tenantry.events import TenancyChanged
 from tenantry.reasons import REVOKED, State
+from tenantry.times import instant, to_second
+
+Row = dict[str, Any]
 
 
 def _sides(outcome: TenancyChanged) -> Row:
@@ -46,7 +48,6 @@ def _why(outcome: TenancyChanged, dry_run: bool) -> Row:
 
 def _real_access(outcome: TenancyChanged, dry_run: bool) -> Row:
     """`remainingAccess` also holds what has since ended, with its `until`."""
-    check = outcome.check or AccessCheck()
     remaining = [
         {
             "serviceAccount": one.account,
@@ -57,7 +58,7 @@ def _real_access(outcome: TenancyChanged, dry_run: bool) -> Row:
             "since": instant(one.since),
             "until": instant(one.until),
         }
-        for one in check.remaining
+        for one in (outcome.check.remaining if outcome.check else ())
     ]
     return {"remainingAccess": remaining, "notChecked": [] if dry_run else list(outcome.unchecked)}
 
@@ -73,12 +74,9 @@ def tenant_row(outcome: TenancyChanged, dry_run: bool) -> Row:
     return _sides(outcome) | {"state": outcome.state} | _why(outcome, dry_run) | times | _access(outcome)
 
 
-def history_rows(entries: Sequence[TenancyChanged], dry_run: bool) -> list[Row]:
+def history_row(period: Period, dry_run: bool) -> Row:
     """`until` is when the same tenancy next changed, and `endedBecause` the reason of that change."""
-    return [_history_row(period.start, period.end, dry_run) for period in periods(entries)]
-
-
-def _history_row(start: TenancyChanged, end: TenancyChanged | None, dry_run: bool) -> Row:
+    start, end = period.start, period.end
     row = {"time": instant(start.changed_at), "until": instant(end.changed_at) if end else None, **_sides(start)}
     row |= {"state": REVOKED if start.revoked else start.state, **_why(start, dry_run)}
     row |= _real_access(start, dry_run)

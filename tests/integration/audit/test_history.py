@@ -1,0 +1,84 @@
+"""Exports of history, and times that the record does not reach, on both databases."""
+
+import csv
+from datetime import UTC, datetime
+
+import pytest
+
+from admin.audit import answers
+from admin.audit.answers import HistoryQuestion
+from store import past, replay
+from tenantry.events import AccessCheck, Remaining
+from tenantry.log.stream import Log
+from tests.support.samples import outcome, put
+from tests.support.sql import on_both
+
+
+def day(number):
+    return datetime(2024, 3, number, tzinfo=UTC)
+
+
+def on(number, *where, granted=True, **more):
+    times = dict.fromkeys(("time", "since", "changed_at"), day(number))
+    return outcome(*where, granted=granted).model_copy(update=times | more)
+
+
+def remained(since, until):
+    binding = {"account": "gitops/a", "binding_kind": "RoleBinding", "binding": "old", "role": "Role/old"}
+    return AccessCheck(revoked_at=day(since), remaining=(Remaining(**binding, since=day(since), until=day(until)),))
+
+
+def record(stage, engine="sqlite"):
+    stage.install(database=engine)
+    story = [
+        on(2, "shop", message="=cmd|' /c calc'!A1"),
+        on(3, "blog"),
+        on(4, "shop", granted=False),
+        on(5, "shop", "other"),
+        on(6, "blog", granted=False, check=remained(6, 9)),
+        on(12, "shop"),
+    ]
+    stage.log(Log.ensure)
+    stage.log(lambda log: put(log, *story))
+    stage.log(lambda log: replay.replay(log, stage.sql.database(), replace=False, progress=lambda *_: None))
+
+
+@on_both
+def test_history_shows_each_period_that_overlaps_the_time_asked_about(stage, engine, monkeypatch):
+    record(stage, engine)
+    monkeypatch.setattr(past, "_PAGE", 2)
+
+    def shown(**asked):
+        rows = answers.history(stage.sql.database(), HistoryQuestion(**asked)).rows
+        return " ".join(f"{row['namespace']}:{row['time'][8:10]}-{(row['until'] or '')[8:10]}" for row in rows)
+
+    assert shown() == "blog:03-06 blog:06- shop:02-04 shop:04- shop:12- shop:05-"
+    assert shown(namespace="shop") == "shop:02-04 shop:04- shop:05- shop:12-"
+    assert shown(since=day(4), until=day(4)) == "blog:03-06 shop:04-"
+    assert shown(since=day(8), until=day(10)) == "blog:06- shop:05-"
+    assert shown(since=day(10)) == "shop:12- shop:05-"
+    assert shown(manager_namespace="other") == shown(manager_namespace="other", manager_name="argocd") == "shop:05-"
+    assert shown(manager_namespace="other", manager_name="another") == shown(manager_namespace="consent") == ""
+
+
+def test_an_export_holds_no_formula_and_says_what_it_covers(stage):
+    record(stage)
+    done = stage.tenantry.cli("history", "--all", "--since", "2024-01-01", "--until", "2024-03-02T02:00+01:00", "-ocsv")
+    (row,) = csv.DictReader(done.stdout.splitlines())
+    assert (row["namespace"], row["state"], row["message"]) == ("shop", "Managed", "'=cmd|' /c calc'!A1")
+    assert done.stderr.splitlines() == [
+        "From 2024-01-01T00:00:00Z to 2024-03-02T01:00:00Z.",
+        "There is no record before 2024-03-02T00:00:00Z.",
+        "No worker is using this database, so it lacks whatever happened since one last did.",
+    ]
+    assert "As of 2024-03-03T00:00:00Z." in stage.tenantry.cli("tenants", "--at", "2024-03-03").stderr
+    for listing, count in ((["tenants"], 2), (["events"], 6), (["objects"], 0)):
+        assert len(list(csv.DictReader(stage.tenantry.cli(*listing, "-o", "csv").stdout.splitlines()))) == count
+
+
+@pytest.mark.parametrize("question", ["tenants --at", "history --all --until"])
+def test_a_time_before_the_record_is_not_answered_with_nobody(stage, question):
+    record(stage)
+    done = stage.tenantry.cli(*question.split(), "2024-03-01", "-o", "json", check=False)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "no record for 2024-03-01T00:00:00Z: it begins at 2024-03-02T00:00:00Z" in done.stderr
