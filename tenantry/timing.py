@@ -89,7 +89,8 @@ async def each(items: Iterable[T], action: Callable[[T], Awaitable[R]], *, at_on
                 results[index] = await action(item)
             except Exception as error:
                 errors.append(error)
-            if errors:
+            # An action that swallowed its cancellation must not be followed by the next.
+            if errors or ((task := asyncio.current_task()) and task.cancelling()):
                 return
 
     await together(*(drain() for _ in range(min(at_once, len(listed)))))

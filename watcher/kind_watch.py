@@ -70,6 +70,7 @@ class KindWatch:
         self._resync = asyncio.Event()
         self._failures = 0
         self._listing = False
+        self._path = ""
 
     @property
     def error(self) -> str | None:
@@ -116,7 +117,8 @@ class KindWatch:
                 self._enter(Phase.FAILING, f"its watch crashed with {type(error).__name__}: see the watcher's log")
                 pause = _MISSING_KIND_SECONDS
             self._listing = False
-            await asyncio.sleep(max(jittered(pause), started + 0.5 - self._clock.monotonic()))
+            asked = self._kube.pause_left(self._path)  # Also discovery has to wait out a 429.
+            await asyncio.sleep(max(jittered(pause), asked, started + 0.5 - self._clock.monotonic()))
 
     async def _forget_if_namespace_ended(self) -> None:
         """Our Role goes with the namespace, often before we see the rest go. But a deletion is never undone."""
@@ -186,7 +188,7 @@ class KindWatch:
     async def _watch(self, kind: Kind, path: str, version: str) -> str:
         query = {"resourceVersion": version, "labelSelector": self._selector or ""}
         seconds = max(1, round(jittered(self._settings.watch_seconds)))
-        started = self._clock.monotonic()
+        started, self._path = self._clock.monotonic(), path
         async with self._kube.watch(path, {key: value for key, value in query.items() if value}, seconds) as stream:
             self._enter(Phase.WATCHING)
             self._listing = False

@@ -11,11 +11,12 @@ from admin.diagnosis.answers import Fix, Setting, do, kubectl, piped
 from admin.diagnosis.evidence import Evidence
 from admin.diagnosis.sources import Sources
 from reconciler.domain.decision import Offer, Verdict
+from reconciler.domain.outcomes import terms_of
 from reconciler.managers import generic, registry
 from reconciler.managers.argocd import FEATURE
 from reconciler.managers.registry import kind_of
 from tenantry.conditions import timestamp
-from tenantry.events import Tenancy
+from tenantry.events import Tenancy, Terms
 from tenantry.facts import ConsentFacts, Ending, ManagerFacts, ManagerRef
 from tenantry.kinds import RBAC_KINDS
 from tenantry.log.liveness import WatcherState
@@ -90,14 +91,14 @@ def patch(body: Any) -> tuple[str, ...]:
     return "--type", "json" if isinstance(body, list) else "merge", "-p", json.dumps(body, separators=(",", ":"))
 
 
-def create_consent(namespace: str, name: str, manager: ManagerRef) -> str:
+def create_consent(namespace: str, name: str, manager: ManagerRef, terms: Terms | None = None) -> str:
     kind = kind_of(manager).consent
     metadata = {"name": name, "namespace": namespace}
     manifest = {
         "apiVersion": kind.api_version,
         "kind": kind.name,
         "metadata": metadata,
-        "spec": kind_of(manager).naming(manager),
+        "spec": kind_of(manager).naming(manager) | kind_of(manager).bounding(terms or Terms()),
     }
     return f"{piped(manifest)} kubectl create -f -"
 
@@ -268,18 +269,25 @@ def _release(case: Case) -> Fix:
     )
 
 
-def _consent_again(case: Case) -> Fix:
-    wait = "once the old one is gone, " if case.consent else ""
-    command = create_consent(case.namespace, case.tenancy.consent, case.tenancy.manager)
-    return do(f"If the access is still wanted, {wait}consent again", command)
+def _consent_again(case: Case, first: str = "") -> Fix:
+    """The new consent must not give more than the old one did, or at least not silently."""
+    situation, tenancy = case.evidence.situation, case.tenancy
+    recorded = situation.previous.get(tenancy.key)
+    terms = terms_of(case.consent) or (recorded.terms if recorded else None)
+    first = first or ("once the old one is gone, " if case.consent else "")
+    text = f"If the access is still wanted, {first}consent again"
+    if terms is None and kind_of(tenancy.manager).has_terms:
+        text += ". The old ceiling and expiry are not on record, so this has neither: add them if it had any"
+    elif terms and terms.expires and terms.expires <= situation.now:
+        text += ". This keeps the old expiry, which has passed, so it gives nothing until you move spec.expires"
+    elif terms and terms != Terms():
+        text += ", within the old ceiling and expiry"
+    return do(text, create_consent(case.namespace, tenancy.consent, tenancy.manager, terms))
 
 
 def _recreate(case: Case) -> Fix:
-    return do(
-        f"If the access is still wanted, create {case.namespace} anew once it is gone, and consent again",
-        kubectl("create", "namespace", case.namespace),
-        *_consent_again(case).commands,
-    )
+    again = _consent_again(case, f"create {case.namespace} anew once it is gone, and ")
+    return do(again.text, kubectl("create", "namespace", case.namespace), *again.commands)
 
 
 def _free_name(case: Case) -> Fix:

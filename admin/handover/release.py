@@ -127,13 +127,14 @@ class Releaser:
 
     async def _unsign(self, kind: Kind, body: Body) -> None:
         status: Body = {"conditions": conditions.merged(body, None, self._installation, events.now()) or None}
-        metadata, counted = body["metadata"], {"tenants": None} if kind in self._managers else {}
+        is_ours = any(kind in (one.manager, one.consent) and one.has_status for one in registry.KINDS)
+        metadata, others = body["metadata"], body["status"].keys() - {"conditions"} if is_ours else ()
         await self._kube.patch(
             kind,
             metadata["namespace"],
             metadata["name"],
             metadata["resourceVersion"],
-            {"status": status | counted},
+            {"status": status | dict.fromkeys(others)},
             "status",
         )
 

@@ -186,6 +186,10 @@ class Kube:
             method, target, headers, None if body is None else json.dumps(body).encode(), timeout
         )
 
+    def pause_left(self, path: str) -> float:
+        """For how many more seconds the API server has asked to be left alone about this path's kind."""
+        return self._throttle.pause_left(path)
+
     def _unreachable(self, error: BaseException) -> Unavailable:
         metrics.API_ERRORS.labels("network").inc()
         cause = "no answer in time" if isinstance(error, TimeoutError) else one_line(error)

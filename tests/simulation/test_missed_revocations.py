@@ -36,6 +36,7 @@ def a_grant_that_the_log_never_heard_of_is_revoked():
 def a_narrower_policy_holds_from_its_first_worker_on():
     with simulation(resync_seconds=1200) as sim:
         granted(sim, "search", "shop", "mall")
+        sim.run(5)  # No echo is left that would have the new worker look.
         # The old worker gets to the work that the new one queues as it joins.
         sim.at_next(LOG, SLOW, role="worker", verb="heartbeats", seconds=2)
         new = sim.start_worker(sim.policy.model_copy(update={"grantable_cluster_roles": ("view",)}))

@@ -53,7 +53,7 @@ def test_a_frozen_worker_does_nothing_until_it_wakes():
     ("function", "broken", "complaint"),
     [
         ("tenantry.kube.client.Kube.delete", "does nothing", "a missed revocation: the binding"),
-        ("tenantry.kube.client.Kube.patch", "does nothing", "not one story: .* its status"),
+        ("tenantry.kube.client.Kube.patch", "does nothing", "(a write at rest|not one story: .* its status)"),
         ("reconciler.domain.policy.Policy.protects", False, "access without agreement: the binding"),
     ],
 )

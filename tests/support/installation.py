@@ -18,7 +18,7 @@ from tests.support.process import COMMAND, PYTHON_ENVIRONMENT, Process
 from tests.support.sql import Sql
 from tests.support.waiting import eventually
 
-# Settings that every installation in the tests gets. A test overrides one with `env=`, or unsets it with None.
+# Settings that every process in the tests is started with. A test overrides one with `env=`, or unsets it with None.
 DEFAULT_ENVIRONMENT = {"TENANTRY_UNLIST_GRACE": "0"}
 # As `env=`, for a command that must do with the cluster alone.
 ONLY_KUBECONFIG = {"TENANTRY_NATS_URL": None, "TENANTRY_DATABASE_URL": None}
@@ -56,7 +56,6 @@ class Installation:
             "TENANTRY_INSTALLATION": name,
             "TENANTRY_NATS_URL": nats_url,
             "TENANTRY_DATABASE_URL": database_url,
-            **DEFAULT_ENVIRONMENT,
             **(env or {}),
         }
 
@@ -70,7 +69,9 @@ class Installation:
         `run` migrates its database; before `work`, call `migrate()`.
         """
         output = self.folder / f"process-{len(self.processes)}"
-        process = Process(arguments, self._environment(env), output, self._forks)
+        process = Process(
+            arguments, self._environment(DEFAULT_ENVIRONMENT | self.env | (env or {})), output, self._forks
+        )
         self.processes.append(process)
         return process
 

@@ -55,6 +55,27 @@ async def test_a_deadline_that_a_library_swallows_is_still_a_timeout():
             await deaf_library_call(asyncio.Event())
 
 
+async def test_a_step_that_swallows_its_cancellation_does_not_outlive_the_rest():
+    """As a NATS request may, when its answer arrives in the same instant."""
+    running, started = set(), asyncio.Event()
+
+    async def step(number):
+        running.add(number)
+        started.set()
+        try:
+            await asyncio.Event().wait()
+        except asyncio.CancelledError:
+            if number != 0:
+                raise
+        finally:
+            running.discard(number)
+
+    task = asyncio.create_task(timing.each(range(10), step, at_once=2))
+    await started.wait()
+    await timing.cancel([task])
+    assert running == set()
+
+
 STUCK = """
 import signal, time
 from tenantry import service

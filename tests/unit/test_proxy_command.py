@@ -144,7 +144,12 @@ def test_a_sidecar_comes_back_with_the_same_files_and_a_second_one_is_refused(pr
     words = ["--watch-namespace=a", "--own-namespace=own", "--write-kubeconfig=run/kubeconfig"]
     first = proxy(*words, f"--listen-port={port}", "--write-service-account=run", command=COMMAND)
     assert started(first)["address"] == f"{HOST}:{port}"
-    written = {path.name: path.read_text() for path in folder.iterdir()}
+
+    def files():
+        """But for the proxy's own notes, which it keeps changing."""
+        return {path.name: path.read_text() for path in folder.iterdir() if ".state" not in path.name}
+
+    written = files()
     config = yaml.safe_load(written["kubeconfig"])
     assert (config["users"][0]["user"]["token"], written["namespace"]) == (written["token"], "own")
     assert config["contexts"][0]["context"]["namespace"] == "own"
@@ -152,4 +157,4 @@ def test_a_sidecar_comes_back_with_the_same_files_and_a_second_one_is_refused(pr
     first.terminate()
     assert first.wait(30) == 0
     assert started(proxy(*words))["address"] == f"{HOST}:{port}"
-    assert {path.name: path.read_text() for path in folder.iterdir()} == written
+    assert files() == written

@@ -89,7 +89,7 @@ class ExplainStage(Stage):
     def manager(self, tenant, *, home=None, **fields):
         """A Manager named after the tenant, which it allows unless told otherwise."""
         fields = {"name": tenant, "allow": [tenant], "grants": {tenant: "view"}} | fields
-        self.admin.apply(m.manager(home or self.ops, **fields))
+        self.apply(m.manager(home or self.ops, **fields))
 
     def give_consent(self, tenant, *, home=None, to=None, **fields):
         self.admin.apply(m.consent(tenant, home or self.ops, to or tenant, **fields))

@@ -25,7 +25,7 @@ def notes(stage, namespace):
 @pytest.fixture(scope="module")
 def argo(stage):
     gitops, shop = stage.namespace("ops"), stage.namespace()
-    stage.admin.apply(m.argocd(gitops, allow=["other", "shop-*"], name="main-instance"))
+    stage.apply(m.argocd(gitops, allow=["other", "shop-*"], name="main-instance"))
     stage.admin.apply(m.namespace_management(shop, gitops))
     stage.wait_for(shop, "Success")
     return gitops, shop

@@ -12,7 +12,7 @@ from sandbox.stack import crd_files, scratch_folder
 from store import queries
 from tests.support import argocd, consent, eventually, manager, namespace_management
 from tests.support import manifests as m
-from tests.support.cluster import condition, has_access
+from tests.support.cluster import accounts_of, add_accounts, condition, has_access
 from tests.support.waiting import wait
 
 pytestmark = pytest.mark.long
@@ -41,6 +41,7 @@ def tenantry(admin, module_installations, tmp_path_factory):
 def apply(admin, *manifests):
     for manifest in manifests:
         admin.apply(m.manifest(m.NAMESPACE, manifest["metadata"]["namespace"]))
+        add_accounts(admin, *accounts_of(manifest))
         admin.apply(manifest)
 
 

@@ -108,7 +108,7 @@ def test_with_both_lost_a_grant_whose_consent_went_meanwhile_is_revoked(stage):
 
     stage.tenantry.start("run").wait_for_log("worker started", timeout=PATIENCE)
     stage.settle(stays)
-    assert stage.history(leaves) == ["Revoked"]
+    wait(lambda: stage.history(leaves), equals=["Revoked"])
     assert stage.writes(mark, stays) == []
 
 

@@ -109,7 +109,7 @@ def test_a_worker_that_lost_its_lease_cannot_renew_it_and_triggers_its_work_agai
     queue.finish(sql, "b", [(taken, Result())], 11)
     queue.finish(sql, "a", [(late, Result())], 12)
     (again,) = lease(sql, 12, worker="b")
-    assert taken.verify_at == again.verify_at == 0
+    assert taken.verify_at == again.verify_at == queue.INTERRUPTED
 
 
 def test_a_pinned_worker_leases_only_in_its_partitions(sql):

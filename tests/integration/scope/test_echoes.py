@@ -13,7 +13,6 @@ from tenantry.kinds import ROLE
 from tenantry.kube.client import Kube
 from tenantry.kube.errors import Expired
 from tenantry.settings import ClusterSettings
-from tenantry.timing import cancel, each
 from tests.support import manifests as m
 from watcher.echoes import gathered, may_wait
 
@@ -44,7 +43,7 @@ def event(type_="MODIFIED", answered=None, **metadata):
     ],
 )
 def test_only_what_could_be_our_own_write_waits(kind, seen, waits):
-    assert may_wait(kind, seen) is waits
+    assert may_wait(kind, seen, kind in ("Consent", "NamespaceManagement")) is waits
 
 
 async def test_every_event_comes_once_and_in_order(admin, control_plane, namespaces):
@@ -110,24 +109,3 @@ async def test_the_longest_event_is_read_and_a_line_without_end_is_refused(admin
             assert await stream.read() == [longest]
             with pytest.raises(Unavailable, match="not a stream of watch events"):
                 await stream.read()
-
-
-async def test_a_step_that_swallows_its_cancellation_does_not_outlive_the_rest():
-    """As a NATS request may, when its answer arrives in the same instant."""
-    running, started = set(), asyncio.Event()
-
-    async def step(number):
-        running.add(number)
-        started.set()
-        try:
-            await asyncio.Event().wait()
-        except asyncio.CancelledError:
-            if number != 0:
-                raise
-        finally:
-            running.discard(number)
-
-    task = asyncio.create_task(each(range(10), step, at_once=2))
-    await started.wait()
-    await cancel([task])
-    assert running == set()

@@ -9,6 +9,7 @@ import pytest
 from sandbox.process import free_port
 from tests.support import eventually
 from tests.support import manifests as m
+from tests.support.cluster import accounts_of, add_accounts
 from tests.support.process import alive
 
 PASSWORD = "hunter2secret"
@@ -74,7 +75,7 @@ def test_a_private_nats_that_dies_at_once_is_one_line_at_once(installations):
 
 def test_run_needs_no_other_service_is_found_by_other_commands_and_leaves_no_child(admin, namespaces, installations):
     gitops, shop = namespaces("gitops"), namespaces("shop")
-    admin.apply(m.argocd(gitops, [shop]))
+    add_accounts(admin, *accounts_of(admin.apply(m.argocd(gitops, [shop]))))
     admin.apply(m.namespace_management(shop, gitops))
     private = installations(nats_url=None, database=None)
     command = ("run", "--watch-namespace", f"{gitops},{shop}")

@@ -25,6 +25,7 @@ RESOURCES = {
     "serviceaccounts": Resource("v1", "ServiceAccount"),
     "events": Resource("v1", "Event"),
     "deployments": Resource("apps/v1", "Deployment"),
+    "statefulsets": Resource("apps/v1", "StatefulSet"),
     "roles": Resource(RBAC, "Role"),
     "rolebindings": Resource(RBAC, "RoleBinding"),
     "clusterroles": Resource(RBAC, "ClusterRole", namespaced=False),
