@@ -7,10 +7,13 @@ BIN := $(VENV)/bin
 PIP = PYTHONPATH="$$(cat $(VENV)/pip-path)" $(BIN)/python -m pip --disable-pip-version-check
 install = $(BIN)/uv pip install --python $(BIN)/python --compile-bytecode $(1) || $(PIP) install $(1)
 
-.PHONY: demo test test-fast lint simulate chaos bench install dev pins clean
+.PHONY: demo ui test test-fast lint simulate chaos bench install dev pins clean
 
 demo: install
 	@$(BIN)/tenantry demo
+
+ui: install
+	@$(BIN)/tenantry demo --ui
 
 test: dev
 	$(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadgroup --no-loadscope-reorder $(ARGS)

@@ -12,6 +12,13 @@ from tenantry.rules import brief
 
 # With the heading and two notes, they fit a terminal of 24 lines.
 _OVERVIEW_ROWS = 18
+WAY_COLUMNS: Columns = {
+    "SUBJECT": lambda row: _subject_cell(row),
+    "SOURCE": "source",
+    "BINDING": "binding",
+    "ROLE": "role",
+    "ALLOWS": lambda row: (row["allows"] or "not checked") + (f" ({row['note']})" if row["note"] else ""),
+}
 
 
 def print_ways(namespace: str, ways: list[WayIn], output: Format, empty: str) -> None:
@@ -31,14 +38,7 @@ def print_ways(namespace: str, ways: list[WayIn], output: Format, empty: str) ->
         }
         for way in ways
     ]
-    columns: Columns = {
-        "SUBJECT": _subject_cell,
-        "SOURCE": "source",
-        "BINDING": "binding",
-        "ROLE": "role",
-        "ALLOWS": lambda row: (row["allows"] or "not checked") + (f" ({row['note']})" if row["note"] else ""),
-    }
-    show(rows, output, columns, empty)
+    show(rows, output, WAY_COLUMNS, empty)
 
 
 def print_overview(reaches: list[Reach], output: Format, empty: str) -> None:

@@ -11,7 +11,7 @@ from cli.connect.log import reading_log
 from cli.options import Format, NatsOptions, RecordOptions
 from cli.output import Row, dump, printable
 from tenantry import events, subjects
-from tenantry.events import LogCompacted, TenancyChanged
+from tenantry.events import LogCompacted, RoleChanged, TenancyChanged
 from tenantry.log.reader import Record
 from tenantry.log.stream import Log
 from tenantry.reasons import REVOKED
@@ -85,6 +85,8 @@ def _row(log: Log, record: Record) -> Row:
         if check := event.check:
             found = [*(one.message for one in check.degraded), *(one.sentence for one in check.open), *check.unchecked]
             summary += f" [check: {'; '.join(found) or 'no access remains'}]"
+    elif isinstance(event, RoleChanged):
+        kind, name, summary = events.RULES, event.key, event.brief or "rules not recorded"
     elif isinstance(event, LogCompacted):
         kind, name, summary = "Log", "", f"whole from {to_second(instant(event.before))}"
     else:

@@ -35,6 +35,25 @@ def refuse_csv(output: Format, command: str) -> None:
 Output = Annotated[Format, Option("--output", "-o", help="How to print.")]
 InNamespace = Annotated[str | None, Option("--namespace", "-n", metavar="NS", help="Only this namespace.")]
 Namespace = Annotated[str, Argument(metavar="NS", help="The namespace.")]
+Server = Annotated[
+    str | None, Option(metavar="URL", help="Ask this `tenantry ui`, in place of a database or NATS of your own.")
+]
+OfManager = Annotated[
+    str | None, Option(metavar="NAMESPACE[/NAME]", help="Only those of this manager, or of any in this namespace.")
+]
+At = Annotated[
+    str | None, Option(metavar="TIME", help="As it was then: 2027-03-01T09:30:00Z, or 2h for two hours ago.")
+]
+Since = Annotated[str | None, Option(metavar="TIME", help="Only from then: a time, or 2h for two hours ago.")]
+Until = Annotated[str | None, Option(metavar="TIME", help="Only up to then.")]
+UI_PORT = 8088
+Port = Annotated[
+    int, Option(min=0, max=65535, metavar="N", help="The page's port on 127.0.0.1. With 0, any that is free.")
+]
+IN_A_CLUSTER = (
+    f"For an installation in a cluster, run `kubectl port-forward -n NAMESPACE deploy/tenantry-worker {UI_PORT}` "
+    f"and give the listing commands --server http://127.0.0.1:{UI_PORT}"
+)
 DatabaseUrl = Annotated[
     str | None,
     Option(metavar="URL", help="sqlite:///PATH or postgresql://HOST/NAME. By default, SQLite in your data folder."),

@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
-from admin.audit import spreadsheet
 from cli.options import Format
 from tenantry.names import printable as printable
 
@@ -56,6 +55,8 @@ def show(rows: Iterable[Row], output: Format, columns: Columns, empty: str) -> N
 
     A closed pipe is ignored, to keep the command's exit code.
     """
+    from admin.audit import spreadsheet
+
     with unless_reader_gone():
         printed, widths = False, [0] * len(columns)
         sheet = spreadsheet.Sheet()

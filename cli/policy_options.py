@@ -125,7 +125,7 @@ class PolicyOptions:
         ),
     ] = "0"
     restart_interval: Annotated[
-        str, Option(metavar="DURATION", help="The least time between two restarts of a Manager's Deployment.")
+        str, Option(metavar="DURATION", help="The least time between two restarts of a Manager's workload.")
     ] = "1m"
     rbac_labels: Annotated[
         list[str] | None,
@@ -141,6 +141,14 @@ class PolicyOptions:
             metavar="KEY=VALUE", callback=_unsplit, help="Annotations to add to them. As JSON, a value may hold commas."
         ),
     ] = None
+    record_annotations: Annotated[
+        list[str] | None,
+        Option(metavar="KEYS", help="Annotations of consents and managers to keep in history, such as a ticket."),
+    ] = None
+    read_cluster_roles: Annotated[
+        bool,
+        Option(help="Read each granted ClusterRole by name, to record its rules. That takes a cluster-wide right."),
+    ] = True
 
     def policy(self, installation: str, resync_seconds: float = 1200) -> "Policy":
         from reconciler.domain.policy import DEFAULT_PROTECTED, Policy
@@ -151,6 +159,11 @@ class PolicyOptions:
         protected = values.namespace_globs("--protected-namespaces", self.protected_namespaces)
         if any(self.protected_namespaces or ()) and not protected:
             raise UsageError("--protected-namespaces names no namespace: list some, or leave it unset for the default")
+        recorded = _names("--record-annotations", self.record_annotations, _LABEL)
+        if marks.LAST_APPLIED in recorded:
+            raise UsageError(f"--record-annotations cannot name {marks.LAST_APPLIED}, which may hold secrets")
+        if len(recorded) > _MOST_METADATA:
+            raise UsageError(f"--record-annotations has more than {_MOST_METADATA} entries")
         return Policy(
             installation=installation,
             argocd=self.argocd.value,
@@ -176,6 +189,8 @@ class PolicyOptions:
             resync_seconds=resync_seconds,
             rbac_labels=_metadata("--rbac-labels", self.rbac_labels, _LABEL_VALUE),
             rbac_annotations=_metadata("--rbac-annotations", self.rbac_annotations, _ANNOTATION_VALUE),
+            record_annotations=recorded,
+            read_cluster_roles=self.read_cluster_roles,
         )
 
 

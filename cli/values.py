@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tenantry.errors import UsageError
-from tenantry.names import is_namespace, is_object_name, quoted
+from tenantry.names import is_namespace, quoted
 from tenantry.patterns import PatternError, compile_patterns, split_list
 from tenantry.subjects import PARTITIONS
 from tenantry.times import duration as duration
@@ -50,14 +50,6 @@ def namespace(text: str) -> str:
 def optional_namespace(text: str | None) -> str | None:
     """An empty name is refused: `-n "$UNSET"` must not mean all."""
     return None if text is None else namespace(text)
-
-
-def manager(text: str | None) -> tuple[str, str]:
-    """Its namespace and its name. Either is empty if it is not given."""
-    home, slash, name = (text or "").partition("/")
-    if text is not None and not (is_namespace(home) and (is_object_name(name) or not slash)):
-        raise UsageError(f"--manager {quoted(text)} is not a manager: write its namespace, or namespace/name")
-    return home, name
 
 
 def service_account(option: str, text: str | None) -> str | None:

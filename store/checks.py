@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, case, func, or_, select
 
-from store import queue, records
+from store import queue, records, roles
 from store.bodies import parsed
 from store.membership import Cursor
 from store.records import TenantRecord
 from store.tables import HAS_REMAINING, IS_DEGRADED, IS_UNCHECKED, history, tenancies, work
-from tenantry.events import TenancyChanged
+from tenantry.events import RoleChanged, TenancyChanged
 from tenantry.facts import ManagerFacts
 
 _MOST_ENTRIES = 20
@@ -24,6 +24,7 @@ class ManagersRecord:
     """Of the tenancies that hold a grant, or are degraded."""
     list_error: str
     """Why their lists keep failing to be written, if they do."""
+    roles: dict[str, RoleChanged]
 
 
 def load_managers(connection: Connection, kind: str, namespace: str) -> ManagersRecord:
@@ -36,7 +37,9 @@ def load_managers(connection: Connection, kind: str, namespace: str) -> Managers
     )
     failing = select(work.c.error).filter_by(kind=queue.LIST, namespace=namespace, name=kind)
     error = connection.scalar(failing.where(work.c.attempts >= _LASTING_ATTEMPTS))
-    return ManagersRecord(managers, list(parsed(connection, TenancyChanged, outcomes)), error or "")
+    return ManagersRecord(
+        managers, list(parsed(connection, TenancyChanged, outcomes)), error or "", roles.in_force(connection, namespace)
+    )
 
 
 @dataclass(frozen=True)

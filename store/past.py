@@ -7,9 +7,10 @@ from typing import Any
 from pydantic import ValidationError
 from sqlalchemy import Connection, func, select, tuple_
 
+from store.bodies import parsed
 from store.database import Database
 from store.tables import history, partitions
-from tenantry.events import TenancyChanged
+from tenantry.events import Remaining, TenancyChanged
 from tenantry.log.stream import epoch_start
 
 _PAGE = 1000
@@ -60,3 +61,20 @@ def record_start(connection: Connection) -> datetime | None:
 
 def _log_starts(connection: Connection) -> list[datetime]:
     return [epoch_start(epoch) for epoch in connection.scalars(select(partitions.c.epoch).distinct()) if epoch]
+
+
+def remaining_at(
+    connection: Connection, time: datetime, namespace: str | None = None
+) -> list[tuple[TenancyChanged, Remaining]]:
+    """Each revocation with the access that was known to outlast it at that time."""
+    query = select(history.c.namespace, history.c.body).where(
+        history.c.time <= time.timestamp(), history.c.body.contains('"remaining":[{')
+    )
+    revocations = list(parsed(connection, TenancyChanged, query.filter_by(namespace=namespace) if namespace else query))
+    found = []
+    for entry in revocations:
+        later = select(history.c.namespace, history.c.body).filter_by(namespace=entry.namespace, key=entry.tenancy.key)
+        later = later.where(history.c.time > entry.changed_at.timestamp(), history.c.time <= time.timestamp())
+        if entry.check and not any(one.granted for one in list(parsed(connection, TenancyChanged, later))):
+            found += [(entry, one) for one in entry.check.remaining if not one.until or one.until > time]
+    return found

@@ -6,24 +6,25 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, delete, or_, select, update
 
-from store import queue
+from store import queue, records, roles
 from store.bodies import parsed
 from store.membership import Cursor
 from store.queue import Key, Priority, Trigger
 from store.statements import chunks, upsert
 from store.tables import history, objects, partitions, set_aside, tenancies
 from tenantry import events
-from tenantry.events import LogCompacted, ObjectSeen, Observation, TenancyChanged
+from tenantry.events import LogCompacted, ObjectSeen, Observation, RoleChanged, TenancyChanged
 from tenantry.facts import ConsentFacts, WatchedFacts
 from tenantry.kinds import (
     BUILT_IN_KINDS,
+    CLUSTER_ROLE,
     NAMESPACE,
     RBAC_KINDS,
     is_for_tenancy,
 )
 from tenantry.log.reader import Record
 from tenantry.log.stream import LogState, epoch_start
-from tenantry.names import plain
+from tenantry.names import is_namespace, plain
 from tenantry.reasons import State
 from tenantry.subjects import partition_of
 
@@ -72,6 +73,7 @@ def project(connection: Connection, log: str, batches: Sequence[Batch], *, dry_r
     result = Projected()
     observations: dict[tuple[str, str, str], tuple[Observation, bytes]] = {}
     outcomes: list[tuple[TenancyChanged, Cursor]] = []
+    rules: list[RoleChanged] = []
     for batch in sorted(batches, key=lambda batch: batch.partition):
         epoch, was = batch.cursor
         move = {"p": batch.partition, "e": epoch, "was": was, "now": batch.records[-1].sequence}
@@ -88,12 +90,19 @@ def project(connection: Connection, log: str, batches: Sequence[Batch], *, dry_r
                 continue
             if isinstance(event, TenancyChanged):
                 outcomes.append((event, Cursor(epoch, sequence)))
+            elif isinstance(event, RoleChanged):
+                rules.append(event)
             elif not isinstance(event, LogCompacted):
                 observations[event.namespace, event.kind, event.name] = event, data
                 if not is_for_tenancy(event.kind):
                     result.watched.append(event)
     result.triggers += _observe(connection, observations)
     result.triggers += record_outcomes(connection, [] if dry_run else outcomes)
+    roles.record(connection, rules)
+    for home in {event.namespace for event in rules if event.role_kind == CLUSTER_ROLE.name}:
+        # Their status shows the rules.
+        tenants = records.triggers_for_tenants_of(connection, home)
+        result.triggers += [trigger._replace(priority=Priority.RESYNC) for trigger in tenants]
     upsert(connection, set_aside, result.set_aside, replace=False)
     return result
 
@@ -134,8 +143,12 @@ def _observe(
         row = before.get(key)
         is_manager = manager is None if intent else row is not None and row.manager_namespace is None
         triggers.append(_trigger_for(namespace, kind, name, row.intent if row else "", intent, is_manager))
-        if isinstance(event, ObjectSeen) and isinstance(event.object, ConsentFacts) and event.object.degraded:
-            triggers.append(Trigger(Key(queue.TENANT_CHECK, namespace), Priority.RESYNC))
+        if isinstance(event, ObjectSeen) and isinstance(consent := event.object, ConsentFacts):
+            if consent.degraded or consent.expires:
+                triggers.append(Trigger(Key(queue.TENANT_CHECK, namespace), Priority.RESYNC))
+            if row and row.intent != intent:
+                # The log has only a digest of its annotations, and history may need their text.
+                triggers.append(Trigger(Key(queue.TENANT, namespace), Priority.ECHO, verify=True))
         if isinstance(event, ObjectSeen) and isinstance(event.object, WatchedFacts) and is_for_tenancy(kind):
             # It was too large for the log, so only the cluster can say what it holds.
             triggers.append(Trigger(Key(queue.TENANT, namespace), Priority.REVOKE, verify=True))
@@ -190,8 +203,10 @@ def record_outcomes(connection: Connection, outcomes: Sequence[tuple[TenancyChan
         # Checking our own outcome costs no API call, and is what corrects a forged or a late one.
         triggers.append(Trigger(Key(queue.TENANT, event.namespace), Priority.ECHO))
         was_listed = listed.get((event.namespace, key), False)
-        if event.listed or was_listed or event.revoked or event.granted:
-            triggers.append(Trigger(Key(queue.LIST, manager.namespace, manager.kind), Priority.ECHO, verify=True))
+        # A tenant that only waits changes the manager's status, but is no cause to look outside the scope.
+        may_change = event.listed or was_listed or event.revoked or event.granted
+        if may_change or is_namespace(manager.namespace):
+            triggers.append(Trigger(Key(queue.LIST, manager.namespace, manager.kind), Priority.ECHO, verify=may_change))
     upsert(connection, tenancies, list(rows.values()))
     upsert(connection, history, entries, replace=False)
     for event, _ in outcomes:

@@ -3,10 +3,10 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Connection, and_, func, select
+from sqlalchemy import Connection, Executable, and_, func, select
 
 from store.bodies import parsed
-from store.tables import FOR_TENANCY, history, objects, partitions, set_aside, tenancies
+from store.tables import FOR_TENANCY, HAS_REMAINING, IS_UNCHECKED, history, objects, partitions, set_aside, tenancies
 from tenantry.conditions import timestamp
 from tenantry.errors import TenantryError
 from tenantry.events import TenancyChanged
@@ -22,7 +22,14 @@ def tenants(connection: Connection, namespace: str | None = None) -> list[Tenanc
     return _in_order(parsed(connection, TenancyChanged, query))
 
 
-def tenants_at(connection: Connection, time: datetime, namespace: str | None = None) -> list[TenancyChanged]:
+def last_outcomes(namespace: str | None = None) -> Executable:
+    """The namespace and the body of each tenancy that exists, or that has ended with something left to say."""
+    query = select(tenancies.c.namespace, tenancies.c.body)
+    query = query.where(tenancies.c.state.is_not(None) | HAS_REMAINING | IS_UNCHECKED)
+    return query.where(tenancies.c.namespace == namespace) if namespace else query
+
+
+def refuse_gaps(connection: Connection, time: datetime) -> None:
     # Of all partitions: after a loss, one with no surviving tenancy shows no sign of what it once held.
     start = history_start(connection)
     if start and time < start:
@@ -30,6 +37,10 @@ def tenants_at(connection: Connection, time: datetime, namespace: str | None = N
             f"this database cannot answer for {timestamp(time)}: the log was compacted or lost, "
             f"and its history is whole only from {timestamp(start)}"
         )
+
+
+def entries_at(time: datetime, namespace: str | None = None) -> Executable:
+    """The namespace and the body of each tenancy's last entry by then."""
     last = (
         select(history.c.namespace, history.c.key, func.max(history.c.time).label("time"))
         .where(history.c.time <= time.timestamp(), *([history.c.namespace == namespace] if namespace else []))
@@ -37,7 +48,12 @@ def tenants_at(connection: Connection, time: datetime, namespace: str | None = N
         .subquery()
     )
     is_last = and_(*(history.c[column.name] == column for column in last.c))
-    found = parsed(connection, TenancyChanged, select(history.c.namespace, history.c.body).join(last, is_last))
+    return select(history.c.namespace, history.c.body).join(last, is_last)
+
+
+def tenants_at(connection: Connection, time: datetime, namespace: str | None = None) -> list[TenancyChanged]:
+    refuse_gaps(connection, time)
+    found = parsed(connection, TenancyChanged, entries_at(time, namespace))
     return _in_order(outcome for outcome in found if outcome.state)
 
 

@@ -1,6 +1,7 @@
 """What SQL knows that a worker needs for one piece of work."""
 
 import contextlib
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,13 +10,23 @@ from functools import lru_cache
 from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter, ValidationError
-from sqlalchemy import Connection, Executable, Text, bindparam, select, union
+from sqlalchemy import Connection, Executable, Text, bindparam, case, select, union
 
-from store import queue
+from store import queue, roles
 from store.membership import Cursor
 from store.queue import Key, Priority, Trigger
 from store.statements import chunks
-from store.tables import FOR_TENANCY, HAS_REMAINING, IS_DEGRADED, IS_MANAGER, IS_UNCHECKED, objects, tenancies, work
+from store.tables import (
+    FOR_TENANCY,
+    HAS_EXPIRY,
+    HAS_REMAINING,
+    IS_DEGRADED,
+    IS_MANAGER,
+    IS_UNCHECKED,
+    objects,
+    tenancies,
+    work,
+)
 from tenantry.events import ObjectSeen, Observation, TenancyChanged
 from tenantry.facts import MAX_CONSENTS, ConsentFacts, ManagerFacts, ManagerRef, NamespaceFacts, OwnedFacts
 from tenantry.kinds import BUILT_IN_KINDS, NAMESPACE
@@ -32,6 +43,8 @@ _OUTCOMES = select(
 ).where(tenancies.c.namespace.in_(_IN_NAMESPACES))
 _IS_ENDING = tenancies.c.body.contains('"ending":{')
 _MAY_BE_OPERATED = tenancies.c.state.is_not(None) & tenancies.c.body.contains('"rights":[]')
+# An outcome's own reason comes first in its body, and quotes inside text are escaped.
+_REASON = re.compile(r'"reason":"(\w+)"')
 _DAMAGE = "a row of the database cannot be read, so the cluster is read in its place: run `tenantry replay --replace`"
 
 
@@ -42,6 +55,7 @@ class TenantRecord:
     owned: list[OwnedFacts] = field(default_factory=list)
     managers: list[ManagerFacts] = field(default_factory=list)
     outcomes: dict[str, tuple[TenancyChanged, Cursor]] = field(default_factory=dict)
+    briefs: dict[tuple[str, str], str] = field(default_factory=dict)
     tenant_deleted: bool = False
     tenant_seen_at: datetime | None = None
     agreed_at: datetime | None = None
@@ -85,7 +99,9 @@ def load_tenants(connection: Connection, namespaces: Sequence[str]) -> dict[str,
     named = {namespace: record.manager_namespaces() for namespace, record in records.items()}
     managers = _by_namespace(connection, _MANAGERS, list(set().union(*named.values())))
     parsed = {home: [_parse_manager(row.body) for row in found] for home, found in managers.items()}
+    briefs = roles.briefs(connection, list(managers))
     for namespace, record in records.items():
+        record.briefs = briefs
         for seen in (seen for home in named[namespace] for seen in parsed.get(home, ())):
             if seen:
                 record.add(seen)
@@ -164,8 +180,8 @@ class ListRecord:
     listed: dict[str, set[str]]
     """For each manager's name, the tenants that the log says belong on its list."""
     managed: dict[str, set[str]]
-    waiting: dict[str, set[str]]
-    """Those that consent, and have no access."""
+    waiting: dict[str, dict[str, str]]
+    """Those that consent and have no access, with the reason of each."""
     doubtful: set[str]
     """Tenants whose last pass failed, so that the log may be behind the cluster."""
     has_managers: bool
@@ -175,19 +191,24 @@ class ListRecord:
 
 def load_list(connection: Connection, manager_kind: str, namespace: str) -> ListRecord:
     of_manager = (tenancies.c.manager_namespace == namespace, tenancies.c.manager_kind == manager_kind)
-    columns = tenancies.c.namespace, tenancies.c.manager_name, tenancies.c.listed, tenancies.c.granted, _IS_ENDING
-    rows = connection.execute(select(*columns).where(*of_manager, tenancies.c.state.is_not(None))).all()
+    columns = tenancies.c["namespace", "manager_name", "listed", "granted"]
+    body_if_waiting = case((~tenancies.c.granted, tenancies.c.body))
+    query = select(*columns, body_if_waiting, _IS_ENDING).where(*of_manager, tenancies.c.state.is_not(None))
+    rows: Sequence[Any] = connection.execute(query.order_by(tenancies.c.namespace, tenancies.c.key)).all()
     ending: dict[str, set[str]] = {}
     listed: dict[str, set[str]] = {}
     managed: dict[str, set[str]] = {}
-    waiting: dict[str, set[str]] = {}
-    for tenant, manager, is_listed, granted, is_ending in rows:
+    waiting: dict[str, dict[str, str]] = {}
+    for tenant, manager, is_listed, granted, _, is_ending in rows:
         if is_ending:
             ending.setdefault(manager, set()).add(tenant)
         if is_listed:
             listed.setdefault(manager, set()).add(tenant)
-        (managed if granted else waiting).setdefault(manager, set()).add(tenant)
-    waiting = {manager: tenants - managed.get(manager, set()) for manager, tenants in waiting.items()}
+        if granted:
+            managed.setdefault(manager, set()).add(tenant)
+    for tenant, manager, _, _, body, _ in rows:
+        if tenant not in managed.get(manager, ()) and (reason := _REASON.search(body)):
+            waiting.setdefault(manager, {})[tenant] = reason[1]
     doubtful = connection.scalars(select(work.c.namespace).where(work.c.kind == queue.TENANT, work.c.attempts > 1))
     has_managers = any(manager.kind == manager_kind for manager in load_managers(connection, [namespace]))
     return ListRecord(listed, managed, waiting, set(doubtful), has_managers, ending)
@@ -216,7 +237,9 @@ def triggers_for_everything(connection: Connection, namespace: str | None = None
     under_check = select(work.c.namespace).where(work.c.kind == queue.TENANT, work.c.memo.is_not(None))
     known = select(tenancies.c.namespace, tenancies.c.manager_namespace, tenancies.c.manager_kind, tenancies.c.state)
     to_check = select(tenancies.c.namespace).where(IS_DEGRADED | HAS_REMAINING | IS_UNCHECKED | _MAY_BE_OPERATED)
+    expiring = select(objects.c.namespace).where(HAS_EXPIRY)
     if namespace:
+        expiring = expiring.where(objects.c.namespace == namespace)
         to_check = to_check.where(tenancies.c.namespace == namespace)
         managers = managers.where(objects.c.namespace == namespace)
         present = present.where(objects.c.namespace == namespace)
@@ -224,7 +247,7 @@ def triggers_for_everything(connection: Connection, namespace: str | None = None
         known = known.where((tenancies.c.namespace == namespace) | (tenancies.c.manager_namespace == namespace))
     keys = {Key(queue.LIST, place, kind) for place, kind in connection.execute(managers)}
     keys.update(Key(queue.TENANT, place) for place in connection.scalars(union(present, under_check)))
-    keys.update(Key(queue.TENANT_CHECK, place) for place in connection.scalars(to_check))
+    keys.update(Key(queue.TENANT_CHECK, place) for place in connection.scalars(union(to_check, expiring)))
     for tenant, manager_namespace, manager_kind, state in connection.execute(known):
         keys.add(Key(queue.LIST, manager_namespace, manager_kind))
         if state:

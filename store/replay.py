@@ -1,6 +1,7 @@
 """Rebuilds SQL from the log alone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 from sqlalchemy import Connection, delete, select, update
 
@@ -17,11 +18,23 @@ from tenantry.log.compaction import PROJECTION
 from tenantry.log.reader import Record
 from tenantry.log.stream import Log, LogState
 
-_PROJECTED = (tables.objects, tables.tenancies, tables.history, tables.set_aside)
+_PROJECTED = (tables.objects, tables.tenancies, tables.history, tables.roles, tables.set_aside)
 
 
-async def replay(log: Log, database: Database, *, replace: bool, progress: Callable[[int, int], None]) -> int:
-    """Returns how many events it applied. Each batch is a transaction, so another run continues a broken one."""
+class Replayed(NamedTuple):
+    applied: int
+    skipped: int
+
+
+async def replay(
+    log: Log,
+    database: Database,
+    *,
+    replace: bool,
+    progress: Callable[[int, int], None],
+    upto: Mapping[int, int] | None = None,
+) -> Replayed:
+    """Each batch is a transaction, so another run continues a broken one. `upto` has each partition's last sequence."""
     state, compacted = await log.state(), await log.compaction()
 
     def begin(_: Database) -> dict[int, Cursor]:
@@ -30,7 +43,7 @@ async def replay(log: Log, database: Database, *, replace: bool, progress: Calla
             return _begin(connection, database, replace, state, compacted)
 
     cursors = await database.call(begin)
-    applied = 0
+    applied = skipped = 0
     # One reader in the log's own order gives full batches; each partition still has its own cursor.
     after = min(cursor.sequence for cursor in cursors.values())
     async with log.read(subjects.matching(log.name), after=after, purpose=PROJECTION) as reader:
@@ -38,7 +51,8 @@ async def replay(log: Log, database: Database, *, replace: bool, progress: Calla
         if await log.compaction() != compacted:
             raise TenantryError("the log was compacted just now: replay again")
         async for records in reader.batches():
-            parts = _by_partition(records, cursors)
+            parts = _by_partition(records, cursors, upto)
+            skipped += len(records) - sum(len(batch.records) for batch in parts)
             projected = await batches.apply(database, log.name, parts)
             if projected.overtaken:
                 raise TenantryError(f"something else is writing to {database.address}: stop it, and replay again")
@@ -49,7 +63,7 @@ async def replay(log: Log, database: Database, *, replace: bool, progress: Calla
     if (await log.state()).epoch != state.epoch:
         raise TenantryError("the log was made anew during the replay: run it again with --replace")
     await database.run(finish_replay)
-    return applied
+    return Replayed(applied, skipped)
 
 
 def _begin(
@@ -75,12 +89,14 @@ def _begin(
     return membership.cursors(connection)
 
 
-def _by_partition(records: list[Record], cursors: dict[int, Cursor]) -> list[Batch]:
+def _by_partition(records: list[Record], cursors: dict[int, Cursor], upto: Mapping[int, int] | None) -> list[Batch]:
     found: dict[int, list[Record]] = {}
     partitions = {str(partition): partition for partition in cursors}
     for record in records:
         # By the subject's own token, exactly as a worker's filter would sort it.
         partition = partitions.get(record.subject.split(".")[3])
-        if partition is not None and record.sequence > cursors[partition].sequence:
+        if partition is None or record.sequence <= cursors[partition].sequence:
+            continue
+        if upto is None or record.sequence <= upto.get(partition, 0):
             found.setdefault(partition, []).append(record)
     return [Batch(partition, cursors[partition], records) for partition, records in found.items()]

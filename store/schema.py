@@ -8,7 +8,7 @@ from store.statements import upsert
 from tenantry.errors import TenantryError
 
 REPLAY_UNFINISHED = "replay_unfinished"
-REVISIONS = ("0001",)
+REVISIONS = ("0001", "0002")
 """Every revision that this release knows, oldest first. Kept here because Alembic is slow to import."""
 # A worker runs this each time that it looks for work, and building a statement costs more than running it.
 _SETTING = select(tables.settings.c.value).where(tables.settings.c.name == bindparam("name"))

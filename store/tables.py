@@ -41,6 +41,7 @@ objects = Table(
 # Which kinds of manager exist is not the store's business. It tells them from the rest like this.
 FOR_TENANCY = ~objects.c.kind.contains("/")
 IS_MANAGER = FOR_TENANCY & objects.c.kind.not_in(list(BUILT_IN_KINDS)) & objects.c.manager_namespace.is_(None)
+HAS_EXPIRY = objects.c.manager_namespace.is_not(None) & objects.c.body.contains('"expires":"')
 
 # The last outcome of each tenancy. An ended one stays, because the next outcome needs its sequence.
 tenancies = Table(
@@ -76,6 +77,17 @@ history = Table(
     Column("namespace", Text, primary_key=True),
     Column("key", Text, primary_key=True),
     Column("time", Double, primary_key=True),
+    Column("body", Text, nullable=False),
+)
+
+# The rules that each granted role has had, by the namespace of the managers that it is granted to.
+roles = Table(
+    "roles",
+    metadata,
+    Column("namespace", Text, primary_key=True),
+    Column("key", Text, primary_key=True),
+    Column("time", Double, primary_key=True),
+    Column("brief", Text, nullable=False),
     Column("body", Text, nullable=False),
 )
 

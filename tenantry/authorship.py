@@ -4,7 +4,6 @@
 another object. An object's managedFields are kept by the API server, so they still say what is ours, and what is not.
 """
 
-import contextlib
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 
@@ -67,6 +66,23 @@ def claim_written_at(namespace: Body) -> datetime | None:
     """When the claim was last written, to the second and by the API server's clock, if that is on record."""
     for entry in as_objects(metadata_of(namespace).get("managedFields")):
         if f"f:{marks.GRANTS}" in _keys(as_object(entry.get("fieldsV1")), "annotations"):
-            with contextlib.suppress(ValueError, OverflowError):
-                return datetime.fromisoformat(as_text(entry.get("time"))).astimezone(UTC)
+            return _time_of(entry)
     return None
+
+
+def last_write(body: Body, field: str) -> tuple[str, datetime | None]:
+    """The field manager that last wrote any of a top-level field, and when, to the second. A client picks that name."""
+    writes = [
+        (time, as_text(entry.get("manager")))
+        for entry in as_objects(metadata_of(body).get("managedFields"))
+        if f"f:{field}" in as_object(entry.get("fieldsV1")) and (time := _time_of(entry))
+    ]
+    time, name = max(writes, default=(None, ""))
+    return name, time
+
+
+def _time_of(entry: Body) -> datetime | None:
+    try:
+        return datetime.fromisoformat(as_text(entry.get("time"))).astimezone(UTC)
+    except (ValueError, OverflowError):
+        return None

@@ -14,6 +14,8 @@ BESIDE_OPERATOR = "TenantryReconciled"
 TYPES = (READY, RECONCILED, BESIDE_OPERATOR)
 DEGRADED = "Degraded"
 """It stands beside one of the others, and only while it is true."""
+TERMS = ("observedGeneration", "asked", "granted")
+"""The fields of a Consent's status beside its conditions."""
 
 _SIGNATURE = re.compile(r" \[installation ([-a-z0-9]{1,63})\]\Z")
 Condition = dict[str, Any]
@@ -77,3 +79,12 @@ def with_degraded(body: dict[str, Any], wanted: Condition | None, now: datetime)
     kept = [found for found in conditions_of(body) if found.get("type") != DEGRADED]
     times = (found.get("lastTransitionTime") for found in conditions_of(body) if found.get("type") == DEGRADED)
     return [*kept, {**wanted, "lastTransitionTime": next(times, None) or timestamp(now)}] if wanted else kept
+
+
+def has_room(status: dict[str, Any]) -> bool:
+    """Whether the CRD has this release's status fields, of which this one has a default. Helm upgrades no CRD."""
+    return "observedGeneration" in status
+
+
+def digest_of_terms(status: dict[str, Any]) -> str:
+    return digest([status.get(key) for key in TERMS]) if has_room(status) else ""

@@ -1,18 +1,31 @@
-"""The events on the log. Within a format version, fields are only ever added, with defaults."""
+"""The events on the log. Each has the format version that brought its type, and only gains fields, with defaults."""
 
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
 import orjson
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import AwareDatetime, Field, TypeAdapter, ValidationError
 
 from tenantry import subjects
-from tenantry.facts import Ending, Facts, Frozen, KindName, ManagerRef, Moment, Name, NamespaceName, Right, is_unset
+from tenantry.facts import (
+    Ceiling,
+    Ending,
+    Facts,
+    Frozen,
+    KindName,
+    ManagerRef,
+    Moment,
+    Name,
+    NamespaceName,
+    Right,
+    is_unset,
+)
 from tenantry.names import plain
 from tenantry.reasons import Reason, State
+from tenantry.rules import Rule
 
-FORMAT_VERSION = 1
-TENANCY = "Tenancy"
+FORMAT_VERSION = 2
+TENANCY, RULES = "Tenancy", "Rules"
 # PostgreSQL cannot index a key of more than 2,700 bytes, and would refuse its whole batch for ever.
 _MAX_KEY_BYTES = 2500
 
@@ -54,6 +67,16 @@ class Version(Frozen):
 
     uid: str = ""
     resource_version: str = ""
+    field_manager: str = Field(default="", exclude_if=is_unset)
+    annotations: dict[str, str] = Field(default_factory=dict, exclude_if=is_unset)
+    """Those that --record-annotations names. Like the field manager, they are whatever their writer chose."""
+
+
+class Terms(Frozen):
+    """The bounds that a consent set."""
+
+    ceiling: Ceiling | None = None
+    expires: AwareDatetime | None = None
 
 
 class Tenancy(Frozen):
@@ -135,6 +158,8 @@ class TenancyChanged(_Event):
     """Whether access ended with this change."""
     consent_version: Version = Version()
     manager_version: Version = Version()
+    terms: Terms | None = Field(default=None, exclude_if=is_unset)
+    """None for a kind of consent that has none, and where they were not recorded."""
     since: Moment
     """When the present state began."""
     changed_at: Moment
@@ -161,6 +186,26 @@ class TenancyChanged(_Event):
         return self.check.unchecked if self.check else ()
 
 
+class RoleChanged(Frozen):
+    """The rules of a role that the managers of one namespace are granted."""
+
+    version: Literal[2] = 2
+    time: Moment
+    type: Literal["RoleChanged"] = "RoleChanged"
+    namespace: NamespaceName
+    """The managers'."""
+    role_kind: Literal["Role", "ClusterRole"]
+    role: Name
+    since: Moment
+    rules: tuple[Rule, ...] | None
+    """None from when they could no longer be read. A role that does not exist has none."""
+    brief: str = ""
+
+    @property
+    def key(self) -> str:
+        return f"{self.role_kind}/{self.role}"
+
+
 class LogCompacted(_Event):
     type: Literal["LogCompacted"] = "LogCompacted"
     before: Moment
@@ -173,8 +218,8 @@ class LogCompacted(_Event):
 
 
 Observation = ObjectSeen | ObjectGone
-Event = ObjectSeen | ObjectGone | TenancyChanged | LogCompacted
-_EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="type")])
+Event = ObjectSeen | ObjectGone | TenancyChanged | RoleChanged | LogCompacted
+EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="type")])
 
 
 def now() -> datetime:
@@ -185,7 +230,13 @@ def compaction_subject(log: str) -> str:
     return subjects.subject(log, subjects.NO_NAMESPACE, subjects.OUTCOME, "Log", "compacted")
 
 
+def role_subject(log: str, namespace: str, key: str) -> str:
+    return subjects.subject(log, namespace, subjects.OUTCOME, RULES, key)
+
+
 def subject_of(log: str, event: Event) -> str:
+    if isinstance(event, RoleChanged):
+        return role_subject(log, event.namespace, event.key)
     if isinstance(event, LogCompacted):
         return compaction_subject(log)
     if isinstance(event, TenancyChanged):
@@ -196,7 +247,7 @@ def subject_of(log: str, event: Event) -> str:
 def parse(log: str, subject: str, data: bytes) -> Event:
     """NATS rights cover subjects, not bodies, so a body counts only on the subject that belongs to it."""
     try:
-        event = _EVENT.validate_json(data)
+        event = EVENT.validate_json(data)
     except ValidationError as error:
         raise Unreadable(_why_unreadable(data, error)) from error
     if subject_of(log, event) != subject:
@@ -209,6 +260,8 @@ def parse(log: str, subject: str, data: bytes) -> Event:
 def _key_of(event: Event) -> str:
     if isinstance(event, LogCompacted):
         return ""
+    if isinstance(event, RoleChanged):
+        return event.key
     return event.tenancy.key if isinstance(event, TenancyChanged) else event.kind + event.name
 
 

@@ -69,6 +69,10 @@ class Right(Frozen):
     role_kind: Literal["Role", "ClusterRole"]
     role: Name
 
+    @property
+    def role_key(self) -> str:
+        return f"{self.role_kind}/{self.role}"
+
 
 class Ending(Frozen):
     """The deadline of a grant. It can be brought forward or, if both sides agree again, dropped, but never put off."""
@@ -168,6 +172,13 @@ class Ceiling(Frozen):
     labels: tuple[str, ...] = ()
 
 
+class Author(Frozen):
+    """What an object says of who made it. Only a live read has this, and only a chosen part is ever recorded."""
+
+    field_manager: str = ""
+    annotations: tuple[tuple[str, str], ...] = ()
+
+
 class ConsentFacts(Identity):
     type: Literal["consent"] = "consent"
     kind: KindName
@@ -178,10 +189,18 @@ class ConsentFacts(Identity):
     problem: str | None = None
     reports: dict[str, Report] = {}
     degraded: Report | None = Field(default=None, exclude_if=is_unset)
+    shown: str = Field(default="", exclude_if=is_unset)
+    """A digest of what its status lists as asked and granted. Empty if its CRD has no room for that."""
+    annotated: str = Field(default="", exclude_if=is_unset)
+    """A digest of its annotations."""
+    author: Author | None = Field(default=None, exclude=True)
 
     def fingerprint(self) -> str:
         # The status repeats the generation, so here it is read.
         return digest(self.model_dump(mode="json", exclude={"resource_version"}))
+
+    def intent(self) -> str:
+        return "/".join(filter(None, (super().intent(), self.annotated)))
 
 
 class Requirement(Frozen):
@@ -212,6 +231,7 @@ class ManagerFacts(Identity):
     """The generation, for a kind whose status we write. For others it moves with many fields that nobody reads."""
     degraded: Report | None = Field(default=None, exclude_if=is_unset)
     """Likewise only for a kind whose status we write."""
+    author: Author | None = Field(default=None, exclude=True)
     # Of a Manager:
     grants: tuple[tuple[Name, Name], ...] = ()
     """Pairs of ServiceAccount and ClusterRole."""

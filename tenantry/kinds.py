@@ -61,6 +61,7 @@ CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
 SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")
 EVENT = Kind("v1", "Event", "events")
 DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments")
+STATEFUL_SET = Kind("apps/v1", "StatefulSet", "statefulsets")
 ROLE = Kind("rbac.authorization.k8s.io/v1", "Role", "roles")
 ROLE_BINDING = Kind("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings")
 CLUSTER_ROLE = Kind("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles")
@@ -74,6 +75,13 @@ CONSENT = Kind("tenantry.dev/v1alpha1", "Consent", "consents")
 RBAC_KINDS = {kind.name: kind for kind in (ROLE, ROLE_BINDING)}
 BUILT_IN_KINDS = {NAMESPACE.name: NAMESPACE} | RBAC_KINDS
 """What every watcher follows beside the managers and the consents."""
+
+
+def workloads_named(entry: str) -> tuple[list[Kind], str]:
+    """The kinds that an entry of `publish.restart` may mean, the likelier first, and the name."""
+    prefix, _, name = entry.rpartition("/")
+    kinds = [DEPLOYMENT, STATEFUL_SET]
+    return [kind for kind in kinds if kind.name.lower() == prefix.lower()] or kinds, name
 
 
 def is_for_tenancy(kind: str) -> bool:

@@ -22,6 +22,7 @@ DRAIN = "tenantry.dev/drain"
 
 MANAGED_BY = "app.kubernetes.io/managed-by"
 ARGOCD_MANAGED_BY = "argocd.argoproj.io/managed-by"
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 NO_PROPAGATION = "propagate.hnc.x-k8s.io/none"
 """Keeps the Hierarchical Namespace Controller from copying our RBAC into child namespaces, which never consented."""
 

@@ -13,6 +13,7 @@ _VERBS = (
     *(ANY, "get", "list", "watch", "create", "update", "patch", "delete", "deletecollection"),
     *("bind", "escalate", "impersonate", "use"),
 )
+_WITH_GROUP = ": write it with its group, as in certificates.cert-manager.io"
 
 
 def words_of(text: str) -> list[str]:
@@ -46,7 +47,7 @@ def request_of(text: str, catalog: Catalog, rules: Collection[Rule]) -> Request:
         _check_served(served[0], request, is_named)
     elif plural != ANY and not is_named:
         hint = _hint(qualified, (form for one in catalog.resources for form in (str(one), one.kind.plural)))
-        raise UsageError(f"--can: the cluster serves no resource {quoted(qualified)}, and no role names it{hint}")
+        raise UsageError(f"--can: no resource {quoted(qualified)} is known, and no role names it{hint or _WITH_GROUP}")
     return request
 
 

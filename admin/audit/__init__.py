@@ -1,6 +1,6 @@
-"""The record, for a person. All but `events` answer from SQL alone.
+"""The record, for a person.
 
-`answers` has one function for each question about the past. Each returns an `Answer`: `rows`, and the notes without
-which they would mislead. `history` turns outcomes into periods of time, `spreadsheet` writes any rows as CSV, and
-`events` reads the log itself.
+A `question` is put to one of the `listings`, whose functions are in `answers` and `past_access` and read SQL alone.
+Each returns an `Answer`: `rows`, and the notes without which they would mislead. `history` turns outcomes into periods
+of time, and `spreadsheet` writes any rows as CSV. `events` reads the log itself, and `verify` compares SQL with it.
 """

@@ -1,16 +1,18 @@
-"""Questions about the past. An answer says which instants it is about, and where the record does not reach."""
+"""Answers from SQL. An answer says which instants it is about, and where the record does not reach."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from admin.audit.history import Period, in_order_of_time, periods
-from admin.audit.rows import Row, history_row
-from store import membership, past, queries
+from admin.audit.question import Question
+from admin.audit.rows import Row, checked_row, history_row, object_row, tenant_row
+from store import expiries, membership, past, queries
 from store.database import Database
 from tenantry.clock import SYSTEM_CLOCK
-from tenantry.errors import TenantryError, UsageError
+from tenantry.errors import TenantryError
 from tenantry.events import TenancyChanged
+from tenantry.names import plain
 from tenantry.times import spelled
 
 
@@ -25,25 +27,33 @@ class Answer:
     notes: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
-class HistoryQuestion:
-    namespace: str | None = None
-    """None for all."""
-    since: datetime | None = None
-    until: datetime | None = None
-    manager_namespace: str = ""
-    manager_name: str = ""
-
-    def __post_init__(self) -> None:
-        if self.since and self.until and self.since > self.until:
-            raise UsageError(f"--since {spelled(self.since)} is after --until {spelled(self.until)}")
-
-    def is_about(self, outcome: TenancyChanged) -> bool:
-        manager = outcome.tenancy.manager
-        return self.manager_namespace in ("", manager.namespace) and self.manager_name in ("", manager.name)
+def tenants(database: Database, asked: Question) -> Answer:
+    """Each consent, now or at a time. Raises NoRecord before the record begins."""
+    notes = notes_at(database, asked.at)
+    with database.transaction(write=False) as sql:
+        found = (
+            queries.tenants_at(sql, asked.at, asked.namespace) if asked.at else queries.tenants(sql, asked.namespace)
+        )
+        expires = {} if asked.at else expiries.load(sql, asked.namespace)
+    rows = [
+        tenant_row(outcome, database.dry_run) if asked.at else checked_row(outcome, database.dry_run, expiry)
+        for outcome in found
+        if _is_about(asked, outcome) and asked.takes(outcome.state, expiry := expires.get(expiries.consent_of(outcome)))
+    ]
+    return Answer(rows, notes)
 
 
-def history(database: Database, asked: HistoryQuestion) -> Answer:
+def objects(database: Database, asked: Question) -> Answer:
+    with database.transaction(write=False) as sql:
+        found = queries.watched_objects(sql, asked.namespace)
+    return Answer([object_row(*one) for one in found])
+
+
+def _is_about(asked: Question, outcome: TenancyChanged) -> bool:
+    return asked.is_about(outcome.namespace, outcome.tenancy.consent, outcome.tenancy.manager)
+
+
+def history(database: Database, asked: Question) -> Answer:
     """Each period that overlaps the time asked about, whole. Raises NoRecord if that ends before the record begins.
 
     One namespace's periods are in order of time. Those of all come one tenancy after another, in flat memory.
@@ -52,14 +62,14 @@ def history(database: Database, asked: HistoryQuestion) -> Answer:
     found: Iterable[Period] = (
         period
         for period in periods(past.entries(database, asked.namespace, asked.manager_namespace))
-        if asked.is_about(period.start) and period.overlaps(asked.since, asked.until)
+        if _is_about(asked, period.start) and period.overlaps(asked.since, asked.until)
     )
     if asked.namespace:
         found = in_order_of_time(found)
     return Answer((history_row(period, database.dry_run) for period in found), notes)
 
 
-def _reach_of(database: Database, asked: HistoryQuestion) -> list[str]:
+def _reach_of(database: Database, asked: Question) -> list[str]:
     since, until, notes = asked.since, asked.until, []
     if since or until:
         notes.append(
@@ -77,13 +87,24 @@ def _reach_of(database: Database, asked: HistoryQuestion) -> list[str]:
     return notes + _if_behind(database)
 
 
-def outcomes_at(database: Database, time: datetime, namespace: str | None) -> tuple[list[TenancyChanged], list[str]]:
-    """Each tenancy as it was then, and the notes. Raises NoRecord, or TenantryError if history has gaps there."""
+def about_database(database: Database) -> list[str]:
+    """Damaged rows are known only once they have been read."""
+    notes = ["These are the records of a dry run: nothing was written to the cluster."] if database.dry_run else []
+    if database.unreadable:
+        notes.append(
+            f"Damaged rows of {plain(', '.join(sorted(database.unreadable)))} were left out: see `tenantry doctor`."
+        )
+    return notes
+
+
+def notes_at(database: Database, time: datetime | None) -> list[str]:
+    """For an answer about one instant, by default now. Raises NoRecord, or TenantryError if history has gaps there."""
+    if time is None:
+        return _if_behind(database)
     with database.transaction(write=False) as sql:
-        found = queries.tenants_at(sql, time, namespace)
-    if not found:
-        _refuse_before_record(database, time)
-    return found, [f"As of {spelled(time)}.", *_if_behind(database)]
+        queries.refuse_gaps(sql, time)
+    _refuse_before_record(database, time)
+    return [f"As of {spelled(time)}.", *_if_behind(database)]
 
 
 def _refuse_before_record(database: Database, time: datetime) -> None:

@@ -1,9 +1,12 @@
 """The rows that listing commands print. Their keys are part of the interface."""
 
+from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
 from admin.audit.history import Period
 from tenantry.events import TenancyChanged
+from tenantry.log.liveness import ALL_NAMESPACES, Heartbeat, Watchers
 from tenantry.reasons import REVOKED, State
 from tenantry.times import instant, to_second
 
@@ -63,10 +66,14 @@ def _real_access(outcome: TenancyChanged, dry_run: bool) -> Row:
     return {"remainingAccess": remaining, "notChecked": [] if dry_run else list(outcome.unchecked)}
 
 
-def checked_row(outcome: TenancyChanged, dry_run: bool) -> Row:
+def checked_row(outcome: TenancyChanged, dry_run: bool, expires: datetime | None = None) -> Row:
     """A tenancy as it is now, with what the checks have found."""
     degraded = [one.model_dump() for one in (outcome.check.degraded if outcome.check else ())]
-    return tenant_row(outcome, dry_run) | {"degraded": degraded} | _real_access(outcome, dry_run)
+    return (
+        tenant_row(outcome, dry_run)
+        | {"expiresAt": instant(expires), "degraded": degraded}
+        | _real_access(outcome, dry_run)
+    )
 
 
 def tenant_row(outcome: TenancyChanged, dry_run: bool) -> Row:
@@ -80,7 +87,61 @@ def history_row(period: Period, dry_run: bool) -> Row:
     row = {"time": instant(start.changed_at), "until": instant(end.changed_at) if end else None, **_sides(start)}
     row |= {"state": REVOKED if start.revoked else start.state, **_why(start, dry_run)}
     row |= _real_access(start, dry_run)
-    return row | {"endedBecause": end.reason if end else None, "recovered": start.recovered} | _access(start)
+    return (
+        row
+        | {"endedBecause": end.reason if end else None, "recovered": start.recovered}
+        | _access(start)
+        | _claims(start)
+    )
+
+
+def _claims(outcome: TenancyChanged) -> Row:
+    """What each side said of its author when the period began, and the keys to the API server's audit log."""
+    return {
+        f"{side}{key}": value
+        for side, version in (("consent", outcome.consent_version), ("manager", outcome.manager_version))
+        for key, value in (
+            ("Annotations", version.annotations),
+            ("FieldManager", version.field_manager or None),
+            ("Uid", version.uid or None),
+            ("ResourceVersion", version.resource_version or None),
+        )
+    }
+
+
+def object_row(namespace: str, kind: str, name: str) -> Row:
+    return {
+        "namespace": namespace,
+        "apiVersion": kind.rpartition("/")[0],
+        "kind": kind.rpartition("/")[2],
+        "name": name,
+    }
+
+
+def watcher_rows(found: Mapping[str, Heartbeat]) -> list[Row]:
+    return [
+        {
+            "namespace": "*" if namespace == ALL_NAMESPACES else namespace,
+            "state": heartbeat.state,
+            "message": heartbeat.message,
+            "kinds": [{"kind": kind, "error": error} for kind, error in heartbeat.kinds.items()],
+            "lastContact": instant(heartbeat.last_contact),
+            "host": heartbeat.host,
+            "pid": heartbeat.pid,
+        }
+        for namespace, heartbeat in sorted(found.items())
+        # Leave out a stopped watcher if a watcher of all namespaces has taken over from it.
+        if not (heartbeat.stopped and Watchers(found).watched(namespace))
+    ]
+
+
+def problems_cell(watcher: Row) -> str:
+    by_error: dict[str, list[str]] = {}
+    for kind in watcher["kinds"]:
+        if kind["error"]:
+            by_error.setdefault(kind["error"], []).append(kind["kind"])
+    general = [] if any(error in watcher["message"] for error in by_error) else [watcher["message"]]
+    return "; ".join(filter(None, general + [f"{', '.join(kinds)}: {error}" for error, kinds in by_error.items()]))
 
 
 def manager_cell(row: Row) -> str:
@@ -107,4 +168,13 @@ def history_cell(row: Row) -> str:
     if row["state"] != State.MANAGED:
         return f"{row['message']}; still held: {held}" if held else message_cell(row)
     earlier = " (held since before this log began)" if row["recovered"] else ""
-    return f"{'would have ' if row['dryRun'] else ''}{held}{earlier}"
+    return f"{'would have ' if row['dryRun'] else ''}{held}{earlier}{_claims_cell(row)}"
+
+
+def _claims_cell(row: Row) -> str:
+    said = {side: row[f"{side}Annotations"].items() for side in ("consent", "manager")}
+    return "".join(
+        f"; the {side} claims {', '.join(f'{key}={value}' for key, value in pairs)}"
+        for side, pairs in said.items()
+        if pairs
+    )

@@ -5,11 +5,14 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from cli import values
-from cli.options import ClusterOptions, Format, Output
+from cli.options import At, ClusterOptions, Format, Output, RecordOptions, Server
+from cli.output import show
+from tenantry.errors import UsageError
 
 
 def access(
     cluster: ClusterOptions,
+    records: RecordOptions,
     namespace: Annotated[str | None, Argument(metavar="NS", help="The namespace. With none, an overview.")] = None,
     can: Annotated[
         str | None,
@@ -18,17 +21,24 @@ def access(
     include_system: Annotated[
         bool, Option("--include-system", help="Also show the control plane's own accounts and groups.")
     ] = False,
+    at: At = None,
+    server: Server = None,
     output: Output = Format.TABLE,
 ) -> None:
     """Show who from outside can act in a namespace, and whether that was agreed. It needs only your kubeconfig.
 
+    With --at it answers from the record instead, which has only what Tenantry gave.
     The exit code is 1 if something could not be read, so that the answer may be incomplete.
 
     Example:
         tenantry access
         tenantry access storefront --can "get secrets"
+        tenantry access storefront --can "get secrets" --at 2027-03-01T09:30:00Z
     """
     namespace = values.optional_namespace(namespace)
+    if at is not None:
+        _from_record(records, server, namespace, can, at, output)
+        return
     import asyncio
 
     from admin.access import answers, question
@@ -54,4 +64,19 @@ def access(
         access_output.print_overview(answers.overview(found.ways, rbac.namespaces), output, empty)
     access_output.print_omissions(found, rbac)
     if rbac.unread:
+        raise Exit(1)
+
+
+def _from_record(
+    records: RecordOptions, server: str | None, namespace: str | None, can: str | None, at: str, output: Format
+) -> None:
+    if namespace is None:
+        raise UsageError("--at answers for one namespace: name it, or see all with `tenantry tenants --at`")
+    from cli.access_output import WAY_COLUMNS
+    from cli.asking import asking
+
+    with asking("access", records, server, namespace=namespace, at=at, can=can) as found:
+        rows = list(found)
+    show(rows, output, WAY_COLUMNS, "Tenantry had given that to nobody." if can else "Tenantry had granted nothing.")
+    if any(row["allows"] is None for row in rows):
         raise Exit(1)

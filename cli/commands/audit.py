@@ -1,60 +1,96 @@
-"""Commands that answer an auditor."""
+"""Commands for an auditor."""
 
-from typing import Annotated
+from typer import Exit
 
-from typer import Argument, Option
-
-from cli import values
-from cli.options import Format, Output, RecordOptions
-from cli.output import Columns, note, show
-from tenantry import times
+from cli.options import UI_PORT, DatabaseUrl, Format, InstallationOptions, NatsOptions, Output, Port, RecordOptions
+from cli.output import Columns, note, progress_bar, show
 from tenantry.errors import UsageError
+from tenantry.times import spelled, to_second
 
 
-def history(
-    records: RecordOptions,
-    namespace: Annotated[str | None, Argument(metavar="NS", help="The namespace.")] = None,
-    everywhere: Annotated[bool, Option("--all", help="Every namespace, one tenancy after another.")] = False,
-    since: Annotated[
-        str | None, Option(metavar="TIME", help="Only from then: a time, or 2h for two hours ago.")
-    ] = None,
-    until: Annotated[str | None, Option(metavar="TIME", help="Only up to then.")] = None,
-    manager: Annotated[
-        str | None, Option(metavar="NAMESPACE[/NAME]", help="Only those of this manager, or of any in this namespace.")
-    ] = None,
+def verify(
+    installation: InstallationOptions,
+    nats: NatsOptions,
+    database_url: DatabaseUrl = None,
     output: Output = Format.TABLE,
 ) -> None:
-    """Show who had which rights in a namespace, from when to when, and why it ended.
+    """Compare SQL with the log, and name each row that differs. It changes neither.
 
-    A period that overlaps --since and --until is shown whole.
+    The exit code is 1 if any does.
 
     Example:
-        tenantry history storefront
-        tenantry history --all --since 90d --manager gitops -o csv > quarter.csv
+        tenantry verify
     """
-    if (namespace is None) != everywhere:
-        raise UsageError("give either a namespace or --all")
-    from admin.audit import answers
-    from admin.audit.rows import history_cell, manager_cell
-    from cli.connect.database import reading_database
+    import asyncio
+    from contextlib import AsyncExitStack
 
-    asked = answers.HistoryQuestion(
-        values.optional_namespace(namespace),
-        times.past("--since", since),
-        times.past("--until", until),
-        *values.manager(manager),
-    )
+    from admin.audit.verify import Comparison, comparing
+    from cli.connect.database import opened
+    from cli.connect.log import nats_even_if_stopped
+    from tenantry.log.stream import Log
+    from tenantry.settings import LogSettings
+
     columns: Columns = {
-        **({"NAMESPACE": "namespace"} if everywhere else {}),
-        "FROM": lambda row: times.to_second(row["time"]),
-        "UNTIL": lambda row: "" if row["state"] == "Revoked" else times.to_second(row["until"]) or "now",
-        "MANAGER": manager_cell,
-        "STATE": "state",
-        "REASON": "reason",
-        "RIGHTS OR CAUSE": history_cell,
+        "TABLE": "table",
+        "NAMESPACE": "namespace",
+        "KEY": "key",
+        "TIME": lambda row: to_second(row["time"]),
+        "DIFFERENCE": lambda row: f"{row['difference']}: {row['message']}",
     }
-    which = " that matches these options" if since or until or manager else ""
-    with reading_database(records) as database:
-        answer = answers.history(database, asked)
-        note(*answer.notes)
-        show(answer.rows, output, columns, f"Nothing is recorded for {namespace or 'any namespace'}{which}.")
+
+    async def compare(settings: LogSettings) -> Comparison:
+        async with Log.open(settings) as log, AsyncExitStack() as stack:
+            with progress_bar("Reading") as progress:
+                found = await stack.enter_async_context(comparing(log, database, progress))
+            show(found.differences, output, columns, "No row differs.")
+            # If the reader has gone, the exit code still needs them all.
+            for _ in found.differences:
+                pass
+            return found
+
+    name = installation.installation
+    with opened(RecordOptions(name, database_url)) as database, nats_even_if_stopped(nats, name) as server:
+        if database.dry_run:
+            raise UsageError("a dry run keeps its outcomes in SQL alone, so there is nothing to compare them with")
+        found = asyncio.run(compare(LogSettings(server, name)))
+    note(f"{found.equal} rows are as the log says, and {found.different} are not.")
+    if found.whole_from:
+        note(f"Not checked: whatever is older than {spelled(found.whole_from)}, from when the log is whole.")
+        note(f"SQL has {found.too_old} such rows that the log does not confirm.")
+    if found.unread:
+        note(f"Not checked: {found.unread} events that SQL has not read yet. A worker reads them within seconds.")
+    note("This cannot show a change that was made to both, or that the record was true when it was written.")
+    if found.different:
+        raise Exit(1)
+
+
+def ui(records: RecordOptions, nats: NatsOptions, port: Port = UI_PORT) -> None:
+    """Serve a read-only page and JSON API of the record, on loopback. It needs no right in Kubernetes.
+
+    Example:
+        tenantry ui
+        tenantry ui --database-url postgresql://db.example.com/tenantry --port 9000
+    """
+    import asyncio
+    import contextlib
+
+    from admin.web.server import serve
+    from admin.web.sources import Sources
+    from cli.connect.database import opened
+    from cli.connect.log import read_watchers
+    from store.database import DatabaseUnavailable, NoSchema
+
+    try:
+        with opened(records):
+            pass
+    except NoSchema:
+        raise
+    except DatabaseUnavailable as error:
+        note(f"Starting, though {error}.")
+    sources = Sources(
+        records.installation,
+        lambda: opened(records),
+        lambda: read_watchers(nats, records.installation, records.dry_run),
+    )
+    with contextlib.suppress(KeyboardInterrupt):
+        asyncio.run(serve(sources, port, lambda url: print(url, flush=True)))

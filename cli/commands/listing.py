@@ -2,81 +2,117 @@
 
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from cli import values
-from cli.options import Format, InNamespace, NatsOptions, Output, RecordOptions
-from cli.output import Row, note, show
+from cli.options import At, Format, InNamespace, NatsOptions, OfManager, Output, RecordOptions, Server, Since, Until
+from cli.output import Columns, show
 from tenantry import times
-from tenantry.times import instant, to_second
+from tenantry.errors import UsageError
+from tenantry.times import to_second
 
 
 def tenants(
     records: RecordOptions,
     namespace: InNamespace = None,
-    at: Annotated[
-        str | None, Option(metavar="TIME", help="As it was then: 2027-03-01T09:30:00Z, or 2h for two hours ago.")
+    at: At = None,
+    manager: OfManager = None,
+    state: Annotated[
+        list[str] | None, Option(metavar="LIST", help="Only those that are Managed, Pending, Refused or Failed.")
     ] = None,
+    expiring: Annotated[
+        str | None, Option(metavar="DURATION", help="Only those that expire within this time, such as 7d.")
+    ] = None,
+    server: Server = None,
     output: Output = Format.TABLE,
 ) -> None:
     """List each consent, its state and why.
 
     Example:
         tenantry tenants
+        tenantry tenants --expiring 7d
+        tenantry tenants --manager search-system/opensearch --state Pending,Refused
         tenantry tenants --at 2027-03-01T09:30:00Z -o json
     """
-    time, namespace = times.past("--at", at), values.optional_namespace(namespace)
-    from admin.audit import answers
-    from admin.audit.rows import checked_row, manager_cell, message_cell, tenant_row
-    from cli.connect.database import reading_database
-    from store import queries
+    from admin.audit.rows import manager_cell, message_cell
+    from cli.asking import asking
 
-    with reading_database(records) as database, database.transaction(write=False) as sql:
-        found, notes = answers.outcomes_at(database, time, namespace) if time else (queries.tenants(sql, namespace), [])
-        note(*notes)
-    holds, end = ("held", " then.") if time else ("holds", ".")
+    chosen = {"manager": manager, "state": ",".join(state) if state else None, "expiring": expiring}
+    with asking("tenants", records, server, namespace=values.optional_namespace(namespace), at=at, **chosen) as found:
+        rows = list(found)
+    holds, end = ("held", " then.") if at else ("holds", ".")
     nobody = f"No watched namespace {holds} a consent{end}"
-    if namespace:
+    if any(chosen.values()):
+        nobody = "No consent matches these options."
+    elif namespace:
         nobody = f"{namespace} is not watched, or {holds} no consent{end}"
-    show(
-        [(tenant_row if time else checked_row)(outcome, database.dry_run) for outcome in found],
-        output,
-        {
-            "NAMESPACE": "namespace",
-            "MANAGER": manager_cell,
-            "STATE": "state",
-            "REASON": "reason",
-            "SINCE": lambda row: to_second(row["since"]),
-            "MESSAGE": message_cell,
-        },
-        nobody,
-    )
+    has_expiry = any(row.get("expiresAt") for row in rows)
+    columns: Columns = {
+        "NAMESPACE": "namespace",
+        "MANAGER": manager_cell,
+        "STATE": "state",
+        "REASON": "reason",
+        "SINCE": lambda row: to_second(row["since"]),
+        **({"EXPIRES": lambda row: to_second(row["expiresAt"]) or "never"} if has_expiry else {}),
+        "MESSAGE": message_cell,
+    }
+    show(rows, output, columns, nobody)
 
 
-def objects(records: RecordOptions, namespace: InNamespace = None, output: Output = Format.TABLE) -> None:
+def history(
+    records: RecordOptions,
+    namespace: Annotated[str | None, Argument(metavar="NS", help="The namespace.")] = None,
+    everywhere: Annotated[bool, Option("--all", help="Every namespace, one tenancy after another.")] = False,
+    since: Since = None,
+    until: Until = None,
+    manager: OfManager = None,
+    server: Server = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Show who had which rights in a namespace, from when to when, and why it ended.
+
+    A period that overlaps --since and --until is shown whole.
+
+    Example:
+        tenantry history storefront
+        tenantry history --all --since 90d --manager gitops -o csv > quarter.csv
+    """
+    if (namespace is None) != everywhere:
+        raise UsageError("give either a namespace or --all")
+    from admin.audit.rows import history_cell, manager_cell
+    from cli.asking import asking
+
+    columns: Columns = {
+        **({"NAMESPACE": "namespace"} if everywhere else {}),
+        "FROM": lambda row: to_second(row["time"]),
+        "UNTIL": lambda row: "" if row["state"] == "Revoked" else to_second(row["until"]) or "now",
+        "MANAGER": manager_cell,
+        "STATE": "state",
+        "REASON": "reason",
+        "RIGHTS OR CAUSE": history_cell,
+    }
+    chosen = {"since": since, "until": until, "manager": manager}
+    which = " that matches these options" if any(chosen.values()) else ""
+    with asking("history", records, server, namespace=values.optional_namespace(namespace), **chosen) as rows:
+        show(rows, output, columns, f"Nothing is recorded for {namespace or 'any namespace'}{which}.")
+
+
+def objects(
+    records: RecordOptions, namespace: InNamespace = None, server: Server = None, output: Output = Format.TABLE
+) -> None:
     """List the recorded objects of each --watch-kind.
 
     Example:
         tenantry objects -n ns1
     """
-    namespace = values.optional_namespace(namespace)
-    from cli.connect.database import reading_database
-    from store import queries
+    from cli.asking import asking
 
-    with reading_database(records) as database, database.transaction(write=False) as sql:
-        found = queries.watched_objects(sql, namespace)
-    show(
-        [
-            {"namespace": place, "apiVersion": kind.rpartition("/")[0], "kind": kind.rpartition("/")[2], "name": name}
-            for place, kind, name in found
-        ],
-        output,
-        {"NAMESPACE": "namespace", "APIVERSION": "apiVersion", "KIND": "kind", "NAME": "name"},
-        "No object is recorded. Watchers record the kinds that --watch-kind names.",
-    )
+    columns = {"NAMESPACE": "namespace", "APIVERSION": "apiVersion", "KIND": "kind", "NAME": "name"}
+    with asking("objects", records, server, namespace=values.optional_namespace(namespace)) as rows:
+        show(rows, output, columns, "No object is recorded. Watchers record the kinds that --watch-kind names.")
 
 
-def watchers(records: RecordOptions, nats: NatsOptions, output: Output = Format.TABLE) -> None:
+def watchers(records: RecordOptions, nats: NatsOptions, server: Server = None, output: Output = Format.TABLE) -> None:
     """Show each watched namespace's state, each kind's error, and the time of last contact.
 
     Example:
@@ -84,50 +120,23 @@ def watchers(records: RecordOptions, nats: NatsOptions, output: Output = Format.
     """
     import asyncio
 
-    from cli.connect.log import reading_log
-    from tenantry import events as clock
-    from tenantry.log import liveness
+    from admin.audit.rows import problems_cell, watcher_rows
+    from cli.asking import asking
+    from cli.connect.log import read_watchers
 
-    async def read() -> dict[str, liveness.Heartbeat]:
-        async with reading_log(nats, records.installation, records.dry_run) as log:
-            return liveness.by_namespace(await log.heartbeats.read(), clock.now())
-
-    found = asyncio.run(read())
-    rows = [
-        {
-            "namespace": "*" if namespace == liveness.ALL_NAMESPACES else namespace,
-            "state": heartbeat.state,
-            "message": heartbeat.message,
-            "kinds": [{"kind": kind, "error": error} for kind, error in heartbeat.kinds.items()],
-            "lastContact": instant(heartbeat.last_contact),
-            "host": heartbeat.host,
-            "pid": heartbeat.pid,
-        }
-        for namespace, heartbeat in sorted(found.items())
-        # Leave out a stopped watcher if a watcher of all namespaces has taken over from it.
-        if not (heartbeat.stopped and liveness.Watchers(found).watched(namespace))
-    ]
-    show(
-        rows,
-        output,
-        {
-            "NAMESPACE": "namespace",
-            "STATE": "state",
-            "LAST CONTACT": lambda row: to_second(row["lastContact"]),
-            "PROCESS": lambda row: f"{row['host']}/{row['pid']}",
-            "PROBLEMS": _problems,
-        },
-        "No watcher has been heard from in the last hour.",
-    )
-
-
-def _problems(row: Row) -> str:
-    by_error: dict[str, list[str]] = {}
-    for kind in row["kinds"]:
-        if kind["error"]:
-            by_error.setdefault(kind["error"], []).append(kind["kind"])
-    general = [] if any(error in row["message"] for error in by_error) else [row["message"]]
-    return "; ".join(filter(None, general + [f"{', '.join(kinds)}: {error}" for error, kinds in by_error.items()]))
+    if server is None:
+        rows = watcher_rows(asyncio.run(read_watchers(nats, records.installation, records.dry_run)))
+    else:
+        with asking("watchers", records, server) as found:
+            rows = list(found)
+    columns: Columns = {
+        "NAMESPACE": "namespace",
+        "STATE": "state",
+        "LAST CONTACT": lambda row: to_second(row["lastContact"]),
+        "PROCESS": lambda row: f"{row['host']}/{row['pid']}",
+        "PROBLEMS": problems_cell,
+    }
+    show(rows, output, columns, "No watcher has been heard from in the last hour.")
 
 
 def events(
@@ -137,10 +146,8 @@ def events(
     kind: Annotated[
         str | None, Option("--kind", metavar="KIND", help="Only this kind, such as ArgoCD; Tenancy for outcomes.")
     ] = None,
-    since: Annotated[
-        str | None, Option(metavar="TIME", help="Only from then: a time, or 2h for two hours ago.")
-    ] = None,
-    until: Annotated[str | None, Option(metavar="TIME", help="Only up to then.")] = None,
+    since: Since = None,
+    until: Until = None,
     follow: Annotated[
         bool, Option("--follow", "-f", help="Keep printing new events. JSON is then one object a line.")
     ] = False,

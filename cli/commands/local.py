@@ -1,5 +1,6 @@
 """Commands that start real servers on this machine."""
 
+import contextlib
 import shlex
 import signal
 import sys
@@ -8,25 +9,34 @@ from typing import Annotated
 
 from typer import Option
 
+from cli.options import UI_PORT, Port
 from tenantry.errors import TenantryError
 
 
-def demo() -> None:
+def demo(
+    ui: Annotated[bool, Option("--ui", help="Play a small story instead, and serve its page until Ctrl-C.")] = False,
+    port: Port = UI_PORT,
+) -> None:
     """Play a grant, a refusal, a withdrawal, a scope, two installations and the proxy on a local control plane.
 
     It never uses your kubeconfig, and cleans up. The first run downloads the servers.
 
     Example:
         tenantry demo
+        tenantry demo --ui
     """
     from rich.console import Console
 
-    from cli.demo import cases
+    from cli.demo import cases, story
     from cli.demo.stage import Stage
     from sandbox.stack import Sandbox
 
     _stop_as_on_ctrl_c()
     started, console = time.monotonic(), Console(highlight=False, markup=False)
+    if ui:
+        with contextlib.suppress(KeyboardInterrupt), Sandbox(progress=console.print) as box:
+            story.show(Stage(box, console), port)
+        return
     with Sandbox(audit=True, progress=console.print) as box:
         stage = Stage(box, console)
         for play in (cases.tenant, cases.scope, cases.isolation, cases.proxy):
@@ -46,8 +56,6 @@ def sandbox(
         tenantry sandbox
         tenantry sandbox --postgres > sandbox.env
     """
-    import contextlib
-
     from sandbox.stack import Sandbox
 
     def say(line: str) -> None:

@@ -51,7 +51,7 @@ def replay(
             await log.state()  # Before any database is made.
             schema.upgrade(database)
             with progress_bar("Replaying") as progress:
-                return await rebuild(log, database, replace=replace, progress=progress)
+                return (await rebuild(log, database, replace=replace, progress=progress)).applied
 
     name = installation.installation
     with (

@@ -1,15 +1,15 @@
 """Opens an installation's database for a command."""
 
 import contextlib
-import sys
 from collections.abc import Iterator
 
+from admin.audit.answers import about_database
 from cli.connect.data_folder import DataFolder
-from cli.options import RecordOptions
+from cli.options import IN_A_CLUSTER, RecordOptions
+from cli.output import note
 from store import schema
 from store.database import Database, NoSchema
 from tenantry.errors import TenantryError
-from tenantry.names import plain
 
 
 def database_for(options: RecordOptions, *, create: bool = False) -> Database:
@@ -20,28 +20,36 @@ def database_for(options: RecordOptions, *, create: bool = False) -> Database:
 
 
 @contextlib.contextmanager
-def reading_database(options: RecordOptions) -> Iterator[Database]:
+def opened(options: RecordOptions) -> Iterator[Database]:
     """The real run's records; or the dry run's, if asked for or if there are no others. `dry_run` tells which."""
     with contextlib.ExitStack() as stack:
-        database = stack.enter_context(database_for(options))
+        database = first = stack.enter_context(database_for(options))
         try:
             database.dry_run = schema.check(database, writing=False)
-        except NoSchema as error:
+        except NoSchema:
             database = stack.enter_context(
                 database_for(RecordOptions(options.installation, options.database_url, True))
             )
             try:
                 schema.check(database, writing=False)
             except NoSchema:
-                raise error from None
-        if database.dry_run:
-            print("These are the records of a dry run: nothing was written to the cluster.", file=sys.stderr)
+                # Not the advice for a worker: whoever follows that here starts a second controller.
+                raise NoSchema(
+                    f"there is no database of the installation {options.installation} at {first.address}: "
+                    f"check --installation and --database-url. {IN_A_CLUSTER}"
+                ) from None
         with database.transaction(write=False) as connection:
             if schema.replay_is_unfinished(connection):
                 raise TenantryError(
                     f"the replay into {database.address} is unfinished: run `tenantry replay` again, or start a worker"
                 )
         yield database
-        if database.unreadable:
-            places = plain(", ".join(sorted(database.unreadable)))
-            print(f"Damaged rows of {places} were left out: see `tenantry doctor`.", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def reading_database(options: RecordOptions) -> Iterator[Database]:
+    """As `opened`, and says on standard error what a reader has to know of it."""
+    with opened(options) as database:
+        note(*(said := about_database(database)))
+        yield database
+        note(*about_database(database)[len(said) :])

@@ -5,8 +5,9 @@ from collections.abc import AsyncIterator, Iterator
 
 from cli.connect.data_folder import DataFolder
 from cli.connect.private_nats import PrivateNats
-from cli.options import NatsOptions
+from cli.options import IN_A_CLUSTER, NatsOptions
 from tenantry.errors import TenantryError
+from tenantry.log.liveness import Heartbeat, by_namespace
 from tenantry.log.stream import Log, NoLog
 from tenantry.settings import LogSettings, NatsSettings, records_name
 
@@ -18,9 +19,7 @@ def find_nats(options: NatsOptions, *names: str) -> NatsSettings:
     for folder in map(DataFolder, names):
         if folder.is_in_use() and (url := folder.nats_url()):
             return options.settings(url)
-    raise TenantryError(
-        f"no NATS for the installation {names[-1].partition('_')[0]}: give --nats-url, or start `tenantry run`"
-    )
+    raise TenantryError(f"no NATS for the installation {names[-1].partition('_')[0]}: give --nats-url. {IN_A_CLUSTER}")
 
 
 @contextlib.contextmanager
@@ -34,6 +33,11 @@ def nats_even_if_stopped(options: NatsOptions, name: str) -> Iterator[NatsSettin
         server = PrivateNats(folder)
         with server.running():
             yield options.settings(server.url)
+
+
+async def read_watchers(options: NatsOptions, installation: str, dry_run: bool) -> dict[str, Heartbeat]:
+    async with reading_log(options, installation, dry_run) as log:
+        return by_namespace(await log.heartbeats.read(), log.clock.now())
 
 
 @contextlib.asynccontextmanager

@@ -20,6 +20,8 @@ tenancy:
   grantableLabels: []
   # Never tenants; "*" and "?" are wildcards. The release's own namespace is always added.
   protectedNamespaces: ["kube-*", "openshift-*"]
+  # Annotations of consents and managers to keep in history, such as a ticket or an approver.
+  recordAnnotations: []
   # The next four are durations, such as 30s or 1h30m. Empty: the worker's default, given last.
   # How long a tenant's access lasts after it has left its manager's list of namespaces. 5s.
   unlistGrace: ""
@@ -92,6 +94,15 @@ worker:
   tolerations: []
   affinity: {}
 
+ui:
+  # "tenantry ui" beside each worker, on loopback and with no token. Reach it with kubectl port-forward.
+  enabled: true
+  # Like database.existingSecret, for a PostgreSQL user that may only read. Empty: the workers' user.
+  databaseSecret: ""
+  resources:
+    requests: {cpu: 10m, memory: 96Mi}
+    limits: {memory: 512Mi}
+
 handlers:
   # Python modules to load. Workers may then read watcher.kinds and write their status.
   modules: []
@@ -147,12 +158,14 @@ nats:
 externalNats:
   # Set this to use your own NATS, with JetStream; the chart then runs none.
   url: ""
-  # What the two Secrets hold. password: the keys username and password. credentials: the key
+  # What the Secrets below hold. password: the keys username and password. credentials: the key
   # nats.creds. certificate: the keys tls.crt and tls.key.
   auth: password
   workerSecret: ""
   # With one watcher for each namespace, "{namespace}" in this name gives each its own Secret.
   watcherSecret: ""
+  # For the page, whose user only reads the watchers' heartbeats. Empty: it shows them as not checked.
+  uiSecret: ""
   # A Secret whose key ca.crt signs the server's certificate.
   caSecret: ""
   # The NetworkPolicies allow the ports in the URL and this one, for a Service that maps to another.
@@ -180,12 +193,21 @@ rbac:
   aggregate: true
   # Publish the installation's name, scope and policy on a ClusterRole, which also has the rights that "plan" needs.
   publish: true
+  # With a list of namespaces, let workers read the grantable ClusterRoles by name, so that their rules
+  # are recorded and shown on consents. That takes one ClusterRoleBinding. Other scopes have the right anyway.
+  readClusterRoles: false
   # Added to every Role and RoleBinding, both the chart's own and those that workers make.
   labels: {}
   annotations: {}
 
 admissionPolicies:
   enabled: true
+  # Whether a deployer in a manager namespace, such as Argo CD, may write consents. docs/security.md has the risks.
+  managerConsents:
+    # all: it may write none. own: it may write those to the managers of other namespaces.
+    refuse: all
+    # ServiceAccounts, as namespace/name, that may write any consent, also one to themselves.
+    exemptAccounts: []
 
 networkPolicy:
   enabled: true

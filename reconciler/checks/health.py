@@ -45,7 +45,7 @@ class Health(Frozen):
         if self.list_error and unlisted:
             found.append((Degraded.LIST_NOT_WRITTEN, f"the list of {manager} cannot be written: {self.list_error}"))
         found += [
-            (Degraded.WORKLOAD_MISSING, f"Deployment {home}/{name}, which is to be restarted, does not exist")
+            (Degraded.WORKLOAD_MISSING, f"the workload {name} in {home}, which is to be restarted, does not exist")
             for name in (self.missing_workloads if listed else ())
         ]
         return tuple(Degradation(reason=reason, message=message) for reason, message in found)

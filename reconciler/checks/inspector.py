@@ -70,6 +70,8 @@ class Inspector:
         return (await self._review(account, _NOTHING_REAL, namespace)).missing_roles
 
     async def cluster_role(self, name: str) -> Body | None:
+        if not self.policy.read_cluster_roles:
+            raise _not_checked(f"get {CLUSTER_ROLE.name} {name}")
         return await self.get(CLUSTER_ROLE, None, name)
 
     async def _review(self, account: str, request: Request, namespace: str) -> Answer:

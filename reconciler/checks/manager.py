@@ -1,14 +1,17 @@
 """Checks once, for all its tenants, that what a manager's grants depend on is there."""
 
+import math
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 
 from reconciler.checks import health
 from reconciler.checks.health import Health, cluster_roles_of
 from reconciler.checks.inspector import Inspector, NotChecked
+from reconciler.checks.roles import RoleRecorder, Roles
 from reconciler.checks.telling import Teller
+from reconciler.domain.decision import Offer
 from reconciler.domain.policy import Policy
-from reconciler.effects import cluster_secret, listing, scope_config
+from reconciler.effects import cluster_secret, listing, rollout, scope_config
 from reconciler.managers import registry
 from reconciler.managers.registry import kind_of
 from reconciler.runtime.coverage import Coverage
@@ -21,15 +24,15 @@ from tenantry.clock import Clock
 from tenantry.errors import TenantryError
 from tenantry.events import TenancyChanged
 from tenantry.facts import ManagerFacts, Right
-from tenantry.kinds import CONFIG_MAP, DEPLOYMENT, SECRET, SERVICE_ACCOUNT, Kind
+from tenantry.kinds import CLUSTER_ROLE, CONFIG_MAP, SECRET, SERVICE_ACCOUNT, Kind
 from tenantry.kube.errors import ApiError
-from tenantry.log.liveness import ALL_NAMESPACES
 from tenantry.names import is_object_name
 from tenantry.reasons import State
 from tenantry.timing import jittered
 
 # A check parses the outcome of each tenant, so a manager with many rests longer between two of them.
 _TENANTS_A_SECOND = 100
+_ROLES_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,8 @@ class ManagerCheck:
     async def run(self, lease: Lease) -> Result:
         """Checks the managers of one kind in one namespace, and triggers each tenant that records something else.
 
-        Each pass of their list triggers this, so it runs after any change and about once a minute.
+        Each pass of their list triggers this, so it runs after any change and about once a minute. While it follows
+        the rules of a ClusterRole, it runs twice as often.
         """
         _, home, name = lease.key
         kind = registry.of_manager(name)
@@ -53,13 +57,14 @@ class ManagerCheck:
         if not self.coverage.watched(home):
             return Result()
         record = await self.database.run(lambda sql: checks.load_managers(sql, name, home), write=False)
-        found, result = health.load(lease.memo), Result(rest=max(0.5, len(record.outcomes) / _TENANTS_A_SECOND))
+        result = Result(rest=min(max(0.5, len(record.outcomes) / _TENANTS_A_SECOND), _ROLES_SECONDS))
+        roles, found = await self._follow_roles(home, record, result), health.load(lease.memo)
         found = {manager.name: found[manager.name] for manager in record.managers if manager.name in found}
         for manager in record.managers:
             outcomes = [outcome for outcome in record.outcomes if outcome.tenancy.manager == manager.ref]
             grants = [outcome for outcome in outcomes if outcome.granted]
             try:
-                found[manager.name] = now = await self._examine(manager, grants, record)
+                found[manager.name] = now = await self._examine(manager, grants, record, roles)
                 result.triggers += [
                     Trigger(Key(queue.TENANT_CHECK, outcome.namespace), Priority.RESYNC)
                     for outcome in grants
@@ -71,13 +76,31 @@ class ManagerCheck:
                     )
             except TenantryError as error:
                 result.error = str(error)
-        if record.managers:
-            result.memo, result.verify_at = health.dump(found), self.clock.time() + jittered(self.policy.resync_seconds)
+        if record.managers or roles:
+            is_following = any(key.startswith(CLUSTER_ROLE.name) for key in roles)
+            seconds = min(self.policy.resync_seconds, _ROLES_SECONDS if is_following else math.inf)
+            result.memo, result.verify_at = health.dump(found), self.clock.time() + jittered(seconds)
         return result
 
-    async def _examine(self, manager: ManagerFacts, grants: Sequence[TenancyChanged], record: ManagersRecord) -> Health:
-        kind, unchecked = kind_of(manager), list[str]()
-        rights = kind.permitted(kind.offer(manager, self.policy), manager.ref, self.policy, None)[0].rights
+    def _offer(self, manager: ManagerFacts) -> Offer:
+        kind = kind_of(manager)
+        return kind.permitted(kind.offer(manager, self.policy), manager.ref, self.policy, None)[0]
+
+    async def _follow_roles(self, home: str, record: ManagersRecord, result: Result) -> Roles:
+        """Returns those that could be read. An outage of the log holds up no other check."""
+        recorder, grants = RoleRecorder(self.inspector, self.teller), [one for one in record.outcomes if one.granted]
+        roles, unread = await recorder.read([self._offer(manager) for manager in record.managers], grants)
+        try:
+            for key in (*roles, *unread.intersection(record.roles)):
+                await recorder.record(home, key, roles, record.roles.get(key), grants)
+        except TenantryError as error:
+            result.error, result.most_backoff = str(error), queue.OUTAGE_BACKOFF_SECONDS
+        return roles
+
+    async def _examine(
+        self, manager: ManagerFacts, grants: Sequence[TenancyChanged], record: ManagersRecord, roles: Roles
+    ) -> Health:
+        kind, unchecked, rights = kind_of(manager), list[str](), self._offer(manager).rights
 
         async def unless_refused(what: str, names: Awaitable[list[str]]) -> tuple[str, ...]:
             try:
@@ -86,13 +109,13 @@ class ManagerCheck:
                 unchecked.append(f"whether its {what} exist is not checked: {lack}")
                 return ()
 
-        accounts = self._missing_accounts(manager, {right.service_account for right in rights})
+        accounts = {right.service_account for right in rights}
         is_failing = bool(record.list_error) and kind.is_listing(manager, self.policy)
         unlisted = await self._unlisted(manager, grants) if is_failing else None
         return Health(
-            missing_accounts=await unless_refused("ServiceAccounts", accounts),
-            missing_roles=await unless_refused("ClusterRoles", self._missing_roles(manager, rights, grants)),
-            missing_workloads=await unless_refused("Deployments", self._absent(DEPLOYMENT, manager, manager.restart)),
+            missing_accounts=await unless_refused("ServiceAccounts", self._missing_accounts(manager, accounts)),
+            missing_roles=await unless_refused("ClusterRoles", self._missing_roles(manager, rights, grants, roles)),
+            missing_workloads=await unless_refused("workloads", self._missing_workloads(manager)),
             list_error=record.list_error if unlisted else "",
             unlisted=frozenset(unlisted or ()),
             unchecked=tuple(unchecked),
@@ -105,13 +128,17 @@ class ManagerCheck:
             if not is_object_name(name) or await self.inspector.get(kind, manager.namespace, name) is None
         ]
 
+    async def _missing_workloads(self, manager: ManagerFacts) -> list[str]:
+        get = self.inspector.get
+        return [one for one in manager.restart if not await rollout.find(get, manager.namespace, one, NotChecked)]
+
     async def _missing_accounts(self, manager: ManagerFacts, bound: set[str]) -> list[str]:
         absent = await self._absent(SERVICE_ACCOUNT, manager, sorted(bound))
         present = bound.difference(absent)
         return [name for name in absent if present.isdisjoint(kind_of(manager).spellings(manager.ref, name))]
 
     async def _missing_roles(
-        self, manager: ManagerFacts, rights: Sequence[Right], grants: Sequence[TenancyChanged]
+        self, manager: ManagerFacts, rights: Sequence[Right], grants: Sequence[TenancyChanged], roles: Roles
     ) -> list[str]:
         missing = []
         for role in sorted(cluster_roles_of(rights)):
@@ -122,25 +149,20 @@ class ManagerCheck:
                 for right in outcome.rights
                 if (right.role_kind, right.role) == ("ClusterRole", role)
             ]
-            if await self._is_missing(role, bound):
+            key = f"{CLUSTER_ROLE.name}/{role}"
+            if roles[key] is None if key in roles else await self._is_missing(bound, role):
                 missing.append(role)
         return missing
 
-    async def _is_missing(self, role: str, bound: Sequence[tuple[str, str]]) -> bool:
-        """`bound` has an account and a tenant for each binding to the role."""
+    async def _is_missing(self, bound: Sequence[tuple[str, str]], role: str) -> bool:
+        """Asks the authorizer about a role that may not be read. `bound` has each binding's account and tenant."""
         lack = None
-        # With an explicit scope nothing is asked cluster-wide at rest. The authorizer tells of a binding to it instead.
-        if self.coverage.watched(ALL_NAMESPACES):
-            try:
-                return await self.inspector.cluster_role(role) is None
-            except NotChecked as error:
-                lack = error
         for account, tenant in bound[:3]:
             try:
                 return role in await self.inspector.missing_cluster_roles(account, tenant)
             except NotChecked as error:
                 lack = lack or error
-        if lack and bound:
+        if lack:
             raise lack
         return False
 

@@ -12,7 +12,7 @@ from tenantry import conditions, events
 from tenantry.clock import Clock
 from tenantry.conditions import Condition
 from tenantry.events import AccessCheck, Degradation, TenancyChanged
-from tenantry.facts import ManagerFacts, Report
+from tenantry.facts import ConsentFacts, ManagerFacts, Report
 from tenantry.kinds import Kind
 from tenantry.kube.client import Body, Kube
 from tenantry.kube.errors import Conflict, Forbidden, NotFound, NotServed
@@ -44,6 +44,18 @@ class Teller:
     async def tell_manager(self, manager: ManagerFacts, degraded: Sequence[Degradation]) -> None:
         if self._needs_write(manager.degraded, self._condition(degraded, manager.generation)):
             await self._write(kind_of(manager).manager, manager.namespace, manager.name, degraded)
+
+    async def warn_of_expiry(self, namespace: str, consent: ConsentFacts) -> None:
+        assert consent.expires
+        about = Involved(kind_of(consent).consent, namespace, consent.name, consent.uid)
+        message = (
+            f"The access of {consent.manager} ends at {conditions.timestamp(consent.expires)}. "
+            "To keep it, move spec.expires"
+        )
+        await kube_events.post(self.kube, self.installation, about, self.clock.now(), "Expiring", message)
+
+    async def tell_of_rules(self, outcome: TenancyChanged, message: str, *, warning: bool) -> None:
+        await self._post(outcome.model_copy(update={"time": self.clock.now()}), "RoleChanged", message, warning=warning)
 
     async def _record(self, outcome: TenancyChanged, check: AccessCheck) -> None:
         """Says the tenancy's last outcome again, with the check."""

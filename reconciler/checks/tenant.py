@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from reconciler.checks import health, revocation
+from reconciler.checks import expiry, health, revocation
 from reconciler.checks.access import COMMON, Lagging, Search
 from reconciler.checks.inspector import Inspector, NotChecked
 from reconciler.checks.revocation import Revocation, revocation_of
@@ -69,7 +69,12 @@ class TenantCheck:
                 one_pass.times.append(self.clock.time() + _LAG_SECONDS)
             except TenantryError as error:
                 result.error = str(error)
-        result.verify_at = min(one_pass.times, default=None)
+        consents = [one for one in record.tenant.consents if registry.is_pair(one.manager.kind, one.kind)]
+        consents = consents if self.coverage.watched(namespace) else []
+        warnings = expiry.warnings(consents, self.policy.installation, lease.memo, self.clock.now())
+        for consent in warnings.due:
+            await self.teller.warn_of_expiry(namespace, consent)
+        result.memo, result.verify_at = warnings.memo, min([*one_pass.times, *warnings.times], default=None)
         return result
 
 

@@ -4,17 +4,21 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from reconciler.domain.decision import Verdict
+from reconciler.domain.policy import Policy
 from reconciler.domain.situation import Situation
-from tenantry.events import TenancyChanged, Version
-from tenantry.facts import Identity
+from reconciler.managers.registry import kind_of
+from tenantry.events import TenancyChanged, Terms, Version
+from tenantry.facts import ConsentFacts, ManagerFacts
+from tenantry.names import plain
 from tenantry.reasons import State
 
 _CLOCK_SKEW = timedelta(minutes=1)
+_LONGEST_ANNOTATION = 500
 
 
-def outcomes(situation: Situation, verdicts: Sequence[Verdict], installation: str) -> list[TenancyChanged]:
+def outcomes(situation: Situation, verdicts: Sequence[Verdict], policy: Policy) -> list[TenancyChanged]:
     """One for each verdict. Where there is nothing new to say, it is the previous outcome itself."""
-    claimed = {tenancy.key for tenancy in situation.claimed_tenancies(installation)}
+    claimed = {tenancy.key for tenancy in situation.claimed_tenancies(policy.installation)}
     with_access = {verdict.tenancy.manager.as_named for verdict in verdicts if verdict.granted}
     found = []
     for verdict in verdicts:
@@ -23,12 +27,20 @@ def outcomes(situation: Situation, verdicts: Sequence[Verdict], installation: st
         had_access = previous.granted if previous else in_claim
         if previous or verdict.state or in_claim:
             revoked = had_access and named not in with_access
-            found.append(_outcome(situation, verdict, previous, revoked=revoked, recovered=in_claim and not previous))
+            found.append(
+                _outcome(situation, policy, verdict, previous, revoked=revoked, recovered=in_claim and not previous)
+            )
     return found
 
 
 def _outcome(
-    situation: Situation, verdict: Verdict, previous: TenancyChanged | None, *, revoked: bool, recovered: bool
+    situation: Situation,
+    policy: Policy,
+    verdict: Verdict,
+    previous: TenancyChanged | None,
+    *,
+    revoked: bool,
+    recovered: bool,
 ) -> TenancyChanged:
     time = _after(situation.now, previous)
     new = TenancyChanged(
@@ -43,8 +55,9 @@ def _outcome(
         listed=verdict.given.listed and verdict.state is State.MANAGED,
         ending=verdict.ending,
         revoked=revoked,
-        consent_version=_version(verdict.consent, previous.consent_version if previous else None),
-        manager_version=_version(verdict.manager, previous.manager_version if previous else None),
+        consent_version=_version(verdict.consent, previous.consent_version if previous else Version(), policy),
+        manager_version=_version(verdict.manager, previous.manager_version if previous else Version(), policy),
+        terms=terms_of(verdict.consent) or (previous.terms if previous else None),
         since=previous.since if previous and previous.state == verdict.state else time,
         changed_at=time,
         recovered=recovered,
@@ -64,7 +77,7 @@ def same_entry(one: TenancyChanged, other: TenancyChanged) -> bool:
     if (one.state, one.rights, one.labels) != (other.state, other.rights, other.labels):
         return False
     if one.state is State.MANAGED:
-        return one.tenancy == other.tenancy
+        return (one.tenancy, one.consent_version.annotations) == (other.tenancy, other.consent_version.annotations)
     return one.state is None or (one.reason, one.message) == (other.reason, other.message)
 
 
@@ -72,7 +85,9 @@ def says_the_same(one: TenancyChanged, other: TenancyChanged) -> bool:
     def details(outcome: TenancyChanged) -> object:
         return outcome.reason, outcome.message, outcome.listed, outcome.ending, outcome.consent_version.uid
 
-    return same_entry(one, other) and (one.state is None or details(one) == details(other))
+    # An outcome from before terms were recorded is not said again just for them.
+    same_terms = one.terms is None or one.terms == other.terms
+    return same_entry(one, other) and (one.state is None or (same_terms and details(one) == details(other)))
 
 
 def _after(now: datetime, previous: TenancyChanged | None) -> datetime:
@@ -82,5 +97,22 @@ def _after(now: datetime, previous: TenancyChanged | None) -> datetime:
     return now
 
 
-def _version(facts: Identity | None, last: Version | None) -> Version:
-    return Version(uid=facts.uid, resource_version=facts.resource_version) if facts else last or Version()
+def _version(side: ConsentFacts | ManagerFacts | None, last: Version, policy: Policy) -> Version:
+    if side is None:
+        return last
+    if side.author is None:
+        known = last if last.uid == side.uid else Version(uid=side.uid)
+        return known.model_copy(update={"resource_version": side.resource_version})
+    chosen = (pair for pair in side.author.annotations if pair[0] in policy.record_annotations)
+    return Version(
+        uid=side.uid,
+        resource_version=side.resource_version,
+        field_manager=side.author.field_manager,
+        annotations={key: plain(value, _LONGEST_ANNOTATION) for key, value in sorted(chosen)},
+    )
+
+
+def terms_of(consent: ConsentFacts | None) -> Terms | None:
+    if consent is None or consent.problem or not kind_of(consent).has_terms:
+        return None
+    return Terms(ceiling=consent.ceiling, expires=consent.expires)

@@ -32,6 +32,8 @@ class Policy(Frozen):
     restart_seconds: float = 60
     rbac_labels: dict[str, str] = {}
     rbac_annotations: dict[str, str] = {}
+    record_annotations: tuple[str, ...] = ()
+    read_cluster_roles: bool = True
 
     def without_graces(self) -> "Policy":
         """For asking how things will stand once each ending is over."""

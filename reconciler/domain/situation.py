@@ -52,6 +52,8 @@ class Situation:
     """The places where a side changed at each reading, so that the two may never have agreed at one instant."""
     ending_since: Mapping[str, datetime] = field(default_factory=dict)
     """By the manager's mark, when an ending began that could not yet be written to the claim."""
+    briefs: Mapping[tuple[str, str], str] = field(default_factory=dict)
+    """By a manager's namespace and a ClusterRole's name, its recorded rules in words. No decision rests on them."""
 
     def claim(self, installation: str) -> Claim:
         """This installation's claim, without grants to kinds of manager that do not exist."""

@@ -22,7 +22,7 @@ async def post(
 ) -> None:
     stamp = conditions.timestamp(time)
     event = {
-        "metadata": {"name": f"{about.name[:200].rstrip('.-')}.{int(time.timestamp() * 1e6):x}"},
+        "metadata": {"name": f"{about.name[:200].rstrip('.-')}.{int(time.timestamp() * 1e6):x}.{reason.lower()}"},
         "involvedObject": {
             "apiVersion": about.kind.api_version,
             "kind": about.kind.name,

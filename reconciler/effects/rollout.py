@@ -1,15 +1,18 @@
-"""Rolls a Deployment that reads its scope only when it starts."""
+"""Rolls a Deployment or a StatefulSet that reads its scope only when it starts."""
 
+import contextlib
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from reconciler.effects import scope_config
 from tenantry import marks
-from tenantry.kinds import DEPLOYMENT
+from tenantry.kinds import Kind, workloads_named
 from tenantry.kube.client import Body, Kube
+from tenantry.kube.errors import Forbidden
 from tenantry.kube.stored import check_stored
 from tenantry.logs import logger
-from tenantry.names import digest
+from tenantry.names import digest, is_object_name
 
 _LONGEST_BURST_SECONDS = 60
 
@@ -20,19 +23,38 @@ class Rolled(NamedTuple):
     restarted_at: float = 0.0
 
 
-async def roll(kube: Kube, name: str, config_map: Body, least_interval: float, now: float) -> Rolled:
+async def find(
+    get: Callable[[Kind, str, str], Awaitable[Body | None]], namespace: str, entry: str, refusal: type[Exception]
+) -> tuple[Kind, Body] | None:
+    """The workload that an entry of `publish.restart` names. `refusal` is what `get` raises without the right."""
+    (likely, *others), name = workloads_named(entry)
+    if not is_object_name(name):
+        return None
+    if body := await get(likely, namespace, name):
+        return likely, body
+    for kind in others:
+        # A worker that only ever restarts Deployments needs no right to StatefulSets.
+        with contextlib.suppress(refusal):
+            if body := await get(kind, namespace, name):
+                return kind, body
+    return None
+
+
+async def roll(kube: Kube, entry: str, config_map: Body, least_interval: float, now: float) -> Rolled:
     """Rolls it if its pods are older than the list, at most once in `least_interval`.
 
-    All the state is on the Deployment and the ConfigMap, so any worker can carry on from another.
+    All the state is on the workload and the ConfigMap, so any worker can carry on from another.
     """
     namespace = config_map["metadata"]["namespace"]
-    deployment = await kube.get(DEPLOYMENT, namespace, name)
-    if deployment is None:
-        return Rolled(note=f"Deployment {name} of spec.publish.restart does not exist")
-    if marks.annotations_of(deployment).get(marks.RESTART) != "true":
-        return Rolled(note=f'Deployment {name} is not restarted until it has the annotation {marks.RESTART}: "true"')
-    scope, template = (digest(scope_config.scope_of(config_map)), marks.annotations_of(deployment["spec"]["template"]))
-    stamps = (_restarted_at(template), scope_config.restarts_of(config_map).get(name, 0.0))
+    if (found := await find(kube.get, namespace, entry, Forbidden)) is None:
+        return Rolled(note=f"the workload {entry} of spec.publish.restart does not exist")
+    (kind, workload), name = found, found[1]["metadata"]["name"]
+    if marks.annotations_of(workload).get(marks.RESTART) != "true":
+        return Rolled(note=f'{kind.name} {name} is not restarted until it has the annotation {marks.RESTART}: "true"')
+    if workload["spec"].get("updateStrategy", {}).get("type") == "OnDelete":
+        return Rolled(note=f"{kind.name} {name} is not restarted, since its updateStrategy is OnDelete")
+    scope, template = (digest(scope_config.scope_of(config_map)), marks.annotations_of(workload["spec"]["template"]))
+    stamps = (_restarted_at(template), scope_config.restarts_of(config_map).get(entry, 0.0))
     before = max((at for at in stamps if at <= now + least_interval), default=0.0)  # Not one from the far future.
     if template.get(marks.SCOPE) == scope:
         return Rolled(restarted_at=before)
@@ -45,9 +67,9 @@ async def roll(kube: Kube, name: str, config_map: Body, least_interval: float, n
         return Rolled(again_at=due, restarted_at=before)
     stamp = {marks.SCOPE: scope, marks.RESTARTED_AT: datetime.fromtimestamp(now, UTC).isoformat()}
     patch = {"spec": {"template": {"metadata": {"annotations": stamp}}}}
-    stored = await kube.patch(DEPLOYMENT, namespace, name, deployment["metadata"]["resourceVersion"], patch)
-    check_stored(f"Deployment {namespace}/{name}", patch, stored)
-    logger.info("deployment restarted", namespace=namespace, name=name)
+    stored = await kube.patch(kind, namespace, name, workload["metadata"]["resourceVersion"], patch)
+    check_stored(f"{kind.name} {namespace}/{name}", patch, stored)
+    logger.info(f"{kind.name.lower()} restarted", namespace=namespace, name=name)
     return Rolled(restarted_at=_restarted_at(stamp))
 
 

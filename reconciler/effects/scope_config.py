@@ -42,7 +42,7 @@ def burst_of(config_map: Body) -> tuple[float, float]:
 
 
 def restarts_of(config_map: Body) -> dict[str, float]:
-    """When each Deployment was last rolled. Its own stamp says so too, but a deploy tool may replace that."""
+    """When each workload was last rolled. Its own stamp says so too, but a deploy tool may replace that."""
     try:
         return _RESTARTS.validate_json(marks.annotations_of(config_map).get(marks.RESTARTS, "{}"))
     except ValidationError:

@@ -1,10 +1,10 @@
-"""The condition on a consent, and the Kubernetes Event that marks its change."""
+"""The status of a consent, and the Kubernetes Event that marks its change."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
-from reconciler.domain.decision import Verdict
+from reconciler.domain.decision import Offer, Verdict
 from reconciler.domain.policy import Policy
 from reconciler.domain.situation import Situation
 from reconciler.effects import kube_events
@@ -25,6 +25,8 @@ class StatusWrite:
     consent: ConsentFacts
     condition: Condition | None
     """None takes our condition away."""
+    terms: Body = field(default_factory=dict)
+    """The fields beside the conditions."""
 
 
 def status_write(situation: Situation, verdict: Verdict, policy: Policy) -> StatusWrite | None:
@@ -34,10 +36,15 @@ def status_write(situation: Situation, verdict: Verdict, policy: Policy) -> Stat
         return None
     ours = {type_: report for type_, report in consent.reports.items() if report.installation == installation}
     if verdict.state is None:
-        return StatusWrite(consent, None) if ours else None
+        return _retraction(consent) if ours else None
     type_ = kind_of(consent).condition_type(verdict, consent, policy)
     wanted = conditions.condition(type_, verdict.state is State.MANAGED, *verdict.why, consent.generation, installation)
-    if ours == {type_: conditions.report(wanted)}:
+    terms = _terms(situation, verdict, consent, policy) if consent.shown else {}
+    # While the manager cannot be read, nobody knows better what it asks for.
+    is_unknown = verdict.manager is None and verdict.caveat
+    if ours == {type_: conditions.report(wanted)} and (
+        is_unknown or consent.shown == conditions.digest_of_terms(terms)
+    ):
         return None
     # Do not overwrite another installation's status, unless the namespace is ours or the status is of an older spec.
     present, owner = consent.reports.get(type_), situation.tenant.installation
@@ -45,14 +52,33 @@ def status_write(situation: Situation, verdict: Verdict, policy: Policy) -> Stat
     outdated = present is not None and present.generation < consent.generation and owner is None
     if theirs and not (verdict.granted or owner == installation or outdated):
         return None
-    return StatusWrite(consent, wanted)
+    return StatusWrite(consent, wanted, terms)
+
+
+def _terms(situation: Situation, verdict: Verdict, consent: ConsentFacts, policy: Policy) -> Body:
+    home = verdict.tenancy.manager.namespace
+
+    def listed(offer: Offer) -> Body:
+        grants = [
+            {"serviceAccount": f"{home}/{right.service_account}", "clusterRole": right.role}
+            | ({"rules": brief} if (brief := situation.briefs.get((home, right.role))) else {})
+            for right in sorted(offer.rights, key=lambda right: (right.service_account, right.role))
+        ]
+        return {"grants": grants, "labels": sorted(offer.labels)}
+
+    asked = listed(kind_of(consent).offer(verdict.manager, policy)) if verdict.manager else None
+    return {"observedGeneration": consent.generation, "asked": asked, "granted": listed(verdict.given)}
+
+
+def _retraction(consent: ConsentFacts) -> StatusWrite:
+    return StatusWrite(consent, None, dict.fromkeys(conditions.TERMS if consent.shown else ()))
 
 
 async def write_status(
     kube: Kube, namespace: str, installation: str, change: StatusWrite, body: Body, now: datetime
 ) -> None:
     consent = change.consent
-    status = {"conditions": conditions.merged(body, change.condition, installation, now)}
+    status = {"conditions": conditions.merged(body, change.condition, installation, now), **change.terms}
     with contextlib.suppress(NotFound):
         await kube.patch(
             kind_of(consent).consent, namespace, consent.name, consent.resource_version, {"status": status}, "status"
@@ -65,7 +91,7 @@ async def retract(kube: Kube, namespace: str, installation: str, tenancy: Tenanc
         if body := await kube.get(kind_of(tenancy.manager).consent, namespace, tenancy.consent):
             consent = consent_facts(tenancy.consent_kind, body)
             if any(report.installation == installation for report in consent.reports.values()):
-                await write_status(kube, namespace, installation, StatusWrite(consent, None), body, now)
+                await write_status(kube, namespace, installation, _retraction(consent), body, now)
 
 
 async def record_event(kube: Kube, installation: str, outcome: TenancyChanged) -> None:

@@ -7,8 +7,10 @@ from reconciler.domain.decision import Offer, Why
 from reconciler.domain.policy import Policy
 from reconciler.domain.rights import Need, may, to_bind
 from reconciler.managers.protocol import ManagerKind, Spec
+from tenantry.conditions import timestamp
+from tenantry.events import Terms
 from tenantry.facts import Ceiling, ConsentFacts, Grant, ManagerFacts, ManagerRef, Requirement, Right
-from tenantry.kinds import CONFIG_MAP, CONSENT, DEPLOYMENT, MANAGER
+from tenantry.kinds import CONFIG_MAP, CONSENT, MANAGER, workloads_named
 from tenantry.names import digest, plain, quoted
 from tenantry.reasons import Reason
 from tenantry.shapes import Body
@@ -68,7 +70,7 @@ class Generic(ManagerKind):
     manager, consent, consent_field = MANAGER, CONSENT, "spec.manager.namespace"
     list_kind = CONFIG_MAP
     accounts_field = "spec.grants of the Manager"
-    has_status = has_events = has_own_crds = True
+    has_status = has_terms = has_events = has_own_crds = True
 
     def manager_fields(self, spec: object, status: Body) -> Body:
         read = _ManagerSpec.of(spec)
@@ -134,7 +136,8 @@ class Generic(ManagerKind):
 
     def needs_at_home(self, manager: ManagerFacts, policy: Policy) -> set[Need]:
         needs = may("get list create patch", CONFIG_MAP) if manager.config_map else set()
-        return needs.union(*(may("get patch", DEPLOYMENT, name=name) for name in manager.restart))
+        named = map(workloads_named, manager.restart)
+        return needs.union(*(may("get patch", kinds[0], name=name) for kinds, name in named))
 
     def rules_field(self, part: str) -> str:
         return f"spec.namespaces.{part}" if part else "spec.namespaces"
@@ -144,6 +147,12 @@ class Generic(ManagerKind):
 
     def naming(self, manager: ManagerRef) -> Body:
         return {"manager": {"namespace": manager.namespace, "name": manager.name}}
+
+    def bounding(self, terms: Terms) -> Body:
+        spec: Body = {"expires": timestamp(terms.expires)} if terms.expires else {}
+        if ceiling := terms.ceiling:
+            spec["ceiling"] = {"clusterRoles": list(ceiling.cluster_roles), "labels": list(ceiling.labels)}
+        return spec
 
     def naming_hint(self, consent: ConsentFacts) -> str:
         return f"check spec.manager of Consent {consent.name}"

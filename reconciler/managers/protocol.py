@@ -9,11 +9,12 @@ from pydantic.alias_generators import to_camel
 from reconciler.domain.decision import Offer, Verdict, Why
 from reconciler.domain.policy import Policy
 from reconciler.domain.rights import Need
-from tenantry import conditions
+from tenantry import authorship, conditions, marks
+from tenantry.events import Terms
 from tenantry.extract import identity_of
-from tenantry.facts import ConsentFacts, Grant, ManagerFacts, ManagerRef
+from tenantry.facts import Author, ConsentFacts, Grant, ManagerFacts, ManagerRef
 from tenantry.kinds import Kind
-from tenantry.names import plain
+from tenantry.names import digest, plain
 from tenantry.patterns import MAX_PATTERNS
 from tenantry.shapes import Body, Malformed, as_object, as_text, metadata_of
 
@@ -53,7 +54,9 @@ class ManagerKind(Protocol):
     list_kind: Kind | None = None
     """Where a manager's list of tenants lives: in a Secret, as Argo CD keeps it, or in a ConfigMap of ours."""
     has_status: bool = False
-    """Whether the manager's status is ours to write."""
+    """Whether all of the status of the manager and of the consent is ours to write."""
+    has_terms: bool = False
+    """Whether its consent can have a ceiling and an expiry."""
     has_events: bool = False
     """Whether each change to a tenancy also gets a Kubernetes Event on its consent."""
     can_adopt: bool = False
@@ -93,6 +96,10 @@ class ManagerKind(Protocol):
         except Malformed as error:
             fields = {"manager": ManagerRef(kind=self.manager.name, namespace=""), "problem": str(error)}
         fields |= {"reports": conditions.reports_of(body), "degraded": conditions.degraded_of(body)}
+        status, annotations = as_object(body.get("status")), marks.annotations_of(body)
+        annotations = {key: value for key, value in annotations.items() if key != marks.LAST_APPLIED}
+        fields["shown"] = conditions.digest_of_terms(status) if self.has_status else ""
+        fields["annotated"] = digest(annotations) if annotations else ""
         return ConsentFacts(**_common(body), **fields, kind=self.consent.name)
 
     # What it offers.
@@ -190,6 +197,10 @@ class ManagerKind(Protocol):
     def naming(self, manager: ManagerRef) -> Body:
         """The spec of a consent that names this manager."""
 
+    def bounding(self, terms: Terms) -> Body:
+        """The part of a consent's spec that sets these terms."""
+        return {}
+
     def allowing(self, manager: ManagerFacts, tenant: str) -> Body | list[Body]:
         """A patch that makes the manager allow one more namespace: a JSON patch, or a merge patch for the first."""
         return self._appending(tenant, has_list=bool(manager.allow))
@@ -209,4 +220,8 @@ class ManagerKind(Protocol):
 
 
 def _common(body: Body) -> Body:
-    return identity_of(body) | {"created": plain(as_text(metadata_of(body).get("creationTimestamp")))}
+    author = Author.model_construct(
+        field_manager=plain(authorship.last_write(body, "spec")[0], 128),
+        annotations=tuple(marks.annotations_of(body).items()),
+    )
+    return identity_of(body) | {"created": plain(as_text(metadata_of(body).get("creationTimestamp"))), "author": author}

@@ -10,6 +10,7 @@ from functools import partial
 
 from sqlalchemy import Connection
 
+from reconciler.checks import expiry
 from reconciler.checks.inspector import Inspector
 from reconciler.checks.manager import ManagerCheck
 from reconciler.checks.telling import Teller
@@ -31,7 +32,7 @@ from reconciler.tenant_lists.config_maps import ConfigMaps
 from reconciler.tenant_lists.manager_changes import ManagerChanges
 from reconciler.tenant_lists.reconciler import ListReconciler
 from reconciler.tenant_lists.roster import Roster
-from store import membership, queries, queue, records, schema
+from store import expiries, membership, queries, queue, records, schema
 from store.checks import count_findings
 from store.database import Database, DatabaseUnavailable, NoSchema, Rejected
 from store.membership import LeaseLost
@@ -235,7 +236,7 @@ class Worker:
             queue.LIST: Lane(16, write_lists),
             queue.TENANT: Lane(self._settings.concurrency, tenants.reconcile, in_waves=True),
             # Few slots, and one call at a time in each, so that checks leave the API server to grants and revocations.
-            queue.MANAGER_CHECK: Lane(2, check, yields_to=queue.TENANT),
+            queue.MANAGER_CHECK: Lane(2, check),
             queue.TENANT_CHECK: Lane(4, check, yields_to=queue.TENANT),
         } | {
             handler.kind: Lane(self._settings.handler_concurrency, partial(self._host.handle, handler))
@@ -273,6 +274,9 @@ class Worker:
                     (metrics.DEGRADED, metrics.ACCESS_REMAINING, metrics.UNCHECKED), counts, strict=True
                 ):
                     gauge.set(count)
+                expires, now = await self._database.run(expiries.of_grants, write=False), self._clock.now()
+                for within, lead in expiry.LEADS.items():
+                    metrics.EXPIRING.labels(within).set(sum(time - now <= lead for time in expires))
             if self._clock.time() - swept_at > 3600:
                 swept_at = self._clock.time()
                 await self._database.run(partial(queue.drop_unclaimed, before=swept_at - _UNCLAIMED_SECONDS))

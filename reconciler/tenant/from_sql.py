@@ -23,6 +23,7 @@ def known_situation(namespace: str, record: TenantRecord, watchers: Watchers, no
         consents=tuple(one for one in record.consents if registry.is_pair(one.manager.kind, one.kind)),
         owned=tuple(record.owned),
         managers=tuple(one for one in record.managers if registry.of_manager(one.kind)),
+        briefs=record.briefs,
         forbidden=memo.forbidden,
         ending_since=memo.ending_since,
         previous={

@@ -40,7 +40,7 @@ class Reporter:
             return outcome is not previous or bool(outcome.state and position and not self.journal.has(position))
 
         # Ends first, so that the log never shows a successor beside the manager that it replaced.
-        found = filter(is_news, outcomes(situation, verdicts, self.policy.installation))
+        found = filter(is_news, outcomes(situation, verdicts, self.policy))
         return sorted(found, key=lambda outcome: not outcome.revoked)
 
     def statuses(self, situation: Situation, verdicts: Sequence[Verdict]) -> list[StatusWrite]:

@@ -1,6 +1,5 @@
-"""For each manager of one namespace: its ConfigMap, its Deployments and its status."""
+"""For each manager of one namespace: its ConfigMap, its workloads and its status."""
 
-import contextlib
 from dataclasses import dataclass
 
 from reconciler.domain import allow_rules
@@ -11,15 +10,16 @@ from reconciler.effects.listing import Marked
 from reconciler.managers.protocol import ManagerKind
 from reconciler.managers.registry import kind_of
 from reconciler.tenant.failures import why_failed
+from reconciler.tenant_lists import manager_status
+from reconciler.tenant_lists.manager_status import Tenants
 from reconciler.tenant_lists.roster import Listing, Roster
 from store.records import ListRecord
-from tenantry import conditions
 from tenantry.clock import Clock
 from tenantry.errors import TenantryError
 from tenantry.facts import ManagerFacts, ManagerRef
 from tenantry.kube.client import Body, Kube
 from tenantry.kube.discovery import items_if_served
-from tenantry.kube.errors import Forbidden, NotFound, is_passing
+from tenantry.kube.errors import Forbidden, is_passing
 from tenantry.logs import logger
 from tenantry.reasons import Reason
 
@@ -59,9 +59,10 @@ class ConfigMaps:
                     await self._write(listing, config_map["metadata"]["name"], config_map)
         times: list[float] = []
         for name, (manager, body) in managers.items():
-            managed, listing = len(record.managed.get(name, ())), listing_for(name, may_publish)
-            summary = _summary(managed, len(record.ending.get(name, ())), len(record.waiting.get(name, ())))
-            why = self._validity(manager, summary)
+            tenants = Tenants(
+                record.managed.get(name, set()), record.ending.get(name, set()), record.waiting.get(name, {})
+            )
+            listing, why = listing_for(name, may_publish), self._validity(manager, tenants.summary)
             notes: list[str] = []
             try:
                 times += await self._publish(manager, listing, ours, notes)
@@ -73,7 +74,9 @@ class ConfigMaps:
             if watched and kind.has_status:
                 with listing.keeping_errors():
                     told = Why(why.reason, "; ".join([why.message, *notes]))
-                    await self._write_status(kind, body, told, managed)
+                    await manager_status.write(
+                        self.kube, self.policy.installation, kind.manager, body, told, tenants, self.clock.now()
+                    )
         return min(times, default=None)
 
     async def _publish(
@@ -88,7 +91,7 @@ class ConfigMaps:
             name: await rollout.roll(self.kube, name, config_map, self.policy.restart_seconds, self.clock.time())
             for name in manager.restart
         }
-        # A Deployment that is missing just now may be in the middle of being replaced, and keeps its time.
+        # A workload that is missing just now may be in the middle of being replaced, and keeps its time.
         before = scope_config.restarts_of(config_map)
         restarts = {name: at for name, one in rolled.items() if (at := one.restarted_at or before.get(name))}
         await scope_config.record_restarts(self.kube, config_map, restarts)
@@ -112,40 +115,3 @@ class ConfigMaps:
         kind = kind_of(manager)
         _, withheld = kind.permitted(kind.offer(manager, self.policy), manager.ref, self.policy, None)
         return withheld[0] if withheld else Why(Reason.SUCCESS, summary)
-
-    async def _write_status(self, kind: ManagerKind, body: Body, why: Why, tenants: int) -> None:
-        installation, metadata = self.policy.installation, body["metadata"]
-        wanted = conditions.condition(
-            conditions.READY, why.reason is Reason.SUCCESS, *why, metadata["generation"], installation
-        )
-        present, counted = (
-            conditions.reports_of(body).get(conditions.READY),
-            (body.get("status") or {}).get("tenants"),
-        )
-        if (present, counted) == (conditions.report(wanted), tenants):
-            return
-        # Do not overwrite another installation's current status, unless it has no tenants and we have some.
-        theirs = (
-            present
-            and present.installation not in (None, installation)
-            and present.generation == metadata["generation"]
-        )
-        if theirs and (counted or not tenants):
-            return
-        status = {"tenants": tenants, "conditions": conditions.merged(body, wanted, installation, self.clock.now())}
-        with contextlib.suppress(NotFound):
-            await self.kube.patch(
-                kind.manager,
-                metadata["namespace"],
-                metadata["name"],
-                metadata["resourceVersion"],
-                {"status": status},
-                "status",
-            )
-
-
-def _summary(managed: int, ending: int, waiting: int) -> str:
-    managing = f"Managing {managed} namespace{'' if managed == 1 else 's'}"
-    if ending:
-        managing += f", of which {ending} {'is' if ending == 1 else 'are'} about to end"
-    return f"{managing}; {waiting} {'is' if waiting == 1 else 'are'} waiting." if waiting else f"{managing}."

@@ -87,6 +87,43 @@ spec:
                       team to add this namespace to Tenantry's --watch-namespace.
                     lastTransitionTime: "1970-01-01T00:00:00Z"
               properties:
+                observedGeneration: {type: integer, format: int64, default: -1}
+                asked:
+                  description: What the Manager asks for here. Absent while there is no such Manager, or none can be read.
+                  type: object
+                  properties:
+                    grants:
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          serviceAccount: {type: string}
+                          clusterRole: {type: string}
+                          rules:
+                            description: What the role allows, in brief. Absent if Tenantry may not read it.
+                            type: string
+                    labels:
+                      description: Keys of labels on this Namespace.
+                      type: array
+                      items: {type: string}
+                granted:
+                  description: The part of that which it has.
+                  type: object
+                  properties:
+                    grants:
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          serviceAccount: {type: string}
+                          clusterRole: {type: string}
+                          rules:
+                            description: What the role allows, in brief. Absent if Tenantry may not read it.
+                            type: string
+                    labels:
+                      description: Keys of labels on this Namespace.
+                      type: array
+                      items: {type: string}
                 conditions:
                   type: array
                   x-kubernetes-list-type: map

@@ -121,14 +121,14 @@ spec:
                       pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'
                     restart:
                       description: >-
-                        Deployments to roll when that list changes.
+                        Deployments or StatefulSets to roll when that list changes, as NAME or statefulset/NAME.
                         Each must opt in with the annotation tenantry.dev/restart: "true".
                       type: array
                       maxItems: 16
                       items:
                         type: string
                         maxLength: 253
-                        pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'
+                        pattern: '^([dD]eployment/|[sS]tateful[sS]et/)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'
             status:
               type: object
               default:
@@ -141,9 +141,22 @@ spec:
                       team to add this namespace to Tenantry's --watch-namespace.
                     lastTransitionTime: "1970-01-01T00:00:00Z"
               properties:
+                observedGeneration: {type: integer, format: int64, default: -1}
                 tenants:
                   description: How many namespaces are managed.
                   type: integer
+                managed:
+                  description: The first 100 of them, by name.
+                  type: array
+                  items: {type: string}
+                waiting:
+                  description: The first 100 namespaces that consent and give no access, and why.
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      namespace: {type: string}
+                      reason: {type: string}
                 conditions:
                   type: array
                   x-kubernetes-list-type: map

@@ -12,9 +12,9 @@ INTRODUCTION = """\
 Options follow the command. Each is also a variable, `TENANTRY_` and its name (`--nats-url` is `TENANTRY_NATS_URL`), and
 the flag wins. Commas separate a list. A duration is written `30s`, `10m` or `90d`, and a time with no zone is UTC.
 
-Exit codes are 0, 1 for a failure or a finding of `doctor`, 2 for bad usage, and 3 when `plan` finds that access would
-change. `tenantry --install-completion` sets up bash, zsh or fish. There is colour only on a terminal, and none with
-`NO_COLOR`. In a pipe no line is wrapped.
+Exit codes are 0, 1 for a failure or a finding of `doctor` or `verify`, 2 for bad usage, and 3 when `plan` finds that
+access would change. `tenantry --install-completion` sets up bash, zsh or fish. There is colour only on a terminal, and
+none with `NO_COLOR`. In a pipe no line is wrapped.
 
 With no `--database-url` or `--nats-url`, an installation keeps its SQLite file and the private NATS of `run` in
 `~/.local/share/tenantry/<installation>` (or under `XDG_DATA_HOME`), where the other commands find them. On PostgreSQL
@@ -30,14 +30,16 @@ are the columns.
 | Command | Keys |
 |---|---|
 | `tenants` | `namespace`, `manager` (its namespace), `managerName`, `managerKind`, `consent`, `consentKind`, `state`, \
-`reason`, `message`, `since`, `rights`, `labels`, `dryRun`, and those of [real access](real-access.md#json) |
-| `history` | Those of `tenants`, with `time`, `until` and `endedBecause` in place of `since`, and `recovered`, \
-which is true where the access is older than the log |
+`reason`, `message`, `since`, `endsAt`, `expiresAt` (not with `--at`), `rights`, `labels`, `dryRun`, \
+and those of [real access](real-access.md#json) |
+| `history` | Those of `tenants`, with `time`, `until` and `endedBecause` in place of its three times; `recovered`, \
+which is true where the access is older than the log; and [each side's claims](audit.md#who-approved-it) |
 | `access NS` | `namespace`, `subject`, `subjectKind`, `role`, `roleKind`, `binding`, `bindingKind`, `source`, \
 `allows` (null if the role could not be read), `note` |
 | `access` | `subject`, `subjectKind`, the counts `namespaces`, `agreed` and `foreign`, and `clusterWide`, \
 the names of its ClusterRoleBindings |
 | `onboard --check` | `namespace` (`*` for the whole cluster), `loses`, `fix` |
+| `verify` | `table`, `namespace`, `key`, `time`, `difference`, `message` |
 | `objects` | `namespace`, `apiVersion`, `kind`, `name` |
 | `watchers` | `namespace` (`*` for all), `state`, `message`, `kinds`, `lastContact`, `host`, `pid` |
 | `events` | `sequence`, `subject`, `namespace`, `type`, `time`, `kind`, `name`, `summary`, `event` |

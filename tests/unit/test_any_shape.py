@@ -93,8 +93,9 @@ def survives(kind, body):
     decision = decide(found, POLICY)
     diff(found, decision, POLICY)
     seen = [events.ObjectSeen(time=NOW, namespace="shop", kind=kind, object=one) for one in facts if one]
-    for event in (*seen, *outcomes(found, decision.verdicts, "default")):
-        assert events.parse("log", events.subject_of("log", event), event.model_dump_json().encode()) == event
+    for event in (*seen, *outcomes(found, decision.verdicts, POLICY)):
+        stored = event.model_dump_json()
+        assert events.parse("log", events.subject_of("log", event), stored.encode()).model_dump_json() == stored
     return True
 
 

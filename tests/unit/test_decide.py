@@ -218,7 +218,7 @@ def test_a_manager_that_asks_for_anothers_label_neither_takes_it_nor_loses_its_o
 
 def test_a_wiped_claim_is_no_withdrawal_while_the_manager_is_unwatched():
     granted = carried_out(situation(argocd("gitops", "shop"), TO_ARGOCD))
-    recorded = outcomes(granted, decide(granted, POLICY).verdicts, POLICY.installation)
+    recorded = outcomes(granted, decide(granted, POLICY).verdicts, POLICY)
     wiped = replace(
         granted,
         tenant=namespace_facts(m.manifest(m.NAMESPACE, "shop")),

@@ -170,7 +170,7 @@ def test_the_grace_for_a_403_does_not_start_again_when_the_memo_is_lost():
 def test_a_deadline_that_is_wiped_from_the_claim_still_holds_by_the_log():
     before = granted()
     found = then(before, CONSENT)
-    told = {one.tenancy.key: one for one in outcomes(found, decide(found, GRACES).verdicts, "default")}
+    told = {one.tenancy.key: one for one in outcomes(found, decide(found, GRACES).verdicts, GRACES)}
     assert course(at(replace(found, previous=told), 300)) == (600, 605)
     wiped = before.tenant.model_copy(update={"claim": Claim()})
     assert course(at(replace(found, previous=told, tenant=wiped), 300)) == (600, 605)

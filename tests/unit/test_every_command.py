@@ -55,7 +55,7 @@ def test_the_interface_has_these_commands():
     assert set(COMMANDS) == {
         *("run", "watch", "work", "tenants", "objects", "watchers", "explain", "history", "events", "plan", "doctor"),
         *("adopt", "release", "replay", "compact", "db upgrade", "crds", "demo", "sandbox", "proxy"),
-        *("access", "onboard"),
+        *("access", "onboard", "verify", "ui"),
     }
 
 
@@ -128,6 +128,15 @@ def test_a_variable_sets_its_option_and_the_flag_wins(name, monkeypatch):
         ("doctor -n 'team-*'", {}, "not the name of a namespace"),
         ("doctor --installation A_B", {}, "--installation"),
         ("tenants --at yesterday", {}, "--at"),
+        ("tenants --expiring soon", {}, '--expiring "soon" is not a duration'),
+        ("tenants --expiring 7d --at 1h", {}, "leave out --at"),
+        ("tenants --manager search/", {}, "namespace/name"),
+        ("tenants --manager ''", {}, "namespace/name"),
+        ("tenants --state Managed,Revoked", {}, '"Revoked" is not a state'),
+        ("tenants --state ''", {}, "is not a state"),
+        ("tenants --server 127.0.0.1:8088", {}, "is not a URL"),
+        ("access --at 1h", {}, "for one namespace"),
+        ("work --record-annotations kubectl.kubernetes.io/last-applied-configuration", {}, "may hold secrets"),
         ("tenants -n ''", {}, "not the name of a namespace"),
         ("tenants --at 2999-01-01", {}, "2999-01-01T00:00:00Z is in the future"),
         ("tenants --at ''", {}, "is not a time"),

@@ -84,6 +84,14 @@ groups:
           summary: In {{ $value }} tenancies the controller does not have what was decided.
           description: "`tenantry doctor` names each cause, such as a ServiceAccount or a ClusterRole that does not exist."
 
+      - alert: TenantryConsentExpiring
+        expr: max by (installation) (tenantry_expiring_tenancies{job="tenantry", within="1d"}) > 0
+        labels:
+          severity: info
+        annotations:
+          summary: "{{ $value }} grants end within a day, when their consents expire."
+          description: "`tenantry tenants --expiring 1d` names them."
+
       - alert: TenantryProjectionLagging
         expr: sum by (installation) (max by (installation, partition) (tenantry_projection_lag_events{job="tenantry"})) > 1000
         for: 10m

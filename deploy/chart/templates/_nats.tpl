@@ -86,6 +86,12 @@ volumes:
 {{- $worker = concat $worker (list (printf "tenantry.%s.*.*.outcome.>" $installation) (printf "$JS.API.STREAM.MSG.DELETE.%s" $stream)) -}}
 {{- end -}}
 {{- $publish := dict "worker" $worker -}}
+{{- if (.Values.ui | default dict).enabled -}}
+{{- $_ := set $publish "ui" (list
+  (printf "$JS.API.STREAM.INFO.%s" $stream)
+  (printf "$JS.API.STREAM.INFO.KV_%s" $bucket)
+  (printf "$JS.API.DIRECT.GET.KV_%s.>" $bucket)) -}}
+{{- end -}}
 {{- range include "tenantry.watchers" . | fromJsonArray -}}
 {{- $allow := list (printf "$JS.API.STREAM.INFO.%s" $stream) -}}
 {{- range .namespaces | default (list "*") -}}

@@ -7,10 +7,7 @@ A role and its binding to one of the release's ServiceAccounts.
 {{- $name := include "tenantry.rbacName" (list .root .name) -}}
 {{- $metadata := dict "name" $name "labels" (include "tenantry.labels" (list .root .component) | fromYaml) -}}
 {{- if .namespace -}}
-{{- $extra := .root.Values.rbac -}}
-{{- /* The Hierarchical Namespace Controller would copy these rights into every child namespace. */ -}}
-{{- $annotations := merge (dict "propagate.hnc.x-k8s.io/none" "true") ($extra.annotations | default dict) -}}
-{{- $_ := merge $metadata (dict "namespace" .namespace "labels" ($extra.labels | default dict) "annotations" $annotations) -}}
+{{- $metadata = include "tenantry.withRbacExtras" (list .root (set $metadata "namespace" .namespace)) | fromYaml -}}
 {{- end -}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -32,6 +29,14 @@ subjects:
   - kind: ServiceAccount
     name: {{ include "tenantry.name" (list .root .account) }}
     namespace: {{ .root.Release.Namespace | quote }}
+{{- end -}}
+
+{{/* (list root metadata): that of a Role or a RoleBinding, with rbac.labels and rbac.annotations. */}}
+{{- define "tenantry.withRbacExtras" -}}
+{{- $extra := (index . 0).Values.rbac -}}
+{{- /* The Hierarchical Namespace Controller would copy these rights into every child namespace. */ -}}
+{{- $annotations := merge (dict "propagate.hnc.x-k8s.io/none" "true") ($extra.annotations | default dict) -}}
+{{- merge (index . 1) (dict "labels" ($extra.labels | default dict) "annotations" $annotations) | toYaml -}}
 {{- end -}}
 
 {{/* The API group of an apiVersion, quoted. */}}

@@ -50,6 +50,10 @@
 {{- fail "database.caSecret is for PostgreSQL, but the database is SQLite: set database.existingSecret" -}}
 {{- end -}}
 
+{{- if and (.Values.ui | default dict).databaseSecret (not .Values.database.existingSecret) -}}
+{{- fail "ui.databaseSecret is for PostgreSQL, but the database is SQLite: set database.existingSecret" -}}
+{{- end -}}
+
 {{- range $value, $entries := pick .Values.rbac "labels" "annotations" -}}
 {{- range $key, $_ := $entries -}}
 {{- if or (hasPrefix "tenantry.dev/" $key) (has $key (list "app.kubernetes.io/managed-by" "propagate.hnc.x-k8s.io/none")) -}}
@@ -97,7 +101,7 @@
 {{- fail "externalNats.watcherSecret has {namespace}, but one watcher serves several namespaces: name a single Secret" -}}
 {{- end -}}
 {{- else -}}
-{{- if or .workerSecret .watcherSecret .caSecret -}}
+{{- if or .workerSecret .watcherSecret .uiSecret .caSecret -}}
 {{- fail "externalNats names a Secret but no server: set externalNats.url" -}}
 {{- end -}}
 {{- if gt (int $.Values.stream.replicas) 1 -}}

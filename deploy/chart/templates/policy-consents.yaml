@@ -13,10 +13,31 @@
         resources: [namespacemanagements]
         operations: [CREATE, UPDATE, DELETE]
       {{- end }}
-  validations:
-    - expression: >-
-        !{{ toJson .Values.tenancy.managerNamespaces }}.exists(n,
+  {{- $writers := .Values.admissionPolicies.managerConsents | default dict }}
+  {{- with $writers.exemptAccounts }}
+  {{- $users := list }}
+  {{- range . }}{{ $users = append $users (print "system:serviceaccount:" (replace "/" ":" .)) }}{{ end }}
+  matchConditions:
+    - name: is-not-exempt
+      expression: >-
+        !(request.userInfo.username in {{ toJson $users }})
+  {{- end }}
+  variables:
+    - name: homes
+      expression: >-
+        {{ toJson .Values.tenancy.managerNamespaces }}.filter(n,
         request.userInfo.username.startsWith('system:serviceaccount:' + n + ':'))
+  validations:
+    {{- if eq (toString $writers.refuse) "own" }}
+    {{- /* Both before and after, so that no consent is turned to its own manager, or away from it. */}}
+    - expression: >-
+        size(variables.homes) == 0 || [dyn(object), dyn(oldObject)].all(o, o == null || !((request.resource.group == 'tenantry.dev'
+        ? o.?spec.?manager.?namespace : o.?spec.?managedBy).orValue('') in variables.homes))
+      reason: Forbidden
+      message: a ServiceAccount of a manager namespace may not write a consent to that namespace; the tenant's own administrator must
+    {{- else }}
+    - expression: size(variables.homes) == 0
       reason: Forbidden
       message: a ServiceAccount of a manager namespace may not write a consent; the tenant's own administrator must
+    {{- end }}
 {{- end }}

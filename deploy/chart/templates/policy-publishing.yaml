@@ -1,6 +1,6 @@
 {{- /*
-Whoever can write any Secret, ConfigMap or Deployment in a manager's namespace can act as that manager.
-These policies let a worker change only the list of tenants, and restart a Deployment that opts in.
+Whoever can write any Secret, ConfigMap or workload in a manager's namespace can act as that manager.
+These policies let a worker change only the list of tenants, and restart a workload that opts in.
 */}}
 {{- if and .Values.admissionPolicies.enabled (not .Values.readOnly) .Values.tenancy.managerNamespaces }}
 {{- $managers := .Values.tenancy.managerNamespaces }}
@@ -64,26 +64,31 @@ These policies let a worker change only the list of tenants, and restart a Deplo
       reason: Forbidden
       message: a Tenantry worker may write only WATCH_NAMESPACE, and never empty it
     {{- include "tenantry.keepsLifecycle" . | nindent 4 }}
-{{ include "tenantry.policy" (list . "worker-deployments" $managers) }}
+{{- $shared := list
+  "metadata.?labels" "metadata.?annotations" "spec.template.metadata.?labels" "spec.template.spec"
+  "spec.?replicas" "spec.?minReadySeconds" "spec.?revisionHistoryLimit" }}
+{{- range $kind, $own := dict
+  "Deployment" (list "spec.?paused" "spec.?strategy" "spec.?progressDeadlineSeconds")
+  "StatefulSet" (list "spec.?updateStrategy" "spec.?ordinals" "spec.?persistentVolumeClaimRetentionPolicy") }}
+{{- $resource := printf "%ss" (lower $kind) }}
+{{ include "tenantry.policy" (list $ (print "worker-" $resource) $managers) }}
   matchConstraints:
     resourceRules:
-      - {apiGroups: [apps], apiVersions: [v1], resources: [deployments], operations: [CREATE, UPDATE, DELETE]}
+      - {apiGroups: [apps], apiVersions: [v1], resources: [{{ $resource }}], operations: [CREATE, UPDATE, DELETE]}
   matchConditions:
-    {{- include "tenantry.isWorker" . | nindent 4 }}
-    {{- include "tenantry.isNotHandlers" (list . "apps" "deployments") | nindent 4 }}
+    {{- include "tenantry.isWorker" $ | nindent 4 }}
+    {{- include "tenantry.isNotHandlers" (list $ "apps" $resource) | nindent 4 }}
   variables:
     {{- include "tenantry.changedKeys" (list "Annotations" "spec.template.metadata.?annotations") | nindent 4 }}
   validations:
     - expression: object != null && oldObject != null && oldObject.metadata.?annotations[?'tenantry.dev/restart'].orValue('') == 'true'
       reason: Forbidden
-      message: a Tenantry worker may restart only a Deployment that is annotated tenantry.dev/restart=true
+      message: a Tenantry worker may restart only a {{ $kind }} that is annotated tenantry.dev/restart=true
     - expression: >-
         variables.changedAnnotations.all(k, k in ['tenantry.dev/scope', 'tenantry.dev/restarted-at'])
-        && {{ include "tenantry.unchanged" (list
-          "metadata.?labels" "metadata.?annotations" "spec.template.metadata.?labels" "spec.template.spec"
-          "spec.?replicas" "spec.?paused" "spec.?strategy" "spec.?minReadySeconds"
-          "spec.?revisionHistoryLimit" "spec.?progressDeadlineSeconds") }}
+        && {{ include "tenantry.unchanged" (concat $shared $own) }}
       reason: Forbidden
       message: a Tenantry worker may change only its own annotations of a pod template
-    {{- include "tenantry.keepsLifecycle" . | nindent 4 }}
+    {{- include "tenantry.keepsLifecycle" $ | nindent 4 }}
+{{- end }}
 {{- end }}

@@ -91,7 +91,7 @@
   resources: [configmaps]
   verbs: [get, list, create, patch]
 - apiGroups: [apps]
-  resources: [deployments]
+  resources: [deployments, statefulsets]
   verbs: [get, patch]
 - apiGroups: [""]
   resources: [serviceaccounts]
@@ -100,6 +100,12 @@
 
 {{- range (include "tenantry.scope" . | fromJson).namespaces | default (list "") }}
 {{ include "tenantry.access" (dict "root" $ "name" "worker" "account" "worker" "component" "worker" "namespace" . "rules" (include "tenantry.workerRules" (list $ .))) }}
+{{- end }}
+{{- with (include "tenantry.grants" . | fromJson).clusterRoles }}
+{{- if and $.Values.rbac.readClusterRoles (include "tenantry.scope" $ | fromJson).namespaces (not $.Values.readOnly) }}
+{{- $rules := list (dict "apiGroups" (list "rbac.authorization.k8s.io") "resources" (list "clusterroles") "resourceNames" . "verbs" (list "get")) }}
+{{ include "tenantry.access" (dict "root" $ "name" "role-reader" "account" "worker" "component" "worker" "rules" (toYaml $rules)) }}
+{{- end }}
 {{- end }}
 {{- range ternary list .Values.tenancy.managerNamespaces .Values.readOnly }}
 {{ include "tenantry.access" (dict "root" $ "name" "publisher" "account" "worker" "component" "worker" "namespace" . "rules" (include "tenantry.publisherRules" $)) }}

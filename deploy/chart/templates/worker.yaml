@@ -19,6 +19,10 @@
   (dict "name" "PGSSLROOTCERT" "value" "/etc/tenantry/database/ca.crt")
   (dict "name" "PGSSLMODE" "value" "verify-full")) }}
 {{- end }}
+{{- $ui := dict }}
+{{- if (.Values.ui | default dict).enabled }}
+{{- $ui = include "tenantry.ui" (list . $sql) | fromYaml }}
+{{- end }}
 {{ include "tenantry.serviceAccount" (list . "worker" "worker") }}
 {{- if not (or $database.existingSecret $database.persistence.existingClaim) }}
 ---
@@ -46,9 +50,7 @@ spec:
     metadata:
       labels:
         {{- merge (include "tenantry.selector" (list . "worker") | fromYaml) $values.podLabels | toYaml | nindent 8 }}
-      {{- with $values.podAnnotations }}
-      annotations: {{ toJson . }}
-      {{- end }}
+      annotations: {{ merge (dict "kubectl.kubernetes.io/default-container" "worker") $values.podAnnotations | toJson }}
     spec:
       {{- include "tenantry.pod" (list . "worker" $values) | nindent 6 }}
       {{- if gt (int $values.replicas) 1 }}
@@ -90,6 +92,12 @@ spec:
             - --stream-max-bytes={{ include "tenantry.bytes" .Values.stream.maxBytes }}
             - --stream-replicas={{ int .Values.stream.replicas }}
             {{- include "tenantry.policyFlags" . | nindent 12 }}
+            {{- with .Values.tenancy.recordAnnotations }}
+            - --record-annotations={{ join "," . }}
+            {{- end }}
+            {{- if and (include "tenantry.scope" . | fromJson).namespaces (not .Values.rbac.readClusterRoles) }}
+            - --no-read-cluster-roles
+            {{- end }}
             {{- range .Values.handlers.modules }}
             - --handlers={{ . }}
             {{- end }}
@@ -119,8 +127,11 @@ spec:
             {{- if .Values.handlers.existingConfigMap }}
             - {name: handlers, mountPath: /etc/tenantry/handlers, readOnly: true}
             {{- end }}
+        {{- with $ui.containers }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
       volumes:
-        {{- toYaml $nats.volumes | nindent 8 }}
+        {{- concat $nats.volumes ($ui.volumes | default list) | toYaml | nindent 8 }}
         {{- if not $database.existingSecret }}
         - name: database
           persistentVolumeClaim:

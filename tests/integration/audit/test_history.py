@@ -1,46 +1,14 @@
 """Exports of history, and times that the record does not reach, on both databases."""
 
 import csv
-from datetime import UTC, datetime
 
 import pytest
 
 from admin.audit import answers
-from admin.audit.answers import HistoryQuestion
-from store import past, replay
-from tenantry.events import AccessCheck, Remaining
-from tenantry.log.stream import Log
-from tests.support.samples import outcome, put
+from admin.audit.question import Question
+from store import past
+from tests.integration.audit.stories import day, record
 from tests.support.sql import on_both
-
-
-def day(number):
-    return datetime(2024, 3, number, tzinfo=UTC)
-
-
-def on(number, *where, granted=True, **more):
-    times = dict.fromkeys(("time", "since", "changed_at"), day(number))
-    return outcome(*where, granted=granted).model_copy(update=times | more)
-
-
-def remained(since, until):
-    binding = {"account": "gitops/a", "binding_kind": "RoleBinding", "binding": "old", "role": "Role/old"}
-    return AccessCheck(revoked_at=day(since), remaining=(Remaining(**binding, since=day(since), until=day(until)),))
-
-
-def record(stage, engine="sqlite"):
-    stage.install(database=engine)
-    story = [
-        on(2, "shop", message="=cmd|' /c calc'!A1"),
-        on(3, "blog"),
-        on(4, "shop", granted=False),
-        on(5, "shop", "other"),
-        on(6, "blog", granted=False, check=remained(6, 9)),
-        on(12, "shop"),
-    ]
-    stage.log(Log.ensure)
-    stage.log(lambda log: put(log, *story))
-    stage.log(lambda log: replay.replay(log, stage.sql.database(), replace=False, progress=lambda *_: None))
 
 
 @on_both
@@ -49,7 +17,7 @@ def test_history_shows_each_period_that_overlaps_the_time_asked_about(stage, eng
     monkeypatch.setattr(past, "_PAGE", 2)
 
     def shown(**asked):
-        rows = answers.history(stage.sql.database(), HistoryQuestion(**asked)).rows
+        rows = answers.history(stage.sql.database(), Question(**asked)).rows
         return " ".join(f"{row['namespace']}:{row['time'][8:10]}-{(row['until'] or '')[8:10]}" for row in rows)
 
     assert shown() == "blog:03-06 blog:06- shop:02-04 shop:04- shop:12- shop:05-"

@@ -39,6 +39,7 @@ class Release:
 
     def install(self, **values):
         """Install, or upgrade. No process starts until `kubelet.sync()`."""
+        values.setdefault("ui", {"enabled": False})  # One test runs it.
         self.notes = self.helm("upgrade", "--install", "tenantry", CHART, "--values=-", input=json.dumps(values))
         self.installation = self.notes.split("Installation: ")[1].split()[0]
         self.installed = True

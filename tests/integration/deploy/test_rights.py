@@ -211,12 +211,13 @@ def test_a_worker_changes_only_the_scope_in_its_own_config_maps(admin, site):
     assert "its own installation" in patch("argocd-rbac-cm", WATCH_NAMESPACE=site.gitops)
 
 
-def test_a_worker_can_restart_a_deployment_that_opts_in_and_do_nothing_else_to_it(admin, site):
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
+def test_a_worker_can_restart_a_workload_that_opts_in_and_do_nothing_else_to_it(admin, site, kind):
     def patch(name, **spec):
-        return attempt(site.worker, "PATCH", DEPLOYMENT, name, site.gitops, {"spec": spec})
+        return attempt(site.worker, "PATCH", ("apps/v1", kind), name, site.gitops, {"spec": spec})
 
-    admin.apply(deployment(site.gitops, "willing", {marks.RESTART: "true"}))
-    admin.apply(deployment(site.gitops, "other", {}))
+    admin.apply(deployment(site.gitops, "willing", {marks.RESTART: "true"}) | {"kind": kind})
+    admin.apply(deployment(site.gitops, "other", {}) | {"kind": kind})
     restart = {"metadata": {"annotations": {marks.SCOPE: "1", marks.RESTARTED_AT: "now"}}}
     assert patch("willing", template=restart) is None
     assert "tenantry.dev/restart=true" in patch("other", template=restart)

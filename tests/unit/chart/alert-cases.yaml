@@ -85,6 +85,8 @@ tests:
         values: 0x20 1x20
       - series: tenantry_mass_ended_tenancies_total{job="tenantry", installation="a"}
         values: 0x28 40x12
+      - series: tenantry_expiring_tenancies{job="tenantry", installation="a", within="1d"}
+        values: 1x40
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 30m
@@ -104,3 +106,4 @@ tests:
           - {labels: '{alertname="TenantryEventsSetAside"}', value: 1}
           - {labels: '{alertname="TenantryNotReady"}', value: 1}
           - {labels: '{alertname="TenantryMassEnding"}', value: 1}
+          - {labels: '{alertname="TenantryConsentExpiring"}', value: 1}

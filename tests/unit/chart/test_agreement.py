@@ -77,9 +77,11 @@ def case(request):
 def test_workers_get_the_rights_that_doctor_asks_for_and_no_others(case, place):
     values, objects, policy = case
     dry_run, is_home = values.get("readOnly", False), place in values.get("tenancy", {}).get("managerNamespaces", [])
-    # Managers that use everything. The chart cannot know the names of their Deployments, so it allows any.
+    # Managers that use everything. The chart cannot know the names of their workloads, so it allows any.
     managers = [
-        ManagerFacts(kind=kind.manager.name, namespace=place, name="a", config_map="scope", restart=("",))
+        ManagerFacts(
+            kind=kind.manager.name, namespace=place, name="a", config_map="scope", restart=("", "statefulset/")
+        )
         for kind in registry.served(policy)
         if is_home
     ]

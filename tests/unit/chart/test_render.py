@@ -146,7 +146,7 @@ def test_a_bare_off_in_a_values_file_turns_the_argo_cd_flow_off():
 
 def test_two_renders_are_byte_identical_and_hold_no_secret(everything):
     assert template(**EVERYTHING) == template(**EVERYTHING)
-    assert [set(secret) for secret in everything.of("Secret")] == [{"apiVersion", "kind", "metadata", "type"}] * 4
+    assert [set(secret) for secret in everything.of("Secret")] == [{"apiVersion", "kind", "metadata", "type"}] * 5
     # With no cluster to look into, two renders would agree even so.
     assert not [path for path in (CHART / "templates").iterdir() if "lookup" in path.read_text()]
 

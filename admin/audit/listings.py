@@ -1,0 +1,23 @@
+"""The listings that are answered from SQL, under the names that both the commands and the JSON API use."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from admin.audit import answers, past_access
+from admin.audit.answers import Answer
+from admin.audit.question import Question
+from store.database import Database
+
+
+class Listing(NamedTuple):
+    answer: Callable[[Database, Question], Answer]
+    keys: tuple[str, ...]
+    """The parts of a question that it takes."""
+
+
+LISTINGS = {
+    "tenants": Listing(answers.tenants, ("namespace", "manager", "search", "state", "expiring", "at")),
+    "history": Listing(answers.history, ("namespace", "manager", "search", "since", "until")),
+    "access": Listing(past_access.access, ("namespace", "at", "can")),
+    "objects": Listing(answers.objects, ("namespace",)),
+}

@@ -1,0 +1,28 @@
+"""Puts a listing command's question to the database, or with --server to a `tenantry ui`."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+
+from admin.audit.question import Question
+from cli.options import RecordOptions
+from cli.output import Row, note
+
+
+@contextlib.contextmanager
+def asking(listing: str, records: RecordOptions, server: str | None, **given: str | None) -> Iterator[Iterable[Row]]:
+    """The rows, to be taken once and inside the block. The notes go to standard error."""
+    texts = {key: text for key, text in given.items() if text is not None}
+    question = Question.of(texts, "--")
+    if server is not None:
+        from cli.connect.server import rows_from
+
+        named = {} if records.installation == RecordOptions.installation else {"installation": records.installation}
+        yield rows_from(server, listing, texts | named)
+        return
+    from admin.audit.listings import LISTINGS
+    from cli.connect.database import reading_database
+
+    with reading_database(records) as database:
+        answer = LISTINGS[listing].answer(database, question)
+        note(*answer.notes)
+        yield answer.rows

@@ -1,0 +1,41 @@
+"""When a tenant is warned that its consent expires. Pure."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from pydantic import TypeAdapter, ValidationError
+
+from tenantry.facts import ConsentFacts
+
+LEADS = {"7d": timedelta(days=7), "1d": timedelta(days=1), "1h": timedelta(hours=1)}
+_WARNED = TypeAdapter(dict[str, datetime])
+
+
+@dataclass
+class Warnings:
+    due: list[ConsentFacts] = field(default_factory=list)
+    times: list[float] = field(default_factory=list)
+    """When to look again."""
+    memo: str | None = None
+
+
+def warnings(consents: Iterable[ConsentFacts], installation: str, memo: str | None, now: datetime) -> Warnings:
+    """One for each lead, and only for a consent that gives access. `memo` is that of the last call."""
+    try:
+        before = _WARNED.validate_json(memo or "{}")
+    except ValidationError:
+        before = {}
+    found, warned = Warnings(), dict[str, datetime]()
+    for consent in consents:
+        gives = any(report.true and report.installation == installation for report in consent.reports.values())
+        if not (gives and consent.expires and now < consent.expires):
+            continue
+        times = [*(consent.expires - lead for lead in LEADS.values()), consent.expires]
+        found.times.append(min(time for time in times if time > now).timestamp())
+        if passed := [time for time in times if time <= now]:
+            warned[consent.uid] = max(passed)
+            if before.get(consent.uid) != max(passed):
+                found.due.append(consent)
+    found.memo = _WARNED.dump_json(warned).decode() if warned else None
+    return found

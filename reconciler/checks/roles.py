@@ -1,0 +1,106 @@
+"""Records the rules of the roles that managers are granted, and tells their tenants of a change."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from reconciler.checks.inspector import Inspector, NotChecked
+from reconciler.checks.telling import Teller
+from reconciler.domain.decision import Offer
+from tenantry import authorship, events
+from tenantry.events import RoleChanged, TenancyChanged
+from tenantry.kinds import CLUSTER_ROLE
+from tenantry.kube.client import Body
+from tenantry.kube.errors import Conflict
+from tenantry.log.stream import Overtaken
+from tenantry.logs import logger
+from tenantry.rules import Rule, beyond, brief, rules_of
+from tenantry.timing import each
+
+NOTICED_WITHIN = timedelta(minutes=1)
+MOST_BYTES = 256 * 1024
+"""Of one role's rules. A larger role is recorded as not read."""
+_LONGEST_BRIEF = 500
+# After this long, an event that SQL lacks was set aside by a worker of an earlier release.
+_PROJECTED_WITHIN = timedelta(seconds=30)
+
+Roles = Mapping[str, Body | None]
+"""By key, each role that could be read: its body, or None if it does not exist."""
+
+
+@dataclass(frozen=True)
+class RoleRecorder:
+    inspector: Inspector
+    teller: Teller
+
+    async def read(self, offers: Sequence[Offer], grants: Sequence[TenancyChanged]) -> tuple[Roles, set[str]]:
+        """The roles that are offered or granted, and the keys of those that may not be read."""
+        found: dict[str, Body | None] = {
+            f"Role/{name}": {"rules": rules} for offer in offers for name, rules in offer.roles.items()
+        }
+        rights = {right for one in offers for right in one.rights} | {right for one in grants for right in one.rights}
+        unread = set()
+        for name in sorted({right.role for right in rights if right.role_kind == CLUSTER_ROLE.name}):
+            try:
+                found[f"{CLUSTER_ROLE.name}/{name}"] = await self.inspector.cluster_role(name)
+            except NotChecked:
+                unread.add(f"{CLUSTER_ROLE.name}/{name}")
+        return found, unread
+
+    async def record(
+        self, home: str, key: str, roles: Roles, in_sql: RoleChanged | None, grants: Sequence[TenancyChanged]
+    ) -> None:
+        """Appends the role's rules unless the log has them. Raises Conflict if another worker just did."""
+        log, now = self.teller.log, self.teller.clock.now()
+        last = await log.last(events.role_subject(log.name, home, key))
+        logged = last.event if isinstance(last.event, RoleChanged) else None
+        before, change = logged or in_sql, _as_event(home, key, roles, logged or in_sql, now)
+        if before and before.rules == change.rules:
+            if logged and ((in_sql and in_sql.since == logged.since) or now - logged.time < _PROJECTED_WITHIN):
+                return
+            change = before.model_copy(update={"time": now})
+        elif before is None and change.rules is None:
+            return
+        self.teller.before_write()
+        try:
+            await log.append(change, after=last.sequence)
+        except Overtaken as error:
+            raise Conflict(409, "the log has later rules") from error
+        if before and before.rules is not None and change.rules is not None:
+            await self._announce(change, beyond(change.rules, before.rules), beyond(before.rules, change.rules), grants)
+
+    async def _announce(
+        self, change: RoleChanged, gained: Sequence[Rule], lost: Sequence[Rule], grants: Sequence[TenancyChanged]
+    ) -> None:
+        parts = [
+            f"{words} {brief(rules)}"
+            for words, rules in (("now also allows:", gained), ("no longer allows:", lost))
+            if rules
+        ]
+        if not parts:
+            return
+        message = f"{change.role_kind} {change.role}, which is granted here, {'. It '.join(parts)}"
+        logger.warning("a granted role changed", namespace=change.namespace, role=change.key, message=message)
+        holders = [one for one in grants if change.key in {right.role_key for right in one.rights}]
+        await each(holders, lambda one: self.teller.tell_of_rules(one, message, warning=bool(gained)), at_once=4)
+
+
+def _as_event(home: str, key: str, roles: Roles, before: RoleChanged | None, now: datetime) -> RoleChanged:
+    kind, _, name = key.partition("/")
+    body = roles.get(key)
+    rules = rules_of(body or {}) if key in roles else None
+    if rules and len(repr(rules)) > MOST_BYTES:
+        rules = None
+    words = "" if rules is None else brief(rules, _LONGEST_BRIEF) if body else "nothing, since it does not exist"
+    fields = {"namespace": home, "role_kind": kind, "role": name, "rules": rules, "brief": words}
+    return RoleChanged.model_validate(fields | {"time": now, "since": _since(body, before, now)})
+
+
+def _since(body: Body | None, before: RoleChanged | None, now: datetime) -> datetime:
+    """When the API server says that the rules were written. A writer can forge that, so it counts only for a minute."""
+    written = authorship.last_write(body or {}, "rules")[1]
+    if before is None:
+        return min(now, max(filter(None, (written, now - NOTICED_WITHIN))))
+    # That time is rounded down, and the earlier rules must not be said to end before they did.
+    since = min(now, max(written + timedelta(seconds=1), now - NOTICED_WITHIN)) if written else now
+    return max(since, before.time + timedelta(microseconds=1))

@@ -1,0 +1,89 @@
+"""The status of a manager, and the Kubernetes Events that mark its changes."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Set
+from dataclasses import dataclass
+from datetime import datetime
+
+from reconciler.domain.decision import Why
+from reconciler.effects import kube_events
+from reconciler.effects.kube_events import Involved
+from tenantry import conditions
+from tenantry.kinds import Kind
+from tenantry.kube.client import Body, Kube
+from tenantry.kube.errors import NotFound
+from tenantry.reasons import Reason
+
+MOST_NAMED = 100
+_MOST_IN_EVENT = 10
+
+
+@dataclass(frozen=True)
+class Tenants:
+    managed: Set[str]
+    ending: Set[str]
+    waiting: Mapping[str, str]
+    """With the reason of each."""
+
+    @property
+    def summary(self) -> str:
+        managed, ending, waiting = len(self.managed), len(self.ending), len(self.waiting)
+        managing = f"Managing {managed} namespace{'' if managed == 1 else 's'}"
+        if ending:
+            managing += f", of which {ending} {'is' if ending == 1 else 'are'} about to end"
+        return f"{managing}; {waiting} {'is' if waiting == 1 else 'are'} waiting." if waiting else f"{managing}."
+
+
+async def write(
+    kube: Kube, installation: str, kind: Kind, body: Body, why: Why, tenants: Tenants, now: datetime
+) -> None:
+    """Writes nothing if the status says this already, or is another installation's."""
+    metadata, before, is_ready = body["metadata"], body.get("status") or {}, why.reason is Reason.SUCCESS
+    wanted = conditions.condition(conditions.READY, is_ready, *why, metadata["generation"], installation)
+    present = conditions.reports_of(body).get(conditions.READY)
+    status: Body = {"tenants": len(tenants.managed)}
+    if conditions.has_room(before):
+        waiting = [{"namespace": name, "reason": reason} for name, reason in sorted(tenants.waiting.items())]
+        status["observedGeneration"] = metadata["generation"]
+        status |= {"managed": sorted(tenants.managed)[:MOST_NAMED], "waiting": waiting[:MOST_NAMED]}
+    if present == conditions.report(wanted) and all(before.get(key) == value for key, value in status.items()):
+        return
+    # Do not overwrite another installation's current status, unless it has no tenants and we have some.
+    is_current = present and present.generation == metadata["generation"]
+    is_theirs = present and present.installation not in (None, installation)
+    if is_theirs and is_current and (before.get("tenants") or not tenants.managed):
+        return
+    namespace, name = metadata["namespace"], metadata["name"]
+    status["conditions"] = conditions.merged(body, wanted, installation, now)
+    with contextlib.suppress(NotFound):
+        await kube.patch(kind, namespace, name, metadata["resourceVersion"], {"status": status}, "status")
+        about, was = Involved(kind, namespace, name, metadata["uid"]), _reason_in(body)
+        if was != why.reason and (was != "NotSeen" or not is_ready):
+            reason, message = "Ready" if is_ready else "NotReady", f"{why.reason}: {why.message}"
+            await kube_events.post(kube, installation, about, now, reason, message, warning=not is_ready)
+        if changes := list(_changes(before, tenants)):
+            message = " ".join([*changes, tenants.summary])
+            await kube_events.post(kube, installation, about, now, "TenantsChanged", message, warning=False)
+
+
+def _reason_in(body: Body) -> str:
+    found = (one for one in conditions.conditions_of(body) if one.get("type") == conditions.READY)
+    return str(next(found, {}).get("reason", "NotSeen"))
+
+
+def _changes(before: Body, tenants: Tenants) -> Iterator[str]:
+    """A list that was cut short, or that the CRD has no room for, cannot tell who is new."""
+    managed, waiting = set(before.get("managed", ())), {one["namespace"] for one in before.get("waiting", ())}
+    is_whole = conditions.has_room(before) and len(managed) == before.get("tenants", 0)
+    new = tenants.waiting.keys() - waiting if conditions.has_room(before) and len(waiting) < MOST_NAMED else set()
+    named = {
+        "Joined": sorted(tenants.managed - managed) if is_whole else [],
+        "Left": sorted(managed - tenants.managed),
+        "Now waiting": [f"{name} ({tenants.waiting[name]})" for name in sorted(new)],
+    }
+    for what, names in named.items():
+        more = f" and {len(names) - _MOST_IN_EVENT} more" if len(names) > _MOST_IN_EVENT else ""
+        if names:
+            yield f"{what}: {', '.join(names[:_MOST_IN_EVENT])}{more}."
+    if not is_whole and before.get("tenants", 0) != len(tenants.managed):
+        yield f"It had {before.get('tenants', 0)} tenants."
