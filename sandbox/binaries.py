@@ -23,6 +23,8 @@ DOWNLOAD_TIMEOUT = 900
 class Package(NamedTuple):
     source: str
     spec: str
+    beside: tuple[str, ...] = ()
+    """What it needs and does not declare."""
 
 
 class Program(NamedTuple):
@@ -51,6 +53,12 @@ PROGRAMS = {
         (Package("conda", "kubernetes-client==1.34.3"),), "Install kubectl (macOS: brew install kubectl)"
     ),
     "helm": Program((Package("conda", "kubernetes-helm==4.2.0"),), "Install Helm (macOS: brew install helm)"),
+    "firefox": Program(
+        (Package("conda", "firefox==157.0", ("alsa-lib", "dbus", "gtk3", "xorg-libxcomposite")),), "Install Firefox"
+    ),
+    "geckodriver": Program(
+        (Package("conda", "geckodriver==0.37.1"),), "Install geckodriver (macOS: brew install geckodriver)"
+    ),
     "promtool": Program(
         (Package("debian", "prometheus"), Package("conda", "prometheus==2.34.0")),
         "Install Prometheus (macOS: brew install prometheus)",
@@ -144,7 +152,7 @@ def _download(package: Package, progress: Progress | None) -> None:
         shutil.rmtree(folder, ignore_errors=True)
         script = Path(__file__).with_name("download.py")
         done = subprocess.run(
-            [sys.executable, "-P", script, package.source, folder, package.spec],
+            [sys.executable, "-P", script, package.source, folder, package.spec, *package.beside],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

@@ -1,4 +1,4 @@
-"""Unpacks one package into a folder, with no root: `download.py conda|debian FOLDER PACKAGE`.
+"""Unpacks one package into a folder, with no root: `download.py conda|debian FOLDER PACKAGE...`.
 
 A script, because py-rattler leaves threads behind and `tenantry run` forks afterwards. The Makefile calls
 `download.py pip FOLDER` before anything is installed, so only the standard library is imported at the top.
@@ -16,12 +16,12 @@ from pathlib import Path
 UNUSED = {"kubernetes-node"}
 
 
-async def from_conda(spec: str, folder: Path, scratch: Path) -> None:
+async def from_conda(specs: tuple[str, ...], folder: Path, scratch: Path) -> None:
     from rattler import Gateway, VirtualPackage, install, solve
 
     records = await solve(
         ["conda-forge"],
-        [spec],
+        specs,
         gateway=Gateway(cache_dir=folder.parent / "index"),
         virtual_packages=VirtualPackage.detect(),
     )
@@ -66,16 +66,16 @@ def pip_path(folder: Path, scratch: Path) -> Path:
     return next(folder.rglob("pip-*.whl"))
 
 
-def main(source: str, destination: str, package: str = "") -> None:
+def main(source: str, destination: str, *packages: str) -> None:
     folder = Path(destination).absolute()
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".scratch-") as scratch:
         if source == "conda":
-            asyncio.run(from_conda(package, folder, Path(scratch)))
+            asyncio.run(from_conda(packages, folder, Path(scratch)))
         elif source == "pip":
             print(pip_path(folder, Path(scratch)))
         else:
-            from_debian(package, folder, Path(scratch))
+            from_debian(packages[0], folder, Path(scratch))
 
 
 if __name__ == "__main__":

@@ -101,6 +101,13 @@ class Stage:
         self._prompt(["proxy", *arguments, "--", "kube-controller-manager", workloads.CONTROLLERS], {})
         return _started(Installation(self._box, account, ["proxy", *arguments, "--", *workloads.command()], {}))
 
+    def serving_page(self, name: str, port: int) -> AbstractContextManager[Installation]:
+        """`tenantry ui`, for the installation of that name."""
+        self._prompt(["ui", "--installation", name], {})
+        database = self._box.folder / "installations" / name / "tenantry.db"
+        variables = {"TENANTRY_INSTALLATION": name, "TENANTRY_DATABASE_URL": f"sqlite:///{database}"}
+        return _started(Installation(self._box, "nobody/ui", ["ui", "--port", str(port)], variables))
+
     def show(self, installation: Installation, *arguments: str, expect: Sequence[str]) -> str:
         """Prints a command and its output, once that holds each of `expect`: SQL is a moment behind the cluster."""
         self._prompt([*arguments, "--installation", installation.name], {})

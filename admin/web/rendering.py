@@ -1,0 +1,53 @@
+"""Fills the templates, and makes the addresses in them."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from admin.audit.rows import problems_cell
+from admin.web.standing import NEED_ATTENTION, Condition
+from tenantry.facts import ManagerRef
+from tenantry.names import is_namespace, is_object_name, printable
+from tenantry.times import spelled
+
+
+def address(path: str, texts: Mapping[str, object], **changes: object) -> str:
+    """A value that is None is left out."""
+    query = urlencode({key: value for key, value in {**texts, **changes}.items() if value is not None}, safe=":")
+    return quote(path) + (f"?{query}" if query else "")
+
+
+def _manager_path(manager: ManagerRef) -> str | None:
+    """None where a consent names something that cannot be a manager."""
+    if not is_namespace(manager.namespace) or (manager.name and not is_object_name(manager.name)):
+        return None
+    return "/".join(filter(None, ("/managers", manager.namespace, manager.name)))
+
+
+def _clock(time: datetime | str) -> str:
+    time = datetime.fromisoformat(time) if isinstance(time, str) else time
+    return time.astimezone(UTC).strftime("%Y-%m-%d %H:%M:%S")
+
+
+def _finalize(value: Any) -> Any:
+    """Escaping leaves control characters, with which a name could pass for another."""
+    return printable(value) if type(value) is str else value
+
+
+_TEMPLATES = Environment(
+    loader=PackageLoader(__package__ or ""),
+    autoescape=True,
+    undefined=StrictUndefined,
+    finalize=_finalize,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.globals |= {"address": address, "Condition": Condition, "NEED_ATTENTION": NEED_ATTENTION}
+_TEMPLATES.filters |= {"manager_path": _manager_path, "clock": _clock, "spelled": spelled, "problems": problems_cell}
+
+
+def render(page: str, **context: Any) -> str:
+    return _TEMPLATES.get_template(f"{page}.html").render(view=page, **context)

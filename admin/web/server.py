@@ -1,0 +1,192 @@
+"""The HTTP server on loopback: checks the Host header, and turns each GET into a page, JSON or CSV."""
+
+import asyncio
+import json
+import re
+import signal
+import socket
+from collections.abc import Awaitable, Callable, Collection, Generator, Iterable, Iterator, Mapping
+from functools import partial
+from importlib.resources import files
+from itertools import islice
+
+from aiohttp import web
+
+from admin.audit import spreadsheet
+from admin.audit.answers import NoRecord, about_database, notes_at
+from admin.audit.listings import LISTINGS
+from admin.audit.question import Question
+from admin.audit.rows import Row, watcher_rows
+from admin.web.pages import PAGES, Visit
+from admin.web.rendering import render
+from admin.web.sources import Sources
+from tenantry.clock import SYSTEM_CLOCK
+from tenantry.errors import TenantryError, Unavailable, UsageError
+from tenantry.names import quoted
+
+_HOST = "127.0.0.1"
+# With any port, since `kubectl port-forward` may use another. A page elsewhere can point its own name at loopback.
+_OWN_NAMES = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]+)?", re.IGNORECASE)
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; "
+    "base-uri 'none'; frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
+_FILES = {"style.css": "text/css", "icon.svg": "image/svg+xml"}
+_PAGE_KEYS = ("at", "search", "manager", "show", "page", "waiting")
+_WATCHERS_SECONDS, _PAGE_WATCHERS_SECONDS = 10, 0.6
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+
+async def serve(sources: Sources, port: int, listening: Callable[[str], None]) -> None:
+    """Until SIGTERM or cancellation. `listening` is given the URL."""
+    try:
+        listener = socket.create_server((_HOST, port))
+    except OSError as error:
+        raise TenantryError(f"cannot listen on {_HOST}:{port}: {error.strerror}; give another --port") from error
+    site, app = _Site(sources), web.Application(middlewares=[_guard])
+    app.on_response_prepare.append(_add_headers)
+    for path, page in (
+        ("/", "map"),
+        ("/managers", "managers"),
+        ("/managers/{manager:.+}", "manager"),
+        ("/namespaces/{namespace}", "namespace"),
+        ("/watchers", "watchers"),
+    ):
+        app.router.add_get(path, partial(site.page, page))
+    app.router.add_get("/api/v1/{listing:[a-z]+}{csv:(?:\\.csv)?}", site.listing)
+    app.router.add_get("/static/{name}", _static)
+    runner, stopped = web.AppRunner(app, access_log=None, shutdown_timeout=1), asyncio.Event()
+    await runner.setup()
+    try:
+        await web.SockSite(runner, listener).start()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopped.set)
+        listening(f"http://{_HOST}:{listener.getsockname()[1]}")
+        await stopped.wait()
+    finally:
+        await runner.cleanup()
+
+
+async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)
+
+
+@web.middleware
+async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+    if not _OWN_NAMES.fullmatch(request.headers.get("Host", "")):
+        return web.json_response({"error": "this server answers only as 127.0.0.1 or localhost"}, status=421)
+    try:
+        return await handler(request)
+    except web.HTTPException as error:
+        status, message = error.status, "there is no such page" if error.status == 404 else "this server only reads"
+    except TenantryError as error:
+        kinds = ((UsageError, 400), (NoRecord, 404), (Unavailable, 503), (TenantryError, 409))
+        status, message = next(code for kind, code in kinds if isinstance(error, kind)), str(error)
+    if request.path.startswith("/api/"):
+        return web.json_response({"error": message}, status=status)
+    text = render("error", installation="", message=message, path=request.path, texts={}, status=status)
+    return web.Response(text=text, status=status, content_type="text/html")
+
+
+async def _static(request: web.Request) -> web.Response:
+    if (name := request.match_info["name"]) not in _FILES:
+        raise web.HTTPNotFound
+    return web.Response(text=(files(__package__) / "static" / name).read_text(), content_type=_FILES[name])
+
+
+def _texts(request: web.Request, keys: Collection[str]) -> dict[str, str]:
+    """A mistyped filter is refused, since its answer would look complete."""
+    for key in request.query:
+        if key not in keys or len(request.query.getall(key)) > 1:
+            raise UsageError(f"{quoted(key)} is given twice, or is not one of {', '.join(keys)}")
+    return dict(request.query)
+
+
+class _Site:
+    def __init__(self, sources: Sources) -> None:
+        self._sources = sources
+
+    async def page(self, name: str, request: web.Request) -> web.Response:
+        # A form sends its empty fields too.
+        texts = {key: text for key, text in _texts(request, _PAGE_KEYS).items() if text}
+        asked, watchers, unknown = Question.of(texts | dict(request.match_info)), list[Row](), ""
+        if name == "watchers" or (name in ("map", "namespace") and not asked.at):
+            try:
+                watchers = await self._watchers(_WATCHERS_SECONDS if name == "watchers" else _PAGE_WATCHERS_SECONDS)
+            except TenantryError as error:
+                unknown = str(error)
+
+        def fill() -> str:
+            with self._sources.database() as database:
+                notes = notes_at(database, asked.at)
+                context = PAGES[name](Visit(database, asked, texts, SYSTEM_CLOCK.now()))
+                context |= {"notes": [*notes, *about_database(database)], "watchers": watchers, "unknown": unknown}
+            return render(
+                name, installation=self._sources.installation, path=request.path, texts=texts, asked=asked, **context
+            )
+
+        return web.Response(text=await asyncio.to_thread(fill), content_type="text/html")
+
+    async def _watchers(self, seconds: float) -> list[Row]:
+        try:
+            async with asyncio.timeout(seconds):
+                return watcher_rows(await self._sources.watchers())
+        except TimeoutError:
+            raise Unavailable(f"NATS did not answer in {seconds:g} s") from None
+
+    async def listing(self, request: web.Request) -> web.StreamResponse:
+        name, is_csv = request.match_info["listing"], bool(request.match_info["csv"])
+        if name not in (*LISTINGS, "watchers"):
+            raise web.HTTPNotFound
+        texts = _texts(request, ("installation", *(LISTINGS[name].keys if name in LISTINGS else ())))
+        if texts.pop("installation", self._sources.installation) != self._sources.installation:
+            raise UsageError(f"this server has the records of the installation {self._sources.installation}")
+        if name in LISTINGS:
+            lines = self._from_sql(name, texts, is_csv)
+        else:
+            lines = self._lines(await self._watchers(_WATCHERS_SECONDS), list, is_csv)
+        response = web.StreamResponse(
+            headers={"Content-Disposition": f'attachment; filename="{name}.csv"'} if is_csv else {}
+        )
+        response.content_type, response.charset = "text/csv" if is_csv else "application/json", "utf-8"
+        try:
+            await _stream(request, response, lines)
+        finally:
+            await asyncio.to_thread(lines.close)
+        return response
+
+    def _from_sql(self, name: str, texts: Mapping[str, str], is_csv: bool) -> Generator[str, None, None]:
+        asked = Question.of(texts)
+        with self._sources.database() as database:
+            answer = LISTINGS[name].answer(database, asked)
+            yield from self._lines(answer.rows, lambda: [*answer.notes, *about_database(database)], is_csv)
+
+    def _lines(self, rows: Iterable[Row], notes: Callable[[], list[str]], is_csv: bool) -> Generator[str, None, None]:
+        """JSON has a row on each line, so that a client can read any number of them."""
+        if is_csv:
+            yield from spreadsheet.lines(rows)
+            return
+        yield f'{{"installation":{json.dumps(self._sources.installation)},"rows":[\n'
+        for number, row in enumerate(rows):
+            yield f"{',' if number else ''}{json.dumps(row)}\n"
+        yield f'],"notes":{json.dumps(notes())}}}\n'
+
+
+async def _stream(request: web.Request, response: web.StreamResponse, lines: Iterator[str]) -> None:
+    """An error in the first part gets its own status. A later one cuts the connection, so nothing looks whole."""
+
+    def part() -> bytes:
+        return "".join(islice(lines, 500)).encode()
+
+    data = await asyncio.to_thread(part)
+    await response.prepare(request)
+    try:
+        while data and request.method != "HEAD":
+            await response.write(data)
+            data = await asyncio.to_thread(part)
+    except (TenantryError, ConnectionError):
+        if request.transport:
+            request.transport.abort()

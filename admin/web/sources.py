@@ -1,0 +1,15 @@
+"""Where the pages and the API read from. Each request connects anew, so an outage ends when the server is back."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+from store.database import Database
+from tenantry.log.liveness import Heartbeat
+
+
+@dataclass(frozen=True)
+class Sources:
+    installation: str
+    database: Callable[[], AbstractContextManager[Database]]
+    watchers: Callable[[], Awaitable[Mapping[str, Heartbeat]]]
