@@ -169,6 +169,10 @@ class ScopeOptions:
     watch_kind: Annotated[
         list[str] | None, Option(metavar="GROUP/VERSION/Kind", help="Also record objects of this kind. Repeatable.")
     ] = None
+    watch_status: Annotated[
+        list[str] | None,
+        Option(metavar="GROUP/VERSION/Kind", help="As --watch-kind, and a change of status counts too. Repeatable."),
+    ] = None
     namespaces_per_process: Annotated[
         int, Option(min=1, metavar="N", help="How many namespaces one watcher process takes.")
     ] = 1

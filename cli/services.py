@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import signal
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,7 @@ from reconciler.runtime.own_rights import check_can_drain
 from tenantry import logs
 from tenantry.endpoints import Endpoints, parse_address
 from tenantry.errors import Unavailable
+from tenantry.handlers import Handler
 from tenantry.health import Health
 from tenantry.kinds import BUILT_IN_KINDS, is_for_tenancy
 from tenantry.kube import discovery
@@ -48,18 +50,27 @@ class _Watching:
 
     @classmethod
     def of(
-        cls, options: ScopeOptions, installation: str, service: ServiceOptions, argocd: ArgoCDMode, handled: list[str]
+        cls,
+        options: ScopeOptions,
+        installation: str,
+        service: ServiceOptions,
+        argocd: ArgoCDMode,
+        handlers: Sequence[Handler],
     ) -> "_Watching":
         given, source = options.namespaces()
         scope = parse_scope(given, options.namespace_selector, source)
         sides = registry.sides(Policy(argocd=argocd.value))
-        extra = map(discovery.check_watchable, values.entries([*(options.watch_kind or ()), *handled]))
+        handled = [kind for one in handlers for kind in (one.kind, *one.owns)]
+        with_status = values.entries(
+            [*(options.watch_status or ()), *(kind for one in handlers for kind in one.watches)]
+        )
+        extra = map(discovery.check_watchable, values.entries([*(options.watch_kind or ()), *handled, *with_status]))
         kinds = (*BUILT_IN_KINDS, *sides, *extra)
         timeout = values.duration("--watch-timeout", options.watch_timeout, least=1)
         return cls(
             scope,
             source,
-            WatchSettings(installation, kinds, service.resync_seconds, timeout, sides),
+            WatchSettings(installation, kinds, service.resync_seconds, timeout, sides, frozenset(with_status)),
             options.namespaces_per_process,
         )
 
@@ -130,8 +141,7 @@ def run_together(
     from store import schema
 
     settings = _worker_settings(records, policy, worker, service, "0-15", migrates=True)
-    handled = [handler.kind for handler in settings.handlers]
-    watching = _Watching.of(scope, records.installation, service, policy.argocd, handled)
+    watching = _Watching.of(scope, records.installation, service, policy.argocd, settings.handlers)
     endpoints, folder = _prepare(service, records.installation, records.dry_run), DataFolder(records.name)
     pinned = asyncio.run(_check_cluster(cluster.settings(), watching, None if records.dry_run else settings.policy))
     with contextlib.ExitStack() as stack:

@@ -41,5 +41,5 @@ async def reconcile(cluster: Resource, client: Client) -> RunAgain | None:
         }
     )
 
-    # A change to the Service does not call this function, so look at it again now and then.
+    # Without `owns=`, a change to the Service does not call this function, so look at it again now and then.
     return RunAgain(after=60)

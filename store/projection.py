@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, delete, or_, select, update
 
-from store import queue, records, roles
+from store import queue, records, roles, watched
 from store.bodies import parsed
 from store.membership import Cursor
 from store.queue import Key, Priority, Trigger
@@ -96,6 +96,7 @@ def project(connection: Connection, log: str, batches: Sequence[Batch], *, dry_r
                 observations[event.namespace, event.kind, event.name] = event, data
                 if not is_for_tenancy(event.kind):
                     result.watched.append(event)
+    result.triggers += watched.triggers(connection, result.watched)
     result.triggers += _observe(connection, observations)
     result.triggers += record_outcomes(connection, [] if dry_run else outcomes)
     roles.record(connection, rules)
@@ -140,16 +141,18 @@ def _observe(
             )
         else:
             gone.append({"ns": namespace, "k": kind, "n": name})
+        if not is_for_tenancy(kind):
+            continue
         row = before.get(key)
         is_manager = manager is None if intent else row is not None and row.manager_namespace is None
-        triggers.append(_trigger_for(namespace, kind, name, row.intent if row else "", intent, is_manager))
+        triggers.append(_trigger_for(namespace, kind, row.intent if row else "", intent, is_manager))
         if isinstance(event, ObjectSeen) and isinstance(consent := event.object, ConsentFacts):
             if consent.degraded or consent.expires:
                 triggers.append(Trigger(Key(queue.TENANT_CHECK, namespace), Priority.RESYNC))
             if row and row.intent != intent:
                 # The log has only a digest of its annotations, and history may need their text.
                 triggers.append(Trigger(Key(queue.TENANT, namespace), Priority.ECHO, verify=True))
-        if isinstance(event, ObjectSeen) and isinstance(event.object, WatchedFacts) and is_for_tenancy(kind):
+        if isinstance(event, ObjectSeen) and isinstance(event.object, WatchedFacts):
             # It was too large for the log, so only the cluster can say what it holds.
             triggers.append(Trigger(Key(queue.TENANT, namespace), Priority.REVOKE, verify=True))
     upsert(connection, objects, seen)
@@ -158,11 +161,9 @@ def _observe(
     return triggers
 
 
-def _trigger_for(namespace: str, kind: str, name: str, before: str, after: str, is_manager: bool) -> Trigger:
+def _trigger_for(namespace: str, kind: str, before: str, after: str, is_manager: bool) -> Trigger:
     """`before` and `after` are the object's intent, which is empty where it does not exist."""
     tenant = Key(queue.TENANT, namespace)
-    if not is_for_tenancy(kind):
-        return Trigger(Key(kind, namespace, name), Priority.GRANT)
     if is_manager and kind not in BUILT_IN_KINDS:
         # Triggering its tenants here would miss a consent that another worker is committing beside this.
         return Trigger(Key(queue.MANAGER, namespace, kind), Priority.REVOKE)
@@ -246,7 +247,7 @@ def start_reading(
         .returning(objects.c.namespace, objects.c.kind, objects.c.name)
     )
     triggers = [
-        Trigger(Key(kind, namespace, name), Priority.RESYNC) for namespace, kind, name in dropped if "/" in kind
+        Trigger(Key(kind, namespace, name), Priority.RESYNC, True) for namespace, kind, name in dropped if "/" in kind
     ]
     known = connection.scalars(select(tenancies.c.namespace).where(tenancies.c.state.is_not(None)).distinct())
     tenants = [namespace for namespace in known if partition_of(namespace) == partition]

@@ -259,4 +259,4 @@ def triggers_for_everything(connection: Connection, namespace: str | None = None
 
 def triggers_for_objects(connection: Connection, kinds: Sequence[str]) -> list[Trigger]:
     found = select(objects.c.kind, objects.c.namespace, objects.c.name).where(objects.c.kind.in_(kinds))
-    return [Trigger(Key(*row), Priority.RESYNC) for row in connection.execute(found)]
+    return [Trigger(Key(*row), Priority.RESYNC, verify=True) for row in connection.execute(found)]

@@ -12,6 +12,8 @@ from tenantry.conditions import timestamp
 from tenantry.shapes import Body, as_object, as_objects, as_text, metadata_of
 
 _PREFIX = "tenancy.tenantry.dev/"  # A stored format. Handlers write under another name.
+HANDLERS = "tenantry.dev/"
+"""Followed by the installation: the field manager of its handlers. A stored format too."""
 
 
 def signed(installation: str) -> dict[str, str]:
@@ -86,3 +88,10 @@ def _time_of(entry: Body) -> datetime | None:
         return datetime.fromisoformat(as_text(entry.get("time"))).astimezone(UTC)
     except (ValueError, OverflowError):
         return None
+
+
+def is_applied_by_handlers(body: Body, installation: str) -> bool:
+    return any(
+        (entry.get("manager"), entry.get("operation")) == (HANDLERS + installation, "Apply")
+        for entry in as_objects(metadata_of(body).get("managedFields"))
+    )

@@ -13,7 +13,7 @@ from tenantry import authorship, marks, termination
 from tenantry.facts import MAX_CONSENTS, NO_CLAIM, Claim, Facts, NamespaceFacts, OwnedFacts, WatchedFacts, is_storable
 from tenantry.kinds import NAMESPACE, RBAC_KINDS, Kind
 from tenantry.names import digest, is_namespace, plain
-from tenantry.shapes import Body, as_count, as_object, as_text, metadata_of
+from tenantry.shapes import Body, as_count, as_object, as_objects, as_text, metadata_of
 
 _MOST_EXTRA_KEYS = 64
 _MOST_CLAIMED = 4 * MAX_CONSENTS
@@ -28,13 +28,15 @@ class Side:
     is_consent: bool
 
 
-def extract(kind: str, body: Body, installation: str, sides: Mapping[str, Side]) -> Facts | None:
+def extract(
+    kind: str, body: Body, installation: str, sides: Mapping[str, Side], *, with_status: bool = False
+) -> Facts | None:
     """None for an object that is none of this installation's business."""
     if kind == NAMESPACE.name:
         return namespace_facts(body)
     if kind in RBAC_KINDS:
         return owned_facts(kind, body, installation)
-    return sides[kind].read(body) if kind in sides else watched_facts(body)
+    return sides[kind].read(body) if kind in sides else watched_facts(body, installation, with_status=with_status)
 
 
 def identity_of(body: Body) -> Body:
@@ -119,10 +121,21 @@ def _extra_keys(annotations: dict[str, str], field: str) -> tuple[str, ...]:
     return tuple(plain(key, 320) for key in keys if key)
 
 
-def watched_facts(body: Body) -> WatchedFacts:
+def watched_facts(body: Body, installation: str, *, with_status: bool = False) -> WatchedFacts:
     # Items of a built-in list lack `kind` and `apiVersion`, which the same object has in a watch.
     content = {key: value for key, value in body.items() if key not in ("status", "kind", "apiVersion")}
     content["metadata"] = {
         key: value for key, value in metadata_of(body).items() if key not in ("resourceVersion", "managedFields")
     }
-    return WatchedFacts(**identity_of(body), content=digest(content))
+    owner = _controller_of(body) if authorship.is_applied_by_handlers(body, installation) else None
+    status = digest(body["status"]) if (owner or with_status) and body.get("status") else ""
+    return WatchedFacts(**identity_of(body), content=digest(content), status=status, owner=owner)
+
+
+def _controller_of(body: Body) -> tuple[str, str] | None:
+    for one in as_objects(metadata_of(body).get("ownerReferences")):
+        if one.get("controller"):
+            return plain(f"{as_text(one.get('apiVersion'))}/{as_text(one.get('kind'))}"), plain(
+                as_text(one.get("name"))
+            )
+    return None

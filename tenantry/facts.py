@@ -275,6 +275,10 @@ class WatchedFacts(Identity):
 
     type: Literal["watched"] = "watched"
     content: str = ""
+    status: str = Field(default="", exclude_if=is_unset)
+    """A digest too. Only of an object that a handler made, and of a `--watch-status` kind."""
+    owner: tuple[Name, Name] | None = Field(default=None, exclude_if=is_unset)
+    """Of an object that a handler made, the GROUP/VERSION/Kind and the name of the one that it was handling."""
 
 
 Facts = Annotated[NamespaceFacts | ConsentFacts | ManagerFacts | OwnedFacts | WatchedFacts, Field(discriminator="type")]

@@ -6,11 +6,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum, auto
+from functools import partial
 
 from tenantry import marks
 from tenantry.clock import Clock
 from tenantry.errors import TenantryError, Unavailable, UsageError
-from tenantry.extract import Side
+from tenantry.extract import Side, extract
+from tenantry.facts import Facts
 from tenantry.kinds import BUILT_IN_KINDS, NAMESPACE, ROLE, ROLE_BINDING, Kind
 from tenantry.kube import discovery
 from tenantry.kube.client import Body, Kube
@@ -32,7 +34,12 @@ class WatchSettings:
     watch_seconds: float
     sides: Mapping[str, Side] = field(default_factory=dict)
     """Those of `kinds` that are managers or consents."""
+    with_status: frozenset[str] = frozenset()
+    """Those whose status counts as a change."""
     near_misses: dict[str, list[str]] = field(default_factory=dict)
+
+    def facts_of(self, kind: str, body: Body) -> Facts | None:
+        return extract(kind, body, self.installation, self.sides, with_status=kind in self.with_status)
 
 
 class Phase(Enum):
@@ -63,7 +70,7 @@ class KindWatch:
         self.last_contact: datetime | None = None
         self.is_empty = True
         self._kube, self._settings, self._namespace, self._changed = kube, settings, namespace, changed
-        self._mirror = Mirror(log, settings.installation, namespace, kind, settings.sides, clock)
+        self._mirror = Mirror(log, namespace, kind, partial(settings.facts_of, kind), clock)
         self._selector = marks.selector(settings.installation) if kind in (ROLE.name, ROLE_BINDING.name) else None
         self._side = settings.sides.get(kind)
         self._outage = Outage("cannot watch", namespace=namespace or "*", kind=kind)

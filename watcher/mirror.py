@@ -1,15 +1,15 @@
 """Keeps the log's last event for each object of one kind equal to the object, publishing only differences."""
 
 import contextlib
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from tenantry import events, subjects
 from tenantry.clock import Clock
 from tenantry.errors import Unavailable
 from tenantry.events import ObjectGone, ObjectSeen, Observation
-from tenantry.extract import Side, extract, watched_facts
-from tenantry.facts import is_storable
+from tenantry.extract import watched_facts
+from tenantry.facts import Facts, is_storable
 from tenantry.kinds import NAMESPACE
 from tenantry.log.stream import Log, Overtaken, TooLarge
 from tenantry.logs import logger
@@ -34,10 +34,9 @@ class _Known(NamedTuple):
 
 class Mirror:
     def __init__(
-        self, log: Log, installation: str, namespace: str | None, kind: str, sides: Mapping[str, Side], clock: Clock
+        self, log: Log, namespace: str | None, kind: str, facts_of: Callable[[Body], Facts | None], clock: Clock
     ) -> None:
-        self._sides, self._clock = sides, clock
-        self._log, self._installation, self._namespace, self._kind = log, installation, namespace, kind
+        self._log, self._namespace, self._kind, self._facts_of, self._clock = log, namespace, kind, facts_of, clock
         self._known: dict[Key, _Known] = {}
         self._trusted = False
 
@@ -134,12 +133,12 @@ class Mirror:
                 raise
             # Without its facts the event still wakes a worker, which reads the object itself.
             metadata = {"name": event.name, "uid": event.object.uid, "resourceVersion": event.resource_version}
-            bare = watched_facts({"metadata": metadata})
+            bare = watched_facts({"metadata": metadata}, "")
             return await self._log.append(event.model_copy(update={"object": bare}), after=after)
 
     def _event(self, key: Key, body: Body | None, version: str) -> Observation:
         namespace, name = key
-        if body and (facts := extract(self._kind, body, self._installation, self._sides)):
+        if body and (facts := self._facts_of(body)):
             return ObjectSeen(time=self._clock.now(), namespace=namespace, kind=self._kind, object=facts)
         return ObjectGone(
             time=self._clock.now(), namespace=namespace, kind=self._kind, name=name, resource_version=version

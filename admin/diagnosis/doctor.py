@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
-from admin.diagnosis import argocd, notes, pipeline, real_access, rights, storage, strays, stuck
+from admin.diagnosis import argocd, handlers, notes, pipeline, real_access, rights, storage, strays, stuck
 from admin.diagnosis.answers import Check, Fix, Setting, do, failed, kubectl, passed, skipped, some
 from admin.diagnosis.fixes import beside_operator, on, patch, resource, watch
 from admin.diagnosis.rights import EVERYWHERE, Identity
@@ -35,6 +35,7 @@ CHECKS = {
     "workerRights": ("{worker} has what a worker needs", _SCOPE),
     "checkRights": ("{worker} may check the access that controllers really have", f"{_SCOPE}, in a real run"),
     "accounts": ("no ServiceAccount or ClusterRole of a grant is missing", "the cluster"),
+    "handlers": ("if there are any, their kinds are watched and {worker} has their rights", f"the database, {_SCOPE}"),
     "watchers": ("all are watching", "NATS"),
     "workers": ("every partition has one", "the database"),
     "lag": ("the database follows the log", "the database and NATS"),
@@ -308,6 +309,8 @@ async def examine(sources: Sources, asked: Asked) -> list[Check]:
         steps["strays"] = lambda: exam.stray_rbac(kube)
     if kube and exam.scope() and not sources.dry_run:
         steps["checkRights"] = lambda: exam.check_rights(kube)
+    if kube and database and exam.scope():
+        steps["handlers"] = lambda: handlers.findings(sources, Identity(kube, asked.worker_account), exam.scope())
     if log:
         steps["watchers"] = lambda: pipeline.watchers(sources)
     if database:

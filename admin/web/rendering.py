@@ -49,5 +49,5 @@ _TEMPLATES.globals |= {"address": address, "Condition": Condition, "NEED_ATTENTI
 _TEMPLATES.filters |= {"manager_path": _manager_path, "clock": _clock, "spelled": spelled, "problems": problems_cell}
 
 
-def render(page: str, **context: Any) -> str:
+def render(page: str, /, **context: Any) -> str:
     return _TEMPLATES.get_template(f"{page}.html").render(view=page, **context)

@@ -106,7 +106,7 @@ class Stage:
         self._prompt(["ui", "--installation", name], {})
         database = self._box.folder / "installations" / name / "tenantry.db"
         variables = {"TENANTRY_INSTALLATION": name, "TENANTRY_DATABASE_URL": f"sqlite:///{database}"}
-        return _started(Installation(self._box, "nobody/ui", ["ui", "--port", str(port)], variables))
+        return _started(Installation(self._box, "default/ui", ["ui", "--port", str(port)], variables))
 
     def show(self, installation: Installation, *arguments: str, expect: Sequence[str]) -> str:
         """Prints a command and its output, once that holds each of `expect`: SQL is a moment behind the cluster."""

@@ -11,7 +11,10 @@ from tenantry.errors import TenantryError
 _OURS, _RBAC = "tenantry.dev/v1alpha1", "rbac.authorization.k8s.io/v1"
 _TEAMS = ("billing", "checkout", "data-lake", "logs", "mobile", "payments", "storefront")
 _RULES = {
-    "search-operator": [{"apiGroups": ["", "apps"], "resources": ["services", "statefulsets"], "verbs": ["*"]}],
+    "search-operator": [
+        {"apiGroups": [""], "resources": ["services"], "verbs": ["*"]},
+        {"apiGroups": ["apps"], "resources": ["statefulsets"], "verbs": ["*"]},
+    ],
     "queue-operator": [{"apiGroups": ["apps"], "resources": ["statefulsets"], "verbs": ["*"]}],
 }
 _OPTIONS = (

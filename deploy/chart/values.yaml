@@ -108,9 +108,14 @@ handlers:
   modules: []
   # A ConfigMap of <module>.py files, for modules that are not in the image.
   existingConfigMap: ""
-  # What the handlers create and keep:
-  #   - {apiGroup: "", resource: services}
+  # What the handlers create and keep. Written as in watcher.kinds, it is watched too, which "owns=" needs:
+  #   - {apiVersion: apps/v1, kind: Deployment, resource: deployments}
+  #   - {apiGroup: "", resource: secrets}
   owns: []
+  # The kinds of their "watches=", written as in watcher.kinds. Workers may read these.
+  watches: []
+  # For "finalizer=": workers may patch the objects of watcher.kinds.
+  finalizers: false
 
 database:
   # A Secret that holds a postgresql:// URL. Empty: SQLite on the volume below.

@@ -8,6 +8,7 @@ from tenantry import conditions
 from tenantry.errors import TenantryError
 from tenantry.kinds import EVENT, Kind
 from tenantry.kube.client import Kube
+from tenantry.names import digest
 
 
 class Involved(NamedTuple):
@@ -18,11 +19,20 @@ class Involved(NamedTuple):
 
 
 async def post(
-    kube: Kube, installation: str, about: Involved, time: datetime, reason: str, message: str, *, warning: bool = True
+    kube: Kube,
+    installation: str,
+    about: Involved,
+    time: datetime,
+    reason: str,
+    message: str,
+    *,
+    warning: bool = True,
+    once_in: float = 1e-6,
 ) -> None:
-    stamp = conditions.timestamp(time)
+    """The same Event gets the same name within `once_in` seconds, so that the API server refuses a repetition."""
+    stamp, period = conditions.timestamp(time), int(time.timestamp() / once_in)
     event = {
-        "metadata": {"name": f"{about.name[:200].rstrip('.-')}.{int(time.timestamp() * 1e6):x}.{reason.lower()}"},
+        "metadata": {"name": f"{about.name[:200].rstrip('.-')}.{period:x}{digest([about.uid, reason, message])[:8]}"},
         "involvedObject": {
             "apiVersion": about.kind.api_version,
             "kind": about.kind.name,

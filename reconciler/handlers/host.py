@@ -3,22 +3,28 @@
 import asyncio
 import contextlib
 from collections.abc import Callable
+from dataclasses import replace
 
+from reconciler.handlers.duties import Duty
 from reconciler.handlers.runner import Runner
+from reconciler.handlers.visit import Memo, Visit
 from reconciler.runtime.coverage import Coverage
-from store.queue import Key, Lease, Result
+from store import watched as watched_objects
+from store.database import Database
+from store.queue import Key, Lease, Priority, Result, Trigger
 from store.records import TenantRecord
 from tenantry import subjects
 from tenantry.clock import Clock
 from tenantry.errors import Unavailable
 from tenantry.events import ObjectGone
-from tenantry.handlers import Handler
 from tenantry.kinds import NAMESPACE
 from tenantry.log.stream import Log
 from tenantry.logs import logger
 from tenantry.settings import ClusterSettings
 
 _OVERRUN_SECONDS = 1.0
+# The queue forgets work that is never due.
+_KEEP_MEMO_SECONDS = 365 * 86400
 
 
 class HandlerHost:
@@ -29,30 +35,51 @@ class HandlerHost:
         coverage: Coverage,
         before_write: Callable[[], None],
         *,
-        dry_run: bool,
+        database: Database,
         log: Log,
         clock: Clock,
     ) -> None:
         self._clock = clock
         self._cluster, self._installation, self._coverage, self._log = cluster, installation, coverage, log
-        self._before_write, self._dry_run = before_write, dry_run
+        self._before_write, self._database = before_write, database
         self._runners: dict[str, Runner] = {}
 
-    async def handle(self, handler: Handler, lease: Lease, _: TenantRecord) -> Result:
-        key, watched = lease.key, self._coverage.watched(lease.key.namespace)
+    async def handle(self, duty: Duty, lease: Lease, _: TenantRecord) -> Result:
+        key, watched, memo = lease.key, self._coverage.watched(lease.key.namespace), Memo.load(lease.memo)
         # A deleted namespace may never have a watcher again, and its handlers are still owed their last call.
         if not (watched or await self._is_deleted(key.namespace)):
             # A watcher's first events arrive before its first heartbeat, so look again soon, and then less often.
-            waits = int(lease.memo or 0)
-            return Result(again_at=self._clock.time() + min(30, 0.1 * 2**waits), memo=str(min(waits + 1, 10)))
-        if handler.kind not in self._runners:
-            self._runners[handler.kind] = Runner(
-                handler, self._cluster, self._installation, self._before_write, dry_run=self._dry_run, clock=self._clock
+            pause, memo.waits = min(30, 0.1 * 2**memo.waits), min(memo.waits + 1, 10)
+            return Result(again_at=self._clock.time() + pause, memo=memo.dump())
+        if duty.kind not in self._runners:
+            dry_run = self._database.dry_run
+            self._runners[duty.kind] = Runner(
+                duty, self._cluster, self._installation, self._before_write, dry_run=dry_run, clock=self._clock
             )
-        runner = self._runners[handler.kind]
+        runner = self._runners[duty.kind]
         if key in runner.running:
-            return Result(again_at=self._clock.time() + 1)  # From a lease before this one, and deaf to cancellation.
-        return await _wait(handler, key, runner, runner.start(key, namespace_deleted=not watched), self._clock)
+            # From a lease before this one, and deaf to cancellation.
+            return Result(again_at=self._clock.time() + 1, memo=lease.memo)
+        visit = await self._prepare(duty, lease, memo.model_copy(update={"waits": 0}))
+        visit = await _wait(duty, key, runner, runner.start(visit, namespace_deleted=not watched), self._clock)
+        result = replace(visit.result, memo=visit.memo.dump())
+        if result.memo and result.verify_at is None:
+            result.verify_at = self._clock.time() + _KEEP_MEMO_SECONDS
+        if visit.wake:
+            # A name that no object has must not make a handler believe in a deletion.
+            found = await self._database.run(lambda sql: watched_objects.existing(sql, visit.wake), write=False)
+            result.triggers = [Trigger(one, Priority.GRANT) for one in found]
+        return result
+
+    async def _prepare(self, duty: Duty, lease: Lease, memo: Memo) -> Visit:
+        is_due = lease.verify_at is not None and lease.verify_at <= self._clock.time()
+        visit = Visit(lease.key, lease.priority is not Priority.ECHO or lease.attempts > 0 or is_due, memo=memo)
+        visit.result.verify_at = None if is_due else lease.verify_at
+        if kinds := duty.handler and duty.handler.owns:
+            visit.owned = await self._database.run(
+                lambda sql: watched_objects.owned_by(sql, lease.key, kinds), write=False
+            )
+        return visit
 
     async def is_idle(self) -> bool:
         """Gives cancelled handlers a moment to end."""
@@ -73,12 +100,12 @@ class HandlerHost:
         return False
 
 
-async def _wait(handler: Handler, key: Key, runner: Runner, call: asyncio.Future[Result], clock: Clock) -> Result:
+async def _wait(duty: Duty, key: Key, runner: Runner, call: asyncio.Future[Visit], clock: Clock) -> Visit:
     """Python cannot stop code that blocks. Its object stays leased, so all that is left to do is to say so."""
     try:
         while not (await asyncio.wait([call], timeout=_OVERRUN_SECONDS))[0]:
             now = clock.monotonic()
-            if now - runner.running.get(key, now) > handler.timeout + _OVERRUN_SECONDS:
+            if now - runner.running.get(key, now) > duty.timeout + _OVERRUN_SECONDS:
                 logger.warning(
                     "handler is past its time limit, and has not stopped",
                     kind=key.kind.rpartition("/")[2],

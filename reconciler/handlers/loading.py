@@ -19,7 +19,8 @@ def load_handlers(modules: Sequence[str]) -> tuple[Handler, ...]:
         if not handlers:
             raise UsageError(f"--handlers {name} holds no function that is marked with @tenantry.handler")
         for handler in handlers:
-            check_watchable(handler.kind)
+            for kind in (handler.kind, *handler.owns, *handler.watches):
+                check_watchable(kind)
             if found.setdefault(handler.kind, handler) is not handler:
                 raise UsageError(f"--handlers gives two handlers for {handler.kind}: a kind can have one")
     return tuple(found.values())

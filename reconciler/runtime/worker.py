@@ -16,6 +16,7 @@ from reconciler.checks.manager import ManagerCheck
 from reconciler.checks.telling import Teller
 from reconciler.checks.tenant import TenantCheck
 from reconciler.domain.policy import Policy
+from reconciler.handlers import duties
 from reconciler.handlers.host import HandlerHost
 from reconciler.runtime.coverage import Coverage
 from reconciler.runtime.dispatcher import Dispatcher, Lane
@@ -88,7 +89,7 @@ class Worker:
             settings.policy.installation,
             self._coverage,
             self._before_write,
-            dry_run=database.dry_run,
+            database=database,
             log=log,
             clock=clock,
         )
@@ -154,6 +155,7 @@ class Worker:
         membership.join(sql, name, mask, now)
         self._in_force.join(sql, now)
         schema.finish_replay(sql)
+        schema.write_setting(sql, duties.SETTING, duties.describe(self._settings.handlers))
         # The policy or the handlers may be new, and the queue may have been lost.
         objects = records.triggers_for_objects(sql, [handler.kind for handler in self._settings.handlers])
         queue.trigger(sql, records.triggers_for_everything(sql) + objects, now)
@@ -239,8 +241,8 @@ class Worker:
             queue.MANAGER_CHECK: Lane(2, check),
             queue.TENANT_CHECK: Lane(4, check, yields_to=queue.TENANT),
         } | {
-            handler.kind: Lane(self._settings.handler_concurrency, partial(self._host.handle, handler))
-            for handler in self._settings.handlers
+            duty.kind: Lane(self._settings.handler_concurrency, partial(self._host.handle, duty))
+            for duty in duties.duties(self._settings.handlers)
         }
 
     async def _follow_coverage(self, dispatcher: Dispatcher) -> None:
@@ -249,8 +251,10 @@ class Worker:
             dispatcher.triggered(queue.TENANCY_WORK)
 
     async def _keep_house(self) -> None:
-        kinds = [*queue.TENANCY_WORK, *(handler.kind for handler in self._settings.handlers)]
-        idle = {kind: Outage("handler is never called", kind=kind) for kind in kinds if kind not in queue.TENANCY_WORK}
+        handlers = self._settings.handlers
+        kinds = [*queue.TENANCY_WORK, *(duty.kind for duty in duties.duties(handlers))]
+        needed = [kind for one in handlers for kind in (one.kind, *one.owns, *one.watches)]
+        idle = {kind: Outage("handler is never called", kind=kind) for kind in needed}
         swept_at, lacking = 0.0, set[str]()
         while True:
             # Twice in a row, since its watcher may be starting together with us.

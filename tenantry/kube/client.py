@@ -103,9 +103,10 @@ class Kube:
             return None
 
     async def pages(
-        self, kind: Kind, namespace: str | None, selector: str | None = None, *, size: int = _PAGE
+        self, kind: Kind, namespace: str | None, selector: str | None = None, *, size: int = _PAGE, fields: str = ""
     ) -> AsyncGenerator[Body, None]:
-        query = {"limit": str(size)} | ({"labelSelector": selector} if selector else {})
+        selectors = {"labelSelector": selector, "fieldSelector": fields}
+        query = {"limit": str(size)} | {key: value for key, value in selectors.items() if value}
         while True:
             page = await self.request("GET", kind.path(namespace), query=query)
             if "items" not in page:

@@ -25,7 +25,6 @@ def open_browser(folder, *, dark=False):
     for scheme in ("http", "ssl"):
         options.set_preference(f"network.proxy.{scheme}", HOST)
         options.set_preference(f"network.proxy.{scheme}_port", free_port())
-    options.ignore_local_proxy_environment_variables()
     service = webdriver.FirefoxService(str(find("geckodriver")), env=environment, log_output=str(folder / "driver.log"))
     browser = webdriver.Firefox(options, service)
     browser.set_window_size(1360, 1000)

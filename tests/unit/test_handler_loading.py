@@ -42,6 +42,9 @@ def test_a_module_is_found_by_its_path_or_by_its_name_and_counts_once(write):
         (GOOD.replace("v1/", ""), "GROUP/VERSION/Kind"),
         (GOOD.replace("ConfigMap", "Secret"), "cannot be watched"),
         (GOOD.replace('")', '", timeout=0)'), "positive number"),
+        (GOOD.replace('")', '", owns="v1/Secret")'), "cannot be watched"),
+        (GOOD.replace('")', '", watches=["v1/Pod"])'), "watches is a dict"),
+        (GOOD.replace('")', '", finalizer=True)'), "a finalizer is named as in"),
     ],
 )
 def test_a_mistake_in_a_module_is_bad_usage_that_names_the_cause(write, text, words):

@@ -70,7 +70,7 @@ spec:
 {{/* (list root group resource): a match condition that exempts a handler's objects, if handlers.owns has that resource. */}}
 {{- define "tenantry.isNotHandlers" -}}
 {{- $root := index . 0 -}}
-{{- if has (dict "apiGroup" (index . 1) "resource" (index . 2)) $root.Values.handlers.owns -}}
+{{- if has (dict "apiGroup" (index . 1) "resource" (index . 2)) (include "tenantry.handlers" $root | fromJson).owns -}}
 {{- $kinds := list -}}
 {{- range $root.Values.watcher.kinds }}{{ $kinds = append $kinds .kind }}{{ end -}}
 - name: is-not-a-handlers

@@ -74,21 +74,26 @@
 {{- fail "argocd.webTerminal changes only the ClusterRole that the chart ships: with Roles set spec.webTerminalEnabled of the ArgoCD, and with a ClusterRole of your own add pods/exec to it" -}}
 {{- end -}}
 
-{{- range .Values.watcher.kinds -}}
+{{- $handlers := include "tenantry.handlers" . | fromJson -}}
+{{- range $handlers.watched -}}
 {{- if and (eq .apiVersion "v1") (or (eq .resource "secrets") (eq .kind "Secret")) -}}
-{{- fail "watcher.kinds names Secrets, which watchers may never read: remove that entry" -}}
+{{- fail "watcher.kinds, handlers.watches or handlers.owns has the kind Secret, which watchers may never read: remove that entry, or in handlers.owns give only its apiGroup and resource" -}}
 {{- end -}}
 {{- end -}}
 
 {{- if and .Values.handlers.modules (not .Values.watcher.kinds) -}}
 {{- fail "handlers.modules is set, but nothing would wake a handler: add its kind to watcher.kinds" -}}
 {{- end -}}
-{{- if and (or .Values.handlers.owns .Values.handlers.existingConfigMap) (not .Values.handlers.modules) -}}
-{{- fail "handlers.owns and handlers.existingConfigMap need handlers.modules: name the module to load" -}}
+{{- if and (or .Values.handlers.owns $handlers.watches .Values.handlers.existingConfigMap) (not .Values.handlers.modules) -}}
+{{- fail "handlers.owns, handlers.watches and handlers.existingConfigMap need handlers.modules: name the module to load" -}}
 {{- end -}}
-{{- range .Values.handlers.owns -}}
+{{- $written := $handlers.owns -}}
+{{- range ternary .Values.watcher.kinds list (eq (toString .Values.handlers.finalizers) "true") -}}
+{{- $written = append $written (dict "apiGroup" (include "tenantry.group" .apiVersion | trimAll "\"") "resource" .resource) -}}
+{{- end -}}
+{{- range $written -}}
 {{- if or (has .apiGroup (list "rbac.authorization.k8s.io" "tenantry.dev")) (has .resource (list "namespaces" "namespacemanagements" "argocds")) -}}
-{{- fail (printf "handlers.owns names %s, with which a handler could give access that nobody agreed to: remove that entry" .resource) -}}
+{{- fail (printf "handlers.owns, or watcher.kinds with handlers.finalizers, names %s, with which a handler could give access that nobody agreed to: remove that entry" .resource) -}}
 {{- end -}}
 {{- end -}}
 

@@ -20,7 +20,7 @@
 - apiGroups: [rbac.authorization.k8s.io]
   resources: [roles, rolebindings]
   verbs: [get, list, watch]
-{{- range $root.Values.watcher.kinds }}
+{{- range (include "tenantry.handlers" $root | fromJson).watched }}
 - apiGroups: [{{ include "tenantry.group" .apiVersion }}]
   resources: [{{ quote .resource }}]
   verbs: [get, list, watch]

@@ -45,8 +45,9 @@ spec:
             {{- if and (not .own) (gt (int $values.namespacesPerProcess) 1) }}
             - --namespaces-per-process={{ int $values.namespacesPerProcess }}
             {{- end }}
-            {{- range $values.kinds }}
-            - --watch-kind={{ .apiVersion }}/{{ .kind }}
+            {{- $handlers := include "tenantry.handlers" $ | fromJson }}
+            {{- range $handlers.watched }}
+            - --watch-{{ has . $handlers.watches | ternary "status" "kind" }}={{ .apiVersion }}/{{ .kind }}
             {{- end }}
           env:
             {{- concat $nats.env $values.extraEnv | toYaml | nindent 12 }}

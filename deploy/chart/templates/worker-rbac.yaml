@@ -58,20 +58,26 @@
 {{- end }}
 {{- end }}
 {{- if $root.Values.handlers.modules }}
+{{- $handlers := include "tenantry.handlers" $root | fromJson }}
+{{- range $handlers.watches }}
+- apiGroups: [{{ include "tenantry.group" .apiVersion }}]
+  resources: [{{ quote .resource }}]
+  verbs: [get, list]
+{{- end }}
 {{- range $root.Values.watcher.kinds }}
 - apiGroups: [{{ include "tenantry.group" .apiVersion }}]
   resources: [{{ quote .resource }}]
-  verbs: [get]
+  verbs: [get, list{{ if and $writes $root.Values.handlers.finalizers }}, patch{{ end }}]
 {{- if $writes }}
 - apiGroups: [{{ include "tenantry.group" .apiVersion }}]
   resources: [{{ .resource }}/status]
   verbs: [patch]
 {{- end }}
 {{- end }}
-{{- range $root.Values.handlers.owns }}
+{{- range $handlers.owns }}
 - apiGroups: [{{ quote .apiGroup }}]
   resources: [{{ quote .resource }}]
-  verbs: [get{{ if $writes }}, create, patch, delete{{ end }}]
+  verbs: [get{{ if ne .resource "secrets" }}, list{{ end }}{{ if $writes }}, create, patch, delete{{ end }}]
 {{- end }}
 {{- end }}
 {{- end }}

@@ -67,7 +67,7 @@ def click(browser, text):
 
 def test_what_needs_attention_comes_first_and_each_view_has_an_address(browser, story):
     browser.get(story)
-    words = [text[2:] for text in texts(browser, "h2 + .card:first-of-type .badge")]
+    words = [text[2:] for text in texts(browser, "h2 + .card .badge")]
     assert words == ["Access remains", "Degraded", "Ending", "Expiring"]
     assert texts(browser, ".map tbody th")[:3] == ["data-lake", "billing", "mobile"]
     assert browser.execute_script(
@@ -76,7 +76,7 @@ def test_what_needs_attention_comes_first_and_each_view_has_an_address(browser, 
 
     click(browser, "Refused")
     browser.get(browser.current_url)
-    assert texts(browser, ".map tbody th") == ["payments"]
+    assert texts(browser, ".map tbody th") == ["payments", "storefront"]
     click(browser, "gitops/argocd")
     assert [texts(browser, "h2")[:2], texts(browser, "tbody th")[:2]] == [
         ["Tenants 1", "Waiting 1"],

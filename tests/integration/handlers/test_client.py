@@ -8,6 +8,7 @@ from tenantry.errors import TenantryError
 from tenantry.kube.client import Kube
 from tenantry.kube.transport import Transport
 from tenantry.settings import ClusterSettings
+from tenantry.testing import MemoryClient
 from tests.support import address
 from tests.support import manifests as m
 from tests.support.manifests import gadget
@@ -74,7 +75,7 @@ async def test_an_object_that_someone_else_made_is_neither_changed_nor_deleted(a
 
 async def test_an_object_made_between_the_check_and_the_write_is_not_taken_over(admin, transport, owner, shop):
     kube = Kube(transport, guard=lambda: admin.apply(m.manifest(m.CONFIG_MAP, "settings", shop, data={"a": "theirs"})))
-    with pytest.raises(TenantryError, match="has been modified"):
+    with pytest.raises(TenantryError, match="does not own it"):
         await client_for(kube, owner).apply(settings(a="ours"))
     assert admin.get(*m.CONFIG_MAP, "settings", shop)["data"] == {"a": "theirs"}
 
@@ -146,3 +147,40 @@ async def test_a_dry_run_writes_nothing(admin, kube, owner):
     await dry.delete("v1/ConfigMap", "settings")
     await dry.set_status({"a": 1})
     assert (admin.get(*address(made)), admin.get(*address(owner))) == (made, owner)
+
+
+@pytest.mark.parametrize("which", ["real", "in memory"])
+async def test_the_client_in_memory_answers_as_the_real_one_does(admin, kube, owner, shop, which):
+    theirs = m.manifest(m.CONFIG_MAP, "theirs", shop, labels={"tier": "web"})
+    client = client_for(kube, owner) if which == "real" else MemoryClient(owner, theirs)
+    admin.apply(theirs)
+    await client.apply(m.manifest(m.CONFIG_MAP, "ours", labels={"tier": "db", "app": "a"}))
+
+    async def names(**selectors):
+        return [(one["kind"], one["metadata"]["name"]) for one in await client.list("v1/ConfigMap", **selectors)]
+
+    assert await names(labels="tier in (web, db)") == [("ConfigMap", "ours"), ("ConfigMap", "theirs")]
+    assert (
+        await names(labels={"app": "a"})
+        == await names(labels="tier", fields="metadata.name!=theirs")
+        == [("ConfigMap", "ours")]
+    )
+    with pytest.raises(ValueError, match="cannot be part of a label"):
+        await names(labels={"app": "a,tier"})
+    for write in (client.apply(theirs), client.delete("v1/ConfigMap", "theirs")):
+        with pytest.raises(TenantryError, match="does not own it"):
+            await write
+    with pytest.raises(TenantryError, match="finalizer="):
+        await client.apply(gadget(shop))
+    await client.delete("v1/ConfigMap", "ours")
+    await client.set_status({"a": {"b": 1, "c": 2}})
+    await client.set_status({"a": {"b": None}})
+    for name, present in (("example.com/one", True), ("example.com/two", True), ("example.com/one", False)):
+        await client.hold(name, present=present)
+    body = await client.get(m.GADGETS, "gadget")
+    assert (await names(labels="app"), body["status"], body["metadata"]["finalizers"]) == (
+        [],
+        {"a": {"c": 2}},
+        ["example.com/two"],
+    )
+    await client.hold("example.com/two", present=False)

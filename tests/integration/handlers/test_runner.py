@@ -2,7 +2,9 @@
 
 import pytest
 
+from reconciler.handlers.duties import Duty
 from reconciler.handlers.runner import Runner
+from reconciler.handlers.visit import Visit
 from store.queue import Key
 from tenantry import handler
 from tenantry.settings import ClusterSettings
@@ -23,12 +25,12 @@ async def test_an_object_that_cannot_be_read_is_not_reported_as_deleted(
 
     with Gateway(control_plane) as gateway:
         cluster = ClusterSettings(str(admin.kubeconfig(tmp_path / "kubeconfig", server=gateway.url)))
-        runner = Runner(listen, cluster, "prod", lambda: None, dry_run=False)
-        assert (await runner.start(key, namespace_deleted=False)).error is None
+        runner = Runner(Duty(GADGETS, listen), cluster, "prod", lambda: None, dry_run=False)
+        assert (await runner.start(Visit(key), namespace_deleted=False)).result.error is None
         gateway.answer = status, {}
-        assert (await runner.start(key, namespace_deleted=False)).error
+        assert (await runner.start(Visit(key), namespace_deleted=False)).result.error
         # Nor is it handled outside the scope, on the strength of an event that says its namespace is gone.
         gateway.answer = None
-        assert (await runner.start(key, namespace_deleted=True)).error is None
+        assert (await runner.start(Visit(key), namespace_deleted=True)).result.error is None
         await runner.close()
     assert heard == [False]

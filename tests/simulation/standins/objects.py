@@ -210,7 +210,7 @@ def _normal(plural, body):
         metadata["labels"] = metadata.get("labels", {}) | {"kubernetes.io/metadata.name": metadata["name"]}
         new.setdefault("status", {"phase": "Active"})
     elif plural in ("managers", "consents"):
-        new.setdefault("status", {"conditions": [_NOT_SEEN]})
+        new["status"] = {"observedGeneration": -1} | new.get("status", {"conditions": [_NOT_SEEN]})
     elif plural in ("roles", "clusterroles"):
         new.setdefault("rules", None)
     elif plural == "secrets":
