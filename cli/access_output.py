@@ -8,7 +8,7 @@ from admin.access.reading import Rbac
 from admin.diagnosis.answers import some
 from cli.options import Format
 from cli.output import Columns, Row, note, show
-from tenantry.rules import brief
+from tenantry.rules import Request, Rule, brief
 
 # With the heading and two notes, they fit a terminal of 24 lines.
 _OVERVIEW_ROWS = 18
@@ -21,8 +21,14 @@ WAY_COLUMNS: Columns = {
 }
 
 
-def print_ways(namespace: str, ways: list[WayIn], output: Format, empty: str) -> None:
-    in_words = cache(lambda rules: brief(rules, 100 if output is Format.TABLE else 1000))
+def print_ways(namespace: str, ways: list[WayIn], request: Request | None, output: Format, empty: str) -> None:
+    @cache
+    def in_words(rules: tuple[Rule, ...]) -> str:
+        if output is not Format.TABLE:
+            return brief(rules, 1000)
+        # A cell has little room, so it goes to the rules that were asked about.
+        return brief([rule for rule in rules if request is None or rule.allows(request)], 100)
+
     rows = [
         {
             "namespace": namespace,

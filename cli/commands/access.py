@@ -59,7 +59,7 @@ def access(
     )
     empty = "Nothing was found in what could be read." if rbac.unread else "Nobody from outside can."
     if namespace:
-        access_output.print_ways(namespace, found.ways, output, empty)
+        access_output.print_ways(namespace, found.ways, request, output, empty)
     else:
         access_output.print_overview(answers.overview(found.ways, rbac.namespaces), output, empty)
     access_output.print_omissions(found, rbac)
