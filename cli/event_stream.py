@@ -44,7 +44,7 @@ async def print_events(
             print(
                 f"The log was compacted: it is whole only from {to_second(instant(compacted.before))}.", file=sys.stderr
             )
-        async for batch in read_batches(log, wanted.namespace, follow=follow):
+        async for batch in read_batches(log, wanted.namespace, wanted.since, follow=follow):
             for row in filter(wanted.passes, (_row(log, record) for record in batch)):
                 if output is Format.CSV:
                     sys.stdout.write(sheet.text_of(row))

@@ -2,15 +2,21 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from datetime import datetime, timedelta
 
 from tenantry import subjects
 from tenantry.errors import Unavailable
 from tenantry.log.reader import Record
-from tenantry.log.stream import Log
+from tenantry.log.stream import Log, epoch_start
+
+# An event's time is by its publisher's clock, and the time of its storing by that of NATS.
+_SKEW = timedelta(seconds=5)
 
 
-async def read_batches(log: Log, namespace: str | None, *, follow: bool) -> AsyncIterator[list[Record]]:
-    """From the start to the present end. With `follow` it never ends, waits out outages, and rereads a replaced log."""
+async def read_batches(
+    log: Log, namespace: str | None, since: datetime | None, *, follow: bool
+) -> AsyncIterator[list[Record]]:
+    """From shortly before `since` to the end. With `follow` it goes on, through outages and a replaced log."""
     # With no namespace, even a message on a malformed subject shows.
     matching = subjects.matching(log.name, namespace=namespace) if namespace else log.everything
     after, epoch = 0, ""
@@ -18,7 +24,9 @@ async def read_batches(log: Log, namespace: str | None, *, follow: bool) -> Asyn
         try:
             state = await log.state()
             after, epoch = after if state.epoch == epoch else 0, state.epoch
-            async with log.read(matching, after=after) as reader:
+            is_within = since and since > epoch_start(epoch)
+            start = since - _SKEW if since and is_within and not after else after
+            async with log.read(matching, after=start) as reader:
                 async for batch in reader.batches(follow=follow):
                     after = batch[-1].sequence
                     yield batch

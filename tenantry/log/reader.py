@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
+from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 
 import orjson
@@ -62,13 +63,14 @@ class Reader:
     @classmethod
     @contextlib.asynccontextmanager
     async def open(
-        cls, log: "Log", matching: str, *, after: int = 0, arrived: asyncio.Event | None = None, purpose: str = ""
+        cls, log: "Log", matching: str, after: int | datetime, arrived: asyncio.Event | None, purpose: str
     ) -> AsyncIterator["Reader"]:
         config = ConsumerConfig(
             description=purpose,
             filter_subject=matching,
-            deliver_policy=DeliverPolicy.BY_START_SEQUENCE,
-            opt_start_seq=after + 1,
+            deliver_policy=DeliverPolicy.BY_START_SEQUENCE if isinstance(after, int) else DeliverPolicy.BY_START_TIME,
+            opt_start_seq=after + 1 if isinstance(after, int) else None,
+            opt_start_time=None if isinstance(after, int) else after,
             ack_policy=AckPolicy.NONE,
             mem_storage=True,
             num_replicas=1,

@@ -103,10 +103,10 @@ class Log:
         await self.connection.client()
 
     def read(
-        self, matching: str, *, after: int = 0, arrived: asyncio.Event | None = None, purpose: str = ""
+        self, matching: str, *, after: int | datetime = 0, arrived: asyncio.Event | None = None, purpose: str = ""
     ) -> contextlib.AbstractAsyncContextManager[Reader]:
-        """The events on these subjects that follow the sequence `after`. Each arrival sets `arrived`."""
-        return Reader.open(self, matching, after=after, arrived=arrived, purpose=purpose)
+        """The events on these subjects after a sequence, or a time of storing. Each arrival sets `arrived`."""
+        return Reader.open(self, matching, after, arrived, purpose)
 
     async def state(self) -> LogState:
         """Raises NoLog if the stream does not exist."""
