@@ -40,10 +40,12 @@ OUTAGE_BACKOFF_SECONDS = 8
 
 class Priority(IntEnum):
     REVOKE = 0
-    GRANT = 1
-    ECHO = 2
-    """Drift, or our own writes coming back. Unlike the two above, it never shortens a back-off."""
-    RESYNC = 3
+    MASS = 1
+    """One of many revocations that a manager's change may bring. Managers take turns at these."""
+    GRANT = 2
+    ECHO = 3
+    """Drift, or our own writes coming back. Unlike those above, it never shortens a back-off."""
+    RESYNC = 4
 
 
 class Key(NamedTuple):
@@ -100,6 +102,8 @@ _DUE = (
     .order_by(work.c.priority, work.c.due)
     .limit(bindparam("limit"))
 )
+_FIRST_OF_MASS = select(func.min(work.c.due)).where(work.c.kind == TENANT, work.c.priority == int(Priority.MASS))
+_TURN_SECONDS = 1e-4
 _UPDATE = update(work).where(*_AT_KEY)
 _DELETE = delete(work).where(*_AT_KEY)
 
@@ -138,6 +142,7 @@ def trigger(connection: Connection, triggers: Iterable[Trigger], now: float) -> 
     if not merged:
         return
     lock(connection)
+    turns = _turns(connection, [key for key, (priority, _) in merged.items() if priority == Priority.MASS], now)
     rows = [
         {
             "kind": key.kind,
@@ -145,12 +150,20 @@ def trigger(connection: Connection, triggers: Iterable[Trigger], now: float) -> 
             "name": key.name,
             "partition": partition_of(key.namespace),
             "priority": priority,
-            "due": now,
+            "due": turns.get(key, now),
             "verify_at": 0.0 if verify else None,
         }
         for key, (priority, verify) in merged.items()
     ]
     connection.execute(_trigger_statement(connection.dialect.name), rows)
+
+
+def _turns(connection: Connection, mass: list[Key], now: float) -> dict[Key, float]:
+    """Times in the past, by which these alternate with what is left of any earlier mass."""
+    if not mass:
+        return {}
+    first = min(connection.scalar(_FIRST_OF_MASS) or now, now - len(mass) * _TURN_SECONDS)
+    return {key: first + turn * _TURN_SECONDS for turn, key in enumerate(mass)}
 
 
 def lease(connection: Connection, worker: str, partitions: int, kind: str, limit: int, now: float) -> list[Lease]:
@@ -204,7 +217,8 @@ def _released(leased: Lease, result: Result, row: Any, now: float) -> dict[str, 
         times.append((not_before, leased.priority if leased.attempts < 3 else Priority.ECHO))
     if result.again_at is not None:
         # For a tenant, that time may be an expiry.
-        times.append((result.again_at, Priority.REVOKE if leased.key.kind == TENANT else Priority.GRANT))
+        urgent = Priority.MASS if leased.priority is Priority.MASS else Priority.REVOKE
+        times.append((result.again_at, urgent if leased.key.kind == TENANT else Priority.GRANT))
     if verify_at is not None:
         times.append((max(verify_at, not_before), Priority.RESYNC))
     if row.due is not None:

@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache
@@ -45,6 +45,8 @@ _IS_ENDING = tenancies.c.body.contains('"ending":{')
 _MAY_BE_OPERATED = tenancies.c.state.is_not(None) & tenancies.c.body.contains('"rights":[]')
 # An outcome's own reason comes first in its body, and quotes inside text are escaped.
 _REASON = re.compile(r'"reason":"(\w+)"')
+# So many are revoked in well under a second, and hold up nobody.
+_FEW_TENANTS = 32
 _DAMAGE = "a row of the database cannot be read, so the cluster is read in its place: run `tenantry replay --replace`"
 
 
@@ -214,16 +216,19 @@ def load_list(connection: Connection, manager_kind: str, namespace: str) -> List
     return ListRecord(listed, managed, waiting, set(doubtful), has_managers, ending)
 
 
-def triggers_for_tenants_of(connection: Connection, namespace: str, *, verify: bool = False) -> list[Trigger]:
+def triggers_for_tenants_of(
+    connection: Connection, namespace: str, *, verify: bool = False, but: Set[str] = frozenset()
+) -> list[Trigger]:
     """Those that have access go first, since the change may have withdrawn it."""
     consenting = connection.scalars(select(objects.c.namespace).where(objects.c.manager_namespace == namespace))
-    triggers = [Trigger(Key(queue.TENANT, tenant), Priority.GRANT) for tenant in consenting]
     known = select(tenancies.c.namespace, tenancies.c.granted).where(
         tenancies.c.manager_namespace == namespace, tenancies.c.state.is_not(None)
     )
-    return triggers + [
-        Trigger(Key(queue.TENANT, tenant), Priority.REVOKE if granted else Priority.GRANT, verify and granted)
-        for tenant, granted in connection.execute(known)
+    rows = [(tenant, granted) for tenant, granted in connection.execute(known) if tenant not in but]
+    others, holders = {*consenting, *(tenant for tenant, _ in rows)} - but, {one for one, granted in rows if granted}
+    urgency = Priority.MASS if len(holders) > _FEW_TENANTS else Priority.REVOKE
+    return [Trigger(Key(queue.TENANT, tenant), urgency, verify) for tenant in sorted(holders)] + [
+        Trigger(Key(queue.TENANT, tenant), Priority.GRANT) for tenant in sorted(others - holders)
     ]
 
 

@@ -6,6 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from pydantic import TypeAdapter, ValidationError
+from sqlalchemy import Connection
+
 from reconciler.domain import allow_rules
 from reconciler.domain.policy import Policy
 from reconciler.effects import kube_events
@@ -27,6 +30,8 @@ MANY = 10
 """So many tenancies are many for any manager. For a small one, half of them are, if that is more than one."""
 # The tenants are triggered only afterwards, so a warning gets little time.
 _WARNING_SECONDS = 2
+_MANAGERS = TypeAdapter(list[ManagerFacts])
+_RULES_AND_VERSIONS = {"allow", "deny", "generation", "reported_generation", "resource_version", "degraded"}
 
 
 class _MassEnding(NamedTuple):
@@ -44,29 +49,39 @@ class ManagerChanges:
     clock: Clock
 
     async def reconcile(self, lease: Lease) -> Result:
-        """Triggers the work of the tenants and the list of one kind of manager in one namespace."""
+        """Triggers the list of one kind of manager in one namespace, and each tenant whose answer may have changed."""
         _, namespace, kind = lease.key
-        triggers, found, served = await self.database.run(
-            lambda sql: (
-                records.triggers_for_tenants_of(sql, namespace),
-                managers := records.load_managers(sql, [namespace]),
-                records.load_served(sql, kind, namespace, labels=any(one.selector for one in managers)),
-            ),
-            write=False,
-        )
-        if registry.of_manager(kind):
-            managers = [manager for manager in found if manager.kind == kind]
+        before = _remembered(lease.memo)
+
+        def load(sql: Connection) -> tuple[list[ManagerFacts], Served, list[Trigger]]:
+            found = (one for one in records.load_managers(sql, [namespace]) if one.kind == kind)
+            managers = sorted(found, key=lambda one: one.name) if registry.of_manager(kind) else []
+            served = records.load_served(sql, kind, namespace, labels=any(one.selector for one in managers))
+            untouched = _untouched(before, managers, served)
+            return managers, served, records.triggers_for_tenants_of(sql, namespace, but=untouched)
+
+        managers, served, triggers = await self.database.run(load, write=False)
+        if registry.of_manager(kind) and (managers != before or not managers):
             for manager in managers:
                 for problem in allow_rules.problems(manager):
                     logger.warning("manager has a broken rule", namespace=namespace, name=manager.name, problem=problem)
-            if not self.database.dry_run and any(self._mass_endings(managers, served)):
-                await self._warn((kind, namespace), managers, served)
-        return Result(triggers=[*triggers, Trigger(Key(queue.LIST, namespace, kind), Priority.GRANT)])
+            if not self.database.dry_run and any(self._mass_endings(managers, served, triggers)):
+                await self._warn((kind, namespace), managers, served, triggers)
+        result = Result(triggers=[*triggers, Trigger(Key(queue.LIST, namespace, kind), Priority.GRANT)])
+        if managers:
+            # The queue keeps a memo only for work that is due again.
+            result.memo = _MANAGERS.dump_json(managers).decode()
+            result.verify_at = self.clock.time() + self.policy.resync_seconds
+        return result
 
-    def _mass_endings(self, managers: Sequence[ManagerFacts], served: Served) -> Iterator[_MassEnding]:
+    def _mass_endings(
+        self, managers: Sequence[ManagerFacts], served: Served, triggers: list[Trigger]
+    ) -> Iterator[_MassEnding]:
+        touched = {trigger.key.namespace for trigger in triggers}
         for manager, tenants in served.items():
             willing = [one for one in managers if one.ref.as_named == manager.as_named and self._offers_anything(one)]
-            ended = [tenant.name for tenant in tenants if not any(_allows(one, tenant) for one in willing)]
+            asked = (tenant for tenant in tenants if tenant.name in touched)
+            ended = [tenant.name for tenant in asked if not any(_allows(one, tenant) for one in willing)]
             if len(ended) >= min(MANY, max(2, len(tenants) / 2)):
                 yield _MassEnding(manager, sorted(ended), len(tenants))
 
@@ -75,12 +90,14 @@ class ManagerChanges:
         given, _ = kind.permitted(kind.offer(manager, self.policy), manager.ref, self.policy, None)
         return not (manager.deleting or given.is_empty)
 
-    async def _warn(self, place: tuple[str, str], managers: list[ManagerFacts], served: Served) -> None:
+    async def _warn(
+        self, place: tuple[str, str], managers: list[ManagerFacts], served: Served, triggers: list[Trigger]
+    ) -> None:
         # While SQL is being rebuilt, it lacks managers that exist.
         with contextlib.suppress(TenantryError, TimeoutError):
             async with asyncio.timeout(_WARNING_SECONDS):
                 managers = await self.reader.managers(place)
-        for manager, ended, of in self._mass_endings(managers, served):
+        for manager, ended, of in self._mass_endings(managers, served, triggers):
             metrics.MASS_ENDED.inc(len(ended))
             logger.warning(
                 "a manager's change ends many tenancies", namespace=place[1], name=manager.name, ended=len(ended), of=of
@@ -96,6 +113,34 @@ class ManagerChanges:
                     await kube_events.post(
                         self.kube, self.policy.installation, about, self.clock.now(), "MassEnding", message
                     )
+
+
+def _remembered(memo: str | None) -> list[ManagerFacts]:
+    try:
+        return _MANAGERS.validate_json(memo or "[]")
+    except ValidationError:
+        return []
+
+
+def _untouched(before: list[ManagerFacts], after: list[ManagerFacts], served: Served) -> set[str]:
+    """The tenants with access for which an edit of the rules changes nothing. After any other change, none."""
+    if not after or len(before) != len(after) or not all(map(_differs_only_in_rules, before, after)):
+        return set()
+    edited = [
+        (old, new) for old, new in zip(before, after, strict=True) if (old.allow, old.deny) != (new.allow, new.deny)
+    ]
+    return {
+        tenant.name
+        for tenants in served.values()
+        for tenant in tenants
+        if all(allow_rules.rule(old, tenant) == allow_rules.rule(new, tenant) for old, new in edited)
+    }
+
+
+def _differs_only_in_rules(old: ManagerFacts, new: ManagerFacts) -> bool:
+    # A tenant may have acted on a generation that lies between the two.
+    follows = new.generation - old.generation in (0, 1)
+    return follows and old.model_dump(exclude=_RULES_AND_VERSIONS) == new.model_dump(exclude=_RULES_AND_VERSIONS)
 
 
 def _allows(manager: ManagerFacts, tenant: NamespaceFacts) -> bool:

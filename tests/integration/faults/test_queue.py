@@ -52,7 +52,16 @@ def names(leases):
 def test_revocations_go_ahead_of_grants_and_resyncs_however_long_those_have_waited(sql):
     for now, priority in enumerate(reversed(Priority)):
         trigger(sql, priority.name.lower(), priority, now)
-    assert names(lease(sql, 10)) == ["revoke", "grant", "echo", "resync"]
+    assert names(lease(sql, 10)) == ["revoke", "mass", "grant", "echo", "resync"]
+
+
+def test_two_managers_take_turns_at_their_mass_revocations_and_one_withdrawal_passes_both(sql):
+    for now, manager in ((100, "a"), (110, "b")):
+        queue.trigger(sql, [Trigger(Key(queue.TENANT, f"{manager}{n}"), Priority.MASS) for n in range(500)], now)
+    trigger(sql, "withdrawn", Priority.REVOKE, 111)
+    first, *others = names(lease(sql, 111, limit=21))
+    assert first == "withdrawn"
+    assert 9 <= sum(name.startswith("b") for name in others) <= 11
 
 
 def test_a_noisy_namespace_holds_one_slot_and_then_goes_to_the_back_of_the_line(sql):
