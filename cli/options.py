@@ -174,11 +174,20 @@ class ScopeOptions:
         Option(metavar="GROUP/VERSION/Kind", help="As --watch-kind, and a change of status counts too. Repeatable."),
     ] = None
     namespaces_per_process: Annotated[
-        int, Option(min=1, metavar="N", help="How many namespaces one watcher process takes.")
-    ] = 1
+        int | None,
+        Option(
+            min=1,
+            metavar="N",
+            help="How many namespaces one watcher process takes. By default 1, and 100 in a scope of more than 16.",
+        ),
+    ] = None
     watch_timeout: Annotated[
-        str, Option(metavar="DURATION", help="How long one watch lasts. A dead connection is noticed 5s after that.")
-    ] = "30s"
+        str | None,
+        Option(
+            metavar="DURATION",
+            help="How long one watch lasts. By default 30s, and 10m in a process that has several namespaces.",
+        ),
+    ] = None
 
     def namespaces(self) -> tuple[list[str], str]:
         """The values, and where they came from."""

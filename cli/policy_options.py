@@ -42,6 +42,17 @@ ArgoCD = Annotated[
     ),
 ]
 
+ManagerNamespaces = Annotated[
+    list[str] | None, Option(metavar="GLOBS", help="Only these may hold a manager. By default, any.")
+]
+
+
+def manager_globs(texts: list[str] | None) -> tuple[str, ...]:
+    globs = values.namespace_globs("--manager-namespaces", texts)
+    if texts and not globs:
+        raise UsageError("--manager-namespaces names no namespace: list some, or leave it unset to permit any")
+    return globs or ("*",)
+
 
 def _unsplit(invocation: Context, option: CallbackParam, texts: list[str] | None) -> list[str] | None:
     """Typer splits the variable of a repeatable option at spaces, which JSON and an annotation's value may hold."""
@@ -95,9 +106,7 @@ class PolicyOptions:
     grantable_labels: Annotated[
         list[str] | None, Option(metavar="KEYS", help="The labels that a Manager may set. By default, none.")
     ] = None
-    manager_namespaces: Annotated[
-        list[str] | None, Option(metavar="GLOBS", help="Only these may hold a manager. By default, any.")
-    ] = None
+    manager_namespaces: ManagerNamespaces = None
     protected_namespaces: Annotated[
         list[str] | None, Option(metavar="GLOBS", help="These are never tenants. By default, kube-*,openshift-*.")
     ] = None
@@ -153,9 +162,6 @@ class PolicyOptions:
     def policy(self, installation: str, resync_seconds: float = 1200) -> "Policy":
         from reconciler.domain.policy import DEFAULT_PROTECTED, Policy
 
-        managers = values.namespace_globs("--manager-namespaces", self.manager_namespaces)
-        if self.manager_namespaces and not managers:
-            raise UsageError("--manager-namespaces names no namespace: list some, or leave it unset to permit any")
         protected = values.namespace_globs("--protected-namespaces", self.protected_namespaces)
         if any(self.protected_namespaces or ()) and not protected:
             raise UsageError("--protected-namespaces names no namespace: list some, or leave it unset for the default")
@@ -178,7 +184,7 @@ class PolicyOptions:
             remove_operator_leftovers=self.remove_operator_leftovers,
             grantable_cluster_roles=_names("--grantable-cluster-roles", self.grantable_cluster_roles, _ROLE),
             grantable_labels=_names("--grantable-labels", self.grantable_labels, _LABEL),
-            manager_namespaces=managers or ("*",),
+            manager_namespaces=manager_globs(self.manager_namespaces),
             protected_namespaces=protected or DEFAULT_PROTECTED,
             own_namespace=values.namespace(self.own_namespace) if self.own_namespace else _pod_namespace(),
             forbidden_grace_seconds=values.duration("--forbidden-grace", self.forbidden_grace, least=1),

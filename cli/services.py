@@ -13,7 +13,7 @@ from cli.connect.data_folder import DataFolder
 from cli.connect.log import find_nats
 from cli.connect.private_nats import PrivateNats
 from cli.options import ClusterOptions, NatsOptions, RecordOptions, ScopeOptions, ServiceOptions
-from cli.policy_options import ArgoCDMode, PolicyOptions, WorkerOptions
+from cli.policy_options import ArgoCDMode, PolicyOptions, WorkerOptions, manager_globs
 from reconciler.domain.policy import Policy
 from reconciler.managers import registry
 from reconciler.runtime.own_rights import check_can_drain
@@ -32,13 +32,14 @@ from tenantry.scope import Scope, parse_scope
 from tenantry.service import serve
 from tenantry.settings import ClusterSettings, LogSettings, redacted
 from watcher.fleet import Fleet, check_against_cluster
-from watcher.kind_watch import WatchSettings
+from watcher.settings import WatchSettings
 from watcher.supervisor import Child, Supervisor
 
 if TYPE_CHECKING:
     from reconciler.runtime.worker import WorkerSettings
 
 _NO_LEADER = 10008
+_WATCH_SECONDS, _LASTING_SECONDS = 30, 600
 
 
 @dataclass
@@ -46,33 +47,37 @@ class _Watching:
     scope: Scope
     source: str
     settings: WatchSettings
-    per_process: int
+    per_process: int | None
 
     @classmethod
     def of(
         cls,
         options: ScopeOptions,
-        installation: str,
-        service: ServiceOptions,
-        argocd: ArgoCDMode,
+        policy: Policy,
         handlers: Sequence[Handler],
     ) -> "_Watching":
         given, source = options.namespaces()
         scope = parse_scope(given, options.namespace_selector, source)
-        sides = registry.sides(Policy(argocd=argocd.value))
+        sides = registry.sides(policy)
         handled = [kind for one in handlers for kind in (one.kind, *one.owns)]
         with_status = values.entries(
             [*(options.watch_status or ()), *(kind for one in handlers for kind in one.watches)]
         )
         extra = map(discovery.check_watchable, values.entries([*(options.watch_kind or ()), *handled, *with_status]))
         kinds = (*BUILT_IN_KINDS, *sides, *extra)
-        timeout = values.duration("--watch-timeout", options.watch_timeout, least=1)
-        return cls(
-            scope,
-            source,
-            WatchSettings(installation, kinds, service.resync_seconds, timeout, sides, frozenset(with_status)),
-            options.namespaces_per_process,
+        asked = options.watch_timeout
+        timeout = None if asked is None else values.duration("--watch-timeout", asked, least=1)
+        settings = WatchSettings(
+            policy.installation,
+            kinds,
+            policy.resync_seconds,
+            timeout or _WATCH_SECONDS,
+            sides,
+            frozenset(with_status),
+            lasting_seconds=timeout or _LASTING_SECONDS,
+            may_manage=policy.may_manage,
         )
+        return cls(scope, source, settings, options.namespaces_per_process)
 
     def start(self, supervisor: Supervisor, cluster: ClusterSettings, log: LogSettings) -> None:
         extra = [kind for kind in self.settings.kinds if not is_for_tenancy(kind)]
@@ -89,8 +94,15 @@ def run_watchers(
     nats: NatsOptions,
     service: ServiceOptions,
     argocd: ArgoCDMode,
+    manager_namespaces: list[str] | None,
 ) -> None:
-    watching = _Watching.of(scope, installation, service, argocd, [])
+    policy = Policy(
+        installation=installation,
+        argocd=argocd.value,
+        manager_namespaces=manager_globs(manager_namespaces),
+        resync_seconds=service.resync_seconds,
+    )
+    watching = _Watching.of(scope, policy, [])
     endpoints = _prepare(service, installation)
     pinned = asyncio.run(_check_cluster(cluster.settings(), watching, None))
     log = service.log_settings(find_nats(nats, installation), installation)
@@ -141,7 +153,7 @@ def run_together(
     from store import schema
 
     settings = _worker_settings(records, policy, worker, service, "0-15", migrates=True)
-    watching = _Watching.of(scope, records.installation, service, policy.argocd, settings.handlers)
+    watching = _Watching.of(scope, settings.policy, settings.handlers)
     endpoints, folder = _prepare(service, records.installation, records.dry_run), DataFolder(records.name)
     pinned = asyncio.run(_check_cluster(cluster.settings(), watching, None if records.dry_run else settings.policy))
     with contextlib.ExitStack() as stack:

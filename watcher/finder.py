@@ -16,7 +16,7 @@ from tenantry.log.stream import Log, Overtaken
 from tenantry.logs import Outage
 from tenantry.scope import Scope
 from tenantry.timing import backoff, each, jittered, run_until_first
-from watcher.kind_watch import WatchSettings
+from watcher.settings import WatchSettings
 
 
 class Finder:

@@ -14,9 +14,13 @@ from tenantry.scope import Scope
 from tenantry.settings import ClusterSettings, LogSettings
 from watcher.child import Link
 from watcher.finder import Finder
-from watcher.kind_watch import WatchSettings
 from watcher.process import WatcherProcess
+from watcher.settings import WatchSettings
 from watcher.supervisor import Child, Supervisor
+
+SHORT_LIST = 16
+"""By default, so many namespaces get a process each."""
+PACKED = 100
 
 
 async def check_against_cluster(kube: Kube, scope: Scope, settings: WatchSettings) -> WatchSettings:
@@ -44,10 +48,10 @@ class Fleet:
         cluster: ClusterSettings,
         log: LogSettings,
         settings: WatchSettings,
-        namespaces_per_process: int,
+        namespaces_per_process: int | None,
     ) -> None:
         self._supervisor, self._cluster, self._log, self._settings = supervisor, cluster, log, settings
-        self._room = namespaces_per_process
+        self._per_process = namespaces_per_process
         self._assigned: dict[Child, frozenset[str]] = {}
 
     def start(self, scope: Scope) -> None:
@@ -64,18 +68,19 @@ class Fleet:
 
     def _cover(self, namespaces: frozenset[str]) -> None:
         """A namespace stays in its process, so that a change of scope disturbs no other."""
+        most = self._per_process or (1 if len(namespaces) <= SHORT_LIST else PACKED)
         new = sorted(namespaces.difference(*self._assigned.values()))
         for child, before in list(self._assigned.items()):
-            room = self._room - len(before & namespaces)
+            room = max(0, most - len(before & namespaces))
             after, new = (before & namespaces).union(new[:room]), new[room:]
             if not after:
                 del self._assigned[child]
                 self._supervisor.retire(child)
             elif after != before:
                 self._assign(child, after)
-        for start in range(0, len(new), self._room):
+        for start in range(0, len(new), most):
             child = Child("watcher", self._watch)
-            self._assign(child, frozenset(new[start : start + self._room]))
+            self._assign(child, frozenset(new[start : start + most]))
             self._supervisor.start(child)
 
     def _assign(self, child: Child, namespaces: frozenset[str]) -> None:

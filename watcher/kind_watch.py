@@ -2,17 +2,14 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from datetime import datetime
+from collections.abc import Callable
+from datetime import UTC, datetime
 from enum import Enum, auto
 from functools import partial
 
 from tenantry import marks
 from tenantry.clock import Clock
 from tenantry.errors import TenantryError, Unavailable, UsageError
-from tenantry.extract import Side, extract
-from tenantry.facts import Facts
 from tenantry.kinds import BUILT_IN_KINDS, NAMESPACE, ROLE, ROLE_BINDING, Kind
 from tenantry.kube import discovery
 from tenantry.kube.client import Body, Kube
@@ -22,35 +19,24 @@ from tenantry.logs import Outage, logger
 from tenantry.timing import backoff, each, jittered, run_until_first, wait_for_event
 from watcher import echoes
 from watcher.mirror import Key, Mirror
-
-_MISSING_KIND_SECONDS = 20
-
-
-@dataclass(frozen=True)
-class WatchSettings:
-    installation: str
-    kinds: tuple[str, ...]
-    resync_seconds: float
-    watch_seconds: float
-    sides: Mapping[str, Side] = field(default_factory=dict)
-    """Those of `kinds` that are managers or consents."""
-    with_status: frozenset[str] = frozenset()
-    """Those whose status counts as a change."""
-    near_misses: dict[str, list[str]] = field(default_factory=dict)
-
-    def facts_of(self, kind: str, body: Body) -> Facts | None:
-        return extract(kind, body, self.installation, self.sides, with_status=kind in self.with_status)
+from watcher.neighbours import MISSING_KIND_SECONDS, Neighbours
+from watcher.settings import WatchSettings
 
 
 class Phase(Enum):
     STARTING = auto()
     WATCHING = auto()
+    IDLE = auto()
+    """It has no objects and none are expected, so it is only listed at each resync."""
     MISSING = auto()
     """The kind is not installed, so it has no objects."""
     OTHER_VERSION = auto()
     """The kind may have objects, but we cannot read them."""
     FORBIDDEN = auto()
     FAILING = auto()
+
+
+_NOT_SERVED = (Phase.MISSING, Phase.OTHER_VERSION)
 
 
 class KindWatch:
@@ -61,15 +47,21 @@ class KindWatch:
         settings: WatchSettings,
         namespace: str | None,
         kind: str,
-        changed: Callable[[], None],
+        neighbours: Neighbours,
         clock: Clock,
     ) -> None:
         self._clock = clock
         self.kind = kind
         self.phase = Phase.STARTING
-        self.last_contact: datetime | None = None
+        self._last_contact: datetime | None = None
+        self._heard_at: Callable[[], float] | None = None
         self.is_empty = True
-        self._kube, self._settings, self._namespace, self._changed = kube, settings, namespace, changed
+        self._kube, self._settings, self._namespace, self._neighbours = kube, settings, namespace, neighbours
+        self.needed = asyncio.Event()
+        """Until this is set, the kind is watched only if a list finds something."""
+        if namespace is None or settings.expects(kind, namespace):
+            self.needed.set()
+        self.on_object: Callable[[Body], None] = lambda body: None
         self._mirror = Mirror(log, namespace, kind, partial(settings.facts_of, kind), clock)
         self._selector = marks.selector(settings.installation) if kind in (ROLE.name, ROLE_BINDING.name) else None
         self._side = settings.sides.get(kind)
@@ -82,6 +74,10 @@ class KindWatch:
     @property
     def error(self) -> str | None:
         return self._outage.error
+
+    @property
+    def last_contact(self) -> datetime | None:
+        return datetime.fromtimestamp(self._heard_at(), UTC) if self._heard_at else self._last_contact
 
     def resync(self) -> None:
         self._resync.set()
@@ -102,15 +98,13 @@ class KindWatch:
 
     async def _keep_watching(self) -> None:
         while True:
-            started, self._listing = self._clock.monotonic(), True
+            started, pause, self._listing = self._clock.monotonic(), 0.0, True
             try:
                 await self._list_and_watch()
-                pause = _MISSING_KIND_SECONDS if self.phase is Phase.MISSING else 0.0
             except Expired:
-                pause = 0.0
+                pass
             except OtherVersion as error:
                 self._enter(Phase.OTHER_VERSION, str(error))
-                pause = _MISSING_KIND_SECONDS
             except TenantryError as error:
                 forbidden = isinstance(error, Forbidden)
                 self._enter(Phase.FORBIDDEN if forbidden else Phase.FAILING, str(error), contact=forbidden)
@@ -122,8 +116,10 @@ class KindWatch:
                 # Whatever an object provokes stays the trouble of its kind.
                 logger.exception("watch crashed", namespace=self._namespace or "*", kind=self.kind)
                 self._enter(Phase.FAILING, f"its watch crashed with {type(error).__name__}: see the watcher's log")
-                pause = _MISSING_KIND_SECONDS
+                pause = MISSING_KIND_SECONDS
             self._listing = False
+            if self.phase in _NOT_SERVED:
+                await self._neighbours.until_worth_a_look(self.kind)
             asked = self._kube.pause_left(self._path)  # Also discovery has to wait out a 429.
             await asyncio.sleep(max(jittered(pause), asked, started + 0.5 - self._clock.monotonic()))
 
@@ -145,6 +141,7 @@ class KindWatch:
             await self._watch_own_namespace(self._namespace)
         elif kind and (version := await self._list(kind)):
             try:
+                await self._until_needed()
                 with contextlib.suppress(NotServed):  # Its CRD was deleted, as the next list will show.
                     while True:
                         version = await self._watch(kind, kind.path(self._namespace), version)
@@ -160,6 +157,14 @@ class KindWatch:
             alike = self._settings.near_misses.get(self.kind)
             hint = f"; did you mean {' or '.join(alike)}?" if alike else ""
             self._enter(Phase.MISSING, f"the API server does not serve this kind: its CRD is not installed{hint}")
+
+    async def _until_needed(self) -> None:
+        if self._mirror.present():
+            self.needed.set()
+        elif not self.needed.is_set():
+            self._enter(Phase.IDLE)
+            self._listing = False
+            await self.needed.wait()
 
     def _known_kind(self) -> Kind | None:
         return self._side.kind if self._side else BUILT_IN_KINDS.get(self.kind)
@@ -193,21 +198,32 @@ class KindWatch:
         await self._watch(NAMESPACE, f"/api/v1/watch/namespaces/{name}", "")
 
     async def _watch(self, kind: Kind, path: str, version: str) -> str:
-        query = {"resourceVersion": version, "labelSelector": self._selector or ""}
+        given = {"resourceVersion": version, "labelSelector": self._selector or ""}
+        query = {key: value for key, value in given.items() if value}
         seconds = max(1, round(jittered(self._settings.watch_seconds)))
+        lasting = round(jittered(self._settings.lasting_seconds)) if self._may_last() else 0
         started, self._path = self._clock.monotonic(), path
-        async with self._kube.watch(path, {key: value for key, value in query.items() if value}, seconds) as stream:
-            self._enter(Phase.WATCHING)
-            self._listing = False
-            is_consent = bool(self._side and self._side.is_consent)
-            async for arrived in echoes.gathered(self.kind, stream, self._clock, is_consent=is_consent):
-                version = arrived[-1]["object"]["metadata"]["resourceVersion"]
-                self.last_contact = self._clock.now()
-                await self._record_all(kind, [event for event in arrived if event["type"] != "BOOKMARK"])
+        is_consent = bool(self._side and self._side.is_consent)
+        try:
+            async with self._kube.watch(path, query, seconds, lasting=lasting) as stream:
+                self._enter(Phase.WATCHING)
+                self._listing, self._heard_at = False, stream.heard_at
+                async for arrived in echoes.gathered(self.kind, stream, self._clock, is_consent=is_consent):
+                    version = arrived[-1]["object"]["metadata"]["resourceVersion"]
+                    self._last_contact = self._clock.now()
+                    await self._record_all(kind, [event for event in arrived if event["type"] != "BOOKMARK"])
+                    if stream.heard_at and not self._may_last():
+                        break
+        finally:
+            self._last_contact, self._heard_at = self.last_contact, None
         self._failures = 0
         # A server that ends each watch at once must not be asked in a busy loop.
         await asyncio.sleep(started + 0.5 - self._clock.monotonic())
         return version
+
+    def _may_last(self) -> bool:
+        """Only a new watch notices that our rights are gone, and in a manager's namespace that ends access."""
+        return self._neighbours.is_packed and not (self._settings.is_manager(self.kind) and self._mirror.present())
 
     async def _record_all(self, kind: Kind, arrived: list[Body]) -> None:
         """Many objects at once, and each one's events in order."""
@@ -225,6 +241,7 @@ class KindWatch:
 
     async def _record(self, kind: Kind, body: Body, *, gone: bool = False) -> None:
         version = body["metadata"]["resourceVersion"]
+        self.on_object(body)
         await self._mirror.update(
             self._mirror.key_of(body), None if gone else body, version, lambda key: self._read(kind, key)
         )
@@ -240,15 +257,17 @@ class KindWatch:
     def _set_empty(self, empty: bool) -> None:
         if self._namespace and empty != self.is_empty:
             self.is_empty = empty
-            self._changed()
+            self._neighbours.changed()
 
     def _enter(self, phase: Phase, error: str | None = None, *, contact: bool = True) -> None:
         if contact:
-            self.last_contact = self._clock.now()
+            self._last_contact = self._clock.now()
         if (phase, error) != (self.phase, self.error):
+            if self.phase in _NOT_SERVED:
+                self._neighbours.has_news_of(self.kind)
             self.phase = phase
             if error:
                 self._outage.began(error)
             else:
                 self._outage.ended()
-            self._changed()
+            self._neighbours.changed()

@@ -6,20 +6,25 @@ import os
 import secrets
 import socket
 from collections.abc import AsyncIterator
+from functools import partial
 
 from tenantry.clock import SYSTEM_CLOCK, Clock
 from tenantry.errors import Unavailable
 from tenantry.health import Health
-from tenantry.kinds import NAMESPACE
+from tenantry.kinds import NAMESPACE, ROLE, ROLE_BINDING
 from tenantry.kube.client import Kube
 from tenantry.log import liveness
 from tenantry.log.liveness import Heartbeat, WatcherState
 from tenantry.log.stream import Log, LogState, NoLog
 from tenantry.logs import Outage, logger
+from tenantry.shapes import Body
 from tenantry.timing import cancel, run_until_first, wait_for_event
-from watcher.kind_watch import KindWatch, Phase, WatchSettings
+from watcher.kind_watch import KindWatch, Phase
+from watcher.neighbours import Neighbours
+from watcher.settings import WatchSettings
 
 _CREATE_SECONDS = 60
+_NEWS = ("state", "serving", "follows", "skips", "kinds")
 
 
 class WatcherProcess:
@@ -33,6 +38,7 @@ class WatcherProcess:
         self._tasks: dict[str, list[asyncio.Task[None]]] = {}
         self._sent: dict[str, Heartbeat] = {}
         self._changed = asyncio.Event()
+        self._neighbours = Neighbours(self._changed.set, clock)
         self._outage = Outage("waiting for the log")
         self._create_after = 0.0
         self._log_seen: tuple[object, LogState] | None = None
@@ -48,6 +54,7 @@ class WatcherProcess:
 
     async def _follow(self, assignments: AsyncIterator[frozenset[str]]) -> None:
         async for namespaces in assignments:
+            self._neighbours.is_packed = len(namespaces) > 1
             await self._stop(sorted(self._watches.keys() - namespaces))
             for namespace in sorted(namespaces - self._watches.keys()):
                 self._start(namespace)
@@ -55,10 +62,13 @@ class WatcherProcess:
     def _start(self, key: str) -> None:
         namespace = None if key == liveness.ALL_NAMESPACES else key
         logger.info("watcher started", namespace=namespace or "*", pid=os.getpid())
-        self._watches[key] = [
-            KindWatch(self._kube, self._log, self._settings, namespace, kind, self._changed.set, self._clock)
+        watches = {
+            kind: KindWatch(self._kube, self._log, self._settings, namespace, kind, self._neighbours, self._clock)
             for kind in self._settings.kinds
-        ]
+        }
+        if roles := watches.get(ROLE.name):
+            watches[ROLE_BINDING.name].on_object = partial(_wake_for_binding, roles)
+        self._watches[key] = list(watches.values())
         self._tasks[key] = [asyncio.create_task(watch.run()) for watch in self._watches[key]]
         self._changed.set()
 
@@ -105,9 +115,7 @@ class WatcherProcess:
         sent = self._sent.get(heartbeat.namespace)
         return (
             sent is None
-            or any(
-                getattr(sent, field) != getattr(heartbeat, field) for field in ("state", "serving", "follows", "kinds")
-            )
+            or any(getattr(sent, field) != getattr(heartbeat, field) for field in _NEWS)
             or abs((heartbeat.time - sent.time).total_seconds()) > liveness.HEARTBEAT_SECONDS / 2
         )
 
@@ -115,7 +123,7 @@ class WatcherProcess:
         watches = self._watches[key]
         state, message = _state_of(watches, key)
         sides = [watch for watch in watches if watch.kind in self._settings.sides]
-        serving = all(watch.phase in (Phase.WATCHING, Phase.MISSING) for watch in sides)
+        serving = all(watch.phase in (Phase.WATCHING, Phase.IDLE, Phase.MISSING) for watch in sides)
         is_partial = not serving and all(watch.phase is not Phase.STARTING for watch in sides)
         return Heartbeat(
             namespace=key,
@@ -127,6 +135,7 @@ class WatcherProcess:
             message=message,
             serving=serving,
             follows=tuple(watch.kind for watch in sides if is_partial and watch.phase is Phase.WATCHING),
+            skips=tuple(watch.kind for watch in sides if watch.phase is Phase.IDLE),
             kinds={watch.kind: watch.error for watch in watches},
             last_contact=max((watch.last_contact for watch in watches if watch.last_contact), default=None),
         )
@@ -167,6 +176,12 @@ class WatcherProcess:
                     watch.resync()
         self._log_seen = self._log.generation, state
         return True
+
+
+def _wake_for_binding(roles: KindWatch, binding: Body) -> None:
+    """A Role gives nothing until it is bound, and most installations bind only ClusterRoles."""
+    if binding.get("roleRef", {}).get("kind") == ROLE.name:
+        roles.needed.set()
 
 
 def _state_of(watches: list[KindWatch], key: str) -> tuple[WatcherState, str]:

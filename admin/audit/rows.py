@@ -125,6 +125,7 @@ def watcher_rows(found: Mapping[str, Heartbeat]) -> list[Row]:
             "state": heartbeat.state,
             "message": heartbeat.message,
             "kinds": [{"kind": kind, "error": error} for kind, error in heartbeat.kinds.items()],
+            "skips": list(heartbeat.skips),
             "lastContact": instant(heartbeat.last_contact),
             "host": heartbeat.host,
             "pid": heartbeat.pid,

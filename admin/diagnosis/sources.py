@@ -78,7 +78,8 @@ class Sources:
         """The error of a watcher that is alive, and cannot follow this kind."""
         watchers, watcher = liveness.Watchers(self.watchers or {}), self.watcher_of(namespace)
         fails = watcher and watchers.fails_on(namespace, kind)
-        return (watcher.kinds.get(kind) or "it is still listing") if watcher and fails else None
+        cause = "its --manager-namespaces leaves this namespace out" if watcher and kind in watcher.skips else None
+        return (watcher.kinds.get(kind) or cause or "it is still listing") if watcher and fails else None
 
     async def ask(self, what: str, question: Callable[[Kube], Awaitable[T]]) -> T | None:
         return await self.attempt(what, question(self.kube)) if self.kube else None

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from cli.options import ClusterOptions, InstallationOptions, NatsOptions, RecordOptions, ScopeOptions, ServiceOptions
-from cli.policy_options import ArgoCD, ArgoCDMode, PolicyOptions, WorkerOptions
+from cli.policy_options import ArgoCD, ArgoCDMode, ManagerNamespaces, PolicyOptions, WorkerOptions
 
 
 def run(
@@ -34,6 +34,7 @@ def watch(
     nats: NatsOptions,
     service: ServiceOptions,
     argocd: ArgoCD = ArgoCDMode.AUTO,
+    manager_namespaces: ManagerNamespaces = None,
 ) -> None:
     """Watch namespaces, and publish what changes. What is watched is the scope: workers have no such setting.
 
@@ -42,7 +43,7 @@ def watch(
     """
     from cli.services import run_watchers
 
-    run_watchers(scope, installation.installation, cluster, nats, service, argocd)
+    run_watchers(scope, installation.installation, cluster, nats, service, argocd, manager_namespaces)
 
 
 def work(

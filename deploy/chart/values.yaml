@@ -59,8 +59,8 @@ argocd:
 watcher:
   # One Deployment for a whole list of namespaces, instead of one for each.
   packed: false
-  # Within such a Deployment, how many namespaces share a process.
-  namespacesPerProcess: 1
+  # Within such a Deployment, how many namespaces share a process. 0 is one each up to 16 namespaces, and else 100.
+  namespacesPerProcess: 0
   # A label selector such as "tier=search". It needs cluster-wide rights.
   namespaceSelector: ""
   # More kinds to record and to give to handlers:

@@ -105,7 +105,7 @@ def _kind_unwatched(situation: Situation, reason: Reason, namespace: str, kind: 
     return Why(
         reason,
         f"the watcher of {namespace} cannot follow the kind {kind}, so nothing that needs it is granted or repaired: "
-        "`tenantry watchers` shows the API server's error",
+        "`tenantry watchers` shows the API server's error. If there is none, see the watcher's --manager-namespaces",
     )
 
 

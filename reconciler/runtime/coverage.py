@@ -112,6 +112,7 @@ class _Standing(NamedTuple):
     serving: bool = False
     follows: frozenset[str] = frozenset()
     forbidden: bool = False
+    skips: tuple[str, ...] = ()
 
     def follows_more_than(self, other: "_Standing") -> bool:
         return not other.serving and (self.serving or bool(self.follows - other.follows))
@@ -120,4 +121,5 @@ class _Standing(NamedTuple):
 def _standing(heartbeat: Heartbeat | None) -> _Standing:
     if heartbeat is None:
         return _Standing()
-    return _Standing(heartbeat.serving, frozenset(heartbeat.follows), heartbeat.state is WatcherState.FORBIDDEN)
+    is_forbidden = heartbeat.state is WatcherState.FORBIDDEN
+    return _Standing(heartbeat.serving, frozenset(heartbeat.follows), is_forbidden, heartbeat.skips)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import aiohttp
 import orjson
@@ -11,6 +11,9 @@ from tenantry import metrics
 from tenantry.errors import TenantryError, Unavailable
 from tenantry.kube.errors import ApiError, Conflict, Denied, Expired, Forbidden, NotFound, NotServed
 from tenantry.names import plain
+
+if TYPE_CHECKING:
+    from tenantry.kube.transport import Answer
 
 Body = dict[str, Any]
 
@@ -26,7 +29,14 @@ NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError
 
 
 class WatchStream:
-    def __init__(self, response: aiohttp.ClientResponse, unreachable: Callable[[BaseException], Unavailable]) -> None:
+    def __init__(
+        self,
+        response: "Answer",
+        unreachable: Callable[[BaseException], Unavailable],
+        heard_at: Callable[[], float] | None = None,
+    ) -> None:
+        self.heard_at = heard_at
+        """Only for a watch that lasts: when its connection last showed life."""
         self._content, self._unreachable = response.content, unreachable
         self._begun = bytearray()
         self._error: TenantryError | None = None

@@ -19,11 +19,13 @@ from tenantry.kube.answers import NETWORK_ERRORS, WatchStream, decode, error_of
 from tenantry.kube.answers import Body as Body
 from tenantry.kube.errors import NotFound
 from tenantry.kube.throttle import Throttle
-from tenantry.kube.transport import Transport
+from tenantry.kube.transport import Answer, Transport
 from tenantry.settings import ClusterSettings
 
 MERGE_PATCH = "application/merge-patch+json"
 APPLY_PATCH = "application/apply-patch+yaml"
+_JSON = "application/json"
+_HEADERS = {"Accept": _JSON, "User-Agent": "tenantry"}
 _TIMEOUT = aiohttp.ClientTimeout(total=20, sock_connect=5)
 _PAGE = 500
 # A caller holds one of the worker's slots while it waits out a 429. Past this, its work goes back to the queue.
@@ -65,7 +67,7 @@ class Kube:
         body: Body | None = None,
         *,
         query: dict[str, str] | None = None,
-        content_type: str = "application/json",
+        content_type: str = _JSON,
     ) -> Body:
         """Raises ApiError for a definite refusal, and Unavailable where a write may or may not have happened."""
         give_up_at, may_renew = self._clock.monotonic() + _THROTTLED_SECONDS, True
@@ -149,26 +151,42 @@ class Kube:
         return left if left.get("metadata", {}).get("finalizers") else None
 
     @contextlib.asynccontextmanager
-    async def watch(self, path: str, query: dict[str, str], seconds: int) -> AsyncIterator[WatchStream]:
+    async def watch(
+        self, path: str, query: dict[str, str], seconds: int, *, lasting: int = 0
+    ) -> AsyncIterator[WatchStream]:
         """One watch, which the server ends after `seconds`: an open one would outlive its RBAC.
 
         Bookmarks can stay away for minutes, so that ending is also the only sign of a live connection.
+        Over HTTP/2 there are pings for that. Where it gets through, the watch may go on for `lasting` seconds.
         """
-        query = query | {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
-        timeout = aiohttp.ClientTimeout(total=None, connect=10, sock_read=seconds + 5)
+
+        def ending_after(seconds: int) -> dict[str, str]:
+            return query | {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
+
+        timeout, shared = aiohttp.ClientTimeout(total=None, connect=10, sock_read=seconds + 5), None
         await self._wait_out_pause(path, self._clock.monotonic() + _THROTTLED_SECONDS)
         try:
-            response = await self._send("GET", path, None, query, "application/json", timeout)
-            if response.status == 429:
-                self._throttle.pause(path, _retry_after(response))
-            if response.status >= 300:
-                raise _refusal(response, await response.read())
+            if lasting:
+                async with asyncio.timeout(seconds + 5):
+                    target = f"{path}?{urlencode(ending_after(lasting))}"
+                    shared = await self._transport.shared(target, _HEADERS, connect=10, read=lasting + 5)
+            response = shared or await self._send("GET", path, None, ending_after(seconds), _JSON, timeout)
         except NETWORK_ERRORS as error:
             raise self._unreachable(error) from error
         try:
-            yield WatchStream(response, self._unreachable)
+            if response.status >= 300:
+                raise await self._watch_refusal(path, response)
+            yield WatchStream(response, self._unreachable, shared.heard_at if shared else None)
         finally:
             response.release()
+
+    async def _watch_refusal(self, path: str, response: Answer) -> TenantryError:
+        if response.status == 429:
+            self._throttle.pause(path, _retry_after(response))
+        try:
+            return _refusal(response, await response.read())
+        except NETWORK_ERRORS as error:
+            return self._unreachable(error)
 
     async def _send(
         self,
@@ -181,7 +199,7 @@ class Kube:
     ) -> aiohttp.ClientResponse:
         for guard in self._guards if method != "GET" else ():
             guard()
-        headers = {"Accept": "application/json", "Content-Type": content_type, "User-Agent": "tenantry"}
+        headers = _HEADERS | {"Content-Type": content_type}
         target = path + _query_string(*(query or {}).items())
         return await self._transport.send(
             method, target, headers, None if body is None else json.dumps(body).encode(), timeout
@@ -212,12 +230,12 @@ class Kube:
             await asyncio.sleep(pause + random.uniform(0, 0.25))
 
 
-def _retry_after(response: aiohttp.ClientResponse) -> int:
+def _retry_after(response: Answer) -> int:
     asked = response.headers.get("Retry-After", "")
     return max(1, min(int(asked), _LONGEST_PAUSE_SECONDS)) if asked.isdecimal() and len(asked) < 10 else 1
 
 
-def _refusal(response: aiohttp.ClientResponse, data: bytes) -> TenantryError:
+def _refusal(response: Answer, data: bytes) -> TenantryError:
     try:
         status = decode(data)
     except Unavailable:

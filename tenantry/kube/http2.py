@@ -1,12 +1,14 @@
 """Long GETs that share a few HTTP/2 connections, as client-go's do.
 
-The proxy holds a watch for each kind in each namespace. Over HTTP/1.1 each would take a connection, at about 100 KB
-here and a TLS handshake on both sides. Each stream has its own window, so one that is not read holds up no other.
+The proxy and a packed watcher hold a watch for each kind in each namespace. Over HTTP/1.1 each would take a connection,
+at about 100 KB here and a TLS handshake on both sides. Each stream has its own window, so one that is not read holds up
+no other.
 """
 
 import asyncio
 import contextlib
 import ssl
+import time
 from collections.abc import Iterable
 from typing import Any
 
@@ -55,6 +57,10 @@ class Stream:
     def release(self) -> None:
         self._connection.forget(self._number)
         self._acknowledge()
+
+    def heard_at(self) -> float:
+        """When its connection last showed life, be it only by answering a ping."""
+        return self._connection.heard_at
 
     async def has_begun(self) -> bool:
         """Waits for the headers. False if the stream ended without any."""
@@ -117,7 +123,7 @@ class _Connection(asyncio.Protocol):
         """Set once the server has said how many streams it takes, or is gone."""
         self._h2, self._streams = _H2(H2Configuration(client_side=True)), dict[int, Stream]()
         self._h2.encoder = _PlainEncoder()
-        self._has_heard, self._is_retired = True, False
+        self._has_heard, self._is_retired, self.heard_at = True, False, time.time()
         self._transport: asyncio.Transport | None = None
         self._timer: asyncio.TimerHandle | None = None
 
@@ -171,7 +177,7 @@ class _Connection(asyncio.Protocol):
         self.close()
 
     def data_received(self, data: bytes) -> None:
-        self._has_heard = True
+        self._has_heard, self.heard_at = True, time.time()
         try:
             for event in self._h2.receive_data(data):
                 if stream := self._streams.get(getattr(event, "stream_id", 0)):

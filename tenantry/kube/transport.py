@@ -71,7 +71,14 @@ class Transport:
 
     async def stream(self, target: str, headers: Mapping[str, str], connect: float, read: float) -> Answer:
         """A GET that stays open, as `send` would make it, but sharing a connection wherever HTTP/2 gets through."""
-        # Not at the top: watchers are many processes, and do without it.
+        timeout = aiohttp.ClientTimeout(connect=connect, sock_read=read)
+        return await self.shared(target, headers, connect, read) or await self.send(
+            "GET", target, headers, None, timeout
+        )
+
+    async def shared(self, target: str, headers: Mapping[str, str], connect: float, read: float) -> "Stream | None":
+        """A GET on an HTTP/2 connection, which pings keep watch over. None if `send` has to make it."""
+        # Not at the top: watchers can be many processes, which then do without it.
         from tenantry.kube.http2 import Multiplexer
 
         self._multiplexer = self._multiplexer or Multiplexer(self.server, self._login.cluster.tls_server_name or None)
@@ -82,7 +89,7 @@ class Transport:
                 if answer.status != 401:
                     return answer
                 answer.release()
-        return await self.send("GET", target, headers, None, aiohttp.ClientTimeout(connect=connect, sock_read=read))
+        return None
 
     async def _current(self, patience: float | None) -> Credentials:
         is_old = time.monotonic() - self._read_at > READ_AGAIN_SECONDS

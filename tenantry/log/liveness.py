@@ -39,6 +39,8 @@ class Heartbeat(Frozen):
     """Whether a change of any consent or manager here would be noticed."""
     follows: tuple[str, ...] = ()
     """If it is not serving, the kinds of consent and manager whose changes it notices all the same."""
+    skips: tuple[str, ...] = ()
+    """The kinds of manager that it leaves out though it is serving, since none may be here."""
     message: str = ""
     kinds: dict[str, str | None] = Field(default_factory=dict)
     """Each kind's error."""
@@ -127,7 +129,7 @@ class Watchers:
     def fails_on(self, namespace: str, kind: str) -> bool:
         """Whether the namespace is watched, but not for this kind."""
         found = self._following(namespace)
-        return bool(found) and not any(one.serving or kind in one.follows for one in found)
+        return bool(found) and not any((one.serving and kind not in one.skips) or kind in one.follows for one in found)
 
     def _following(self, namespace: str) -> list[Heartbeat]:
         found = (self.by_namespace.get(key) for key in (namespace, ALL_NAMESPACES))

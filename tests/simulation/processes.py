@@ -14,8 +14,8 @@ from tests.simulation.database import INSTALLATION
 from tests.simulation.loop import OWNER
 from tests.simulation.network import InlineDatabase, LogLink, MemoryTransport
 from tests.simulation.standins.log import MemoryLog
-from watcher.kind_watch import WatchSettings
 from watcher.process import WatcherProcess
+from watcher.settings import WatchSettings
 
 
 class Process:

@@ -42,8 +42,11 @@ spec:
             {{- with $values.namespaceSelector }}
             - {{ printf "--namespace-selector=%s" . | quote }}
             {{- end }}
-            {{- if and (not .own) (gt (int $values.namespacesPerProcess) 1) }}
+            {{- if and (not .own) (int $values.namespacesPerProcess) }}
             - --namespaces-per-process={{ int $values.namespacesPerProcess }}
+            {{- end }}
+            {{- with $.Values.tenancy.managerNamespaces }}
+            - {{ printf "--manager-namespaces=%s" (join "," .) | toYaml }}
             {{- end }}
             {{- $handlers := include "tenantry.handlers" $ | fromJson }}
             {{- range $handlers.watched }}

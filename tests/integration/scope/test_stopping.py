@@ -10,8 +10,9 @@ from tenantry.timing import cancel
 from tests.support import eventually
 from tests.support.log import EventLog
 from tests.support.samples import new_log
-from watcher.kind_watch import KindWatch, WatchSettings
+from watcher.kind_watch import KindWatch
 from watcher.process import WatcherProcess
+from watcher.settings import WatchSettings
 
 
 async def test_the_last_heartbeats_are_sent_even_if_a_watch_is_slow_to_end(
