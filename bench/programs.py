@@ -41,7 +41,7 @@ class Program(Server):
     def last_words(self) -> str:
         return f"{self.name} said: " + " | ".join(self.log.read_text(errors="replace").splitlines()[-3:])[-900:]
 
-    async def run_to_end(self) -> Figures:
+    async def run_to_end(self, ok: tuple[int, ...] = (0,)) -> Figures:
         """For a command that ends by itself: its time from spawn to exit, and its peak resident memory."""
         began, peak = time.perf_counter(), 0
         self.start(wait=False)
@@ -52,7 +52,7 @@ class Program(Server):
                 with contextlib.suppress(psutil.NoSuchProcess):
                     peak = max(peak, process.memory_info().rss)
                 await asyncio.sleep(0.05)
-            if self._running[0].returncode:
+            if self._running[0].returncode not in ok:
                 raise NotDone(self.last_words())
             return {"seconds": time.perf_counter() - began, "peak_mb": peak / MB}
         finally:

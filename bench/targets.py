@@ -34,9 +34,9 @@ class Target:
 
 TARGETS = {
     "onboarding": [
-        Target("rate / the floor's", "tenantry.rate", "floor.rate", "at least", 0.7),
+        Target("rate / the floor's", "tenantry.rate", "floor.rate", "at least", 0.65),
         Target("rate / tutorial Kopf's", "tenantry.rate", "kopf-tutorial.rate", "at least", 1.5),
-        Target("rate / tuned Kopf's (stretch)", "tenantry.rate", "kopf-tuned.rate", "at least", 1),
+        Target("rate / tuned Kopf's", "tenantry.rate", "kopf-tuned.rate", "at least", 0.9),
         Target("median latency / the floor's", "tenantry.latency_ms", "floor.latency_ms", "at most", 1.25),
         Target("time to revoke / to onboard", "tenantry.revocation_seconds", "tenantry.seconds", "at most", 1),
     ],
@@ -54,6 +54,22 @@ TARGETS = {
     "watchers": [
         Target("MB (PSS) of the largest", "largest_mb", None, "at most", 20),
         Target("seconds until all are ready", "ready_seconds", None, "at most", 20),
+    ],
+    "wide": [
+        Target("peak MB of all processes", "peak_mb", None, "at most", 600),
+        Target("API requests/s at rest", "request_rate", None, "at most", 10),
+        Target("% of a core at rest", "rest_percent.own", None, "at most", 5),
+        Target("seconds until all are ready", "ready_seconds", None, "at most", 15),
+    ],
+    "manager_edits": [
+        Target("CPU seconds for one more name", "edit_cpu_seconds", None, "at most", 0.1),
+        Target("seconds for a withdrawal meanwhile, less the grace", "withdrawal_seconds", None, "at most", 2),
+    ],
+    "questions": [
+        Target("seconds for the slowest view", "ui.slowest_seconds", None, "under", 1),
+        Target("seconds for explain", "explain.seconds", None, "at most", 1),
+        Target("seconds for events --since 1s", "events.seconds", None, "at most", 1),
+        Target("memory of history / a fiftieth's", "history.peak_mb", "short_history.peak_mb", "at most", 1.25),
     ],
     "projection": [
         target

@@ -1,4 +1,4 @@
-"""5,000 tenants against 500: `tenantry run` onboards each number on a fresh sandbox, as in `onboarding`.
+"""10,000 tenants against 500: `tenantry run` onboards each number on a fresh sandbox, as in `onboarding`.
 
 Memory is the summed PSS of the supervisor, the watcher, the worker and nats-server, sampled every two seconds
 until the list is complete and all is quiet; the highest sample counts. A second watch counts the writes of
@@ -16,7 +16,7 @@ from tenantry.timing import cancel
 
 
 async def run(plan: Plan) -> Figures:
-    small, large = [await _measure(plan.size(count), plan) for count in (500, 5000)]
+    small, large = [await _measure(plan.size(count), plan) for count in (500, 10_000)]
     return under("small", small) | under("large", large)
 
 
