@@ -1,4 +1,4 @@
-"""examples/search_operator.py, with only the rights that docs/handlers.md lists."""
+"""examples/search_operator.py, with only the rights that its calls need."""
 
 from tests.support import address, eventually
 from tests.support.process import ROOT
