@@ -19,8 +19,10 @@ from tenantry.logs import Outage, logger
 from tenantry.timing import backoff, each, jittered, run_until_first, wait_for_event
 from watcher import echoes
 from watcher.mirror import Key, Mirror
-from watcher.neighbours import MISSING_KIND_SECONDS, Neighbours
+from watcher.neighbours import Neighbours
 from watcher.settings import WatchSettings
+
+_MISSING_KIND_SECONDS = 20
 
 
 class Phase(Enum):
@@ -34,9 +36,6 @@ class Phase(Enum):
     """The kind may have objects, but we cannot read them."""
     FORBIDDEN = auto()
     FAILING = auto()
-
-
-_NOT_SERVED = (Phase.MISSING, Phase.OTHER_VERSION)
 
 
 class KindWatch:
@@ -98,30 +97,40 @@ class KindWatch:
 
     async def _keep_watching(self) -> None:
         while True:
-            started, pause, self._listing = self._clock.monotonic(), 0.0, True
+            started, self._listing = self._clock.monotonic(), True
             try:
                 await self._list_and_watch()
             except Expired:
                 pass
             except OtherVersion as error:
                 self._enter(Phase.OTHER_VERSION, str(error))
+            except Forbidden as error:
+                self._enter(Phase.FORBIDDEN, str(error))
+                await self._forget_if_namespace_ended()
             except TenantryError as error:
-                forbidden = isinstance(error, Forbidden)
-                self._enter(Phase.FORBIDDEN if forbidden else Phase.FAILING, str(error), contact=forbidden)
-                pause = backoff(self._failures, most=10 if forbidden else 5)
-                self._failures += 1
-                if forbidden:
-                    await self._forget_if_namespace_ended()
+                self._enter(Phase.FAILING, str(error), contact=False)
             except Exception as error:
                 # Whatever an object provokes stays the trouble of its kind.
                 logger.exception("watch crashed", namespace=self._namespace or "*", kind=self.kind)
                 self._enter(Phase.FAILING, f"its watch crashed with {type(error).__name__}: see the watcher's log")
-                pause = MISSING_KIND_SECONDS
+                self._listing = False
+                await asyncio.sleep(jittered(_MISSING_KIND_SECONDS))
             self._listing = False
-            if self.phase in _NOT_SERVED:
-                await self._neighbours.until_worth_a_look(self.kind)
+            await self._pause()
             asked = self._kube.pause_left(self._path)  # Also discovery has to wait out a 429.
-            await asyncio.sleep(max(jittered(pause), asked, started + 0.5 - self._clock.monotonic()))
+            await asyncio.sleep(max(asked, started + 0.5 - self._clock.monotonic()))
+
+    async def _pause(self) -> None:
+        trouble = self.kind, self.phase
+        if self.phase in (Phase.MISSING, Phase.OTHER_VERSION):
+            await self._neighbours.until_turn(trouble, _MISSING_KIND_SECONDS, most=_MISSING_KIND_SECONDS)
+        elif self.phase is Phase.FAILING:
+            # Or thousands of watches would keep a restarting API server from getting to its feet.
+            await self._neighbours.until_turn(trouble, min(0.5 * 2**self._failures, 5), most=5, patience=20)
+        elif self.phase is Phase.FORBIDDEN:
+            await asyncio.sleep(backoff(self._failures, most=10))
+        if self.phase in (Phase.FAILING, Phase.FORBIDDEN):
+            self._failures = min(self._failures + 1, 10)
 
     async def _forget_if_namespace_ended(self) -> None:
         """Our Role goes with the namespace, often before we see the rest go. But a deletion is never undone."""
@@ -263,8 +272,8 @@ class KindWatch:
         if contact:
             self._last_contact = self._clock.now()
         if (phase, error) != (self.phase, self.error):
-            if self.phase in _NOT_SERVED:
-                self._neighbours.has_news_of(self.kind)
+            if phase is not self.phase:
+                self._neighbours.is_over((self.kind, self.phase))
             self.phase = phase
             if error:
                 self._outage.began(error)

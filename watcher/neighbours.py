@@ -1,13 +1,19 @@
 """What the watches of one process share, so that many namespaces cost the API server little more than one."""
 
 import asyncio
+import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 
 from tenantry.clock import Clock
 from tenantry.timing import jittered, wait_for_event
 
-MISSING_KIND_SECONDS = 20
+
+@dataclass
+class _Trouble:
+    is_over: asyncio.Event = field(default_factory=asyncio.Event)
+    next_try: float = 0.0
 
 
 class Neighbours:
@@ -17,18 +23,22 @@ class Neighbours:
         self.is_packed = False
         """Whether the process has more than one namespace."""
         self._clock = clock
-        self._next_look: dict[str, float] = {}
-        self._found: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
+        self._troubles: dict[Hashable, _Trouble] = defaultdict(_Trouble)
 
-    async def until_worth_a_look(self, kind: str) -> None:
-        """For a kind that is not served. One namespace looks for it on behalf of all, and the rest wait for news."""
-        found = self._found[kind]
-        while not found.is_set():
-            await wait_for_event(found, jittered(MISSING_KIND_SECONDS))
-            if (now := self._clock.monotonic()) >= self._next_look.get(kind, 0):
-                self._next_look[kind] = now + MISSING_KIND_SECONDS * 0.7
+    async def until_turn(self, key: Hashable, pause: float, *, most: float, patience: float = math.inf) -> None:
+        """Of the watches that have the same trouble, one tries again after each pause, and the rest wait for its news.
+
+        A pause doubles up to `most`. After `patience` seconds a watch tries anyway, since its trouble may be its own.
+        """
+        trouble, began = self._troubles[key], self._clock.monotonic()
+        while not trouble.is_over.is_set():
+            await wait_for_event(trouble.is_over, jittered(pause))
+            now = self._clock.monotonic()
+            if now >= trouble.next_try or now - began >= patience:
+                trouble.next_try = now + pause * 0.7
                 return
+            pause = min(pause * 2, most)
 
-    def has_news_of(self, kind: str) -> None:
-        if found := self._found.pop(kind, None):
-            found.set()
+    def is_over(self, key: Hashable) -> None:
+        if trouble := self._troubles.pop(key, None):
+            trouble.is_over.set()
