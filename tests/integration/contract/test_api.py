@@ -136,7 +136,7 @@ def test_status_is_apart_from_the_generation(api, kind):
         made = await kube.create(kind, name, first)
         (default,) = made["status"]["conditions"]
         assert (made["metadata"]["generation"], default["status"], default["reason"]) == (1, "Unknown", "NotSeen")
-        status = {"conditions": [default | {"status": "True"}]}
+        status = {"conditions": [default | {"status": "True"}], "observedGeneration": 1}
         told = await kube.patch(kind, name, "one", version(made), {"status": status, "spec": second["spec"]}, "status")
         assert (told["metadata"]["generation"], told["spec"], told["status"]) == (1, first["spec"], status)
         edited = await merge(kube, kind, name, "one", {"spec": second["spec"], "status": made["status"]})

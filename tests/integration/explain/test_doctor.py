@@ -94,6 +94,7 @@ def test_the_rights_that_it_lists_are_enough_to_run_on(admin, namespaces, instal
 
 def test_a_service_account_that_does_not_exist_is_found(stage):
     shop = stage.managed()
+    stage.admin.delete("v1", "ServiceAccount", shop, stage.ops)
     assert cure(stage, "accounts", about=shop) == f"ServiceAccount {stage.ops}/{shop} does not exist"
 
 

@@ -158,7 +158,7 @@ def test_it_says_what_it_can_with_services_out_of_reach(stage, argo, out_of_reac
 
 
 def test_with_neither_cluster_nor_database_it_fails_and_names_both(stage, argo, out_of_reach):
-    with pytest.raises(TenantryError, match=r"no database at .* cannot reach the API server"):
+    with pytest.raises(TenantryError, match=r"no database of the installation .* cannot reach the API server"):
         stage.run("explain", argo[1], env=out_of_reach["cluster"] | out_of_reach["database"])
 
 

@@ -180,7 +180,7 @@ def test_unreadable_events_are_set_aside_in_plain_sight_and_hold_up_nothing(stag
     subject = events.subject_of(stage.tenantry.name, seen(tenant, "a"))
     bodies = {
         b"\xff\x00 hunter2": "not JSON",
-        b'{"version": 2, "type": "Novel"}': "format version 2",
+        b'{"version": 99, "type": "Novel"}': "format version 99",
         b'{"type": "ObjectSeen"}': "missing",
         seen(stage.gitops, "a").model_dump_json().encode(): "does not belong on its subject",
     }

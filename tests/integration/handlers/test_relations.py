@@ -32,7 +32,7 @@ def at_rest(stage, shop, name):
 
     def is_at_rest():
         version = stage.admin.get(*m.CONFIG_MAP, name, shop)["metadata"]["resourceVersion"]
-        (row,) = (row for row in stage.sql.rows(tables.objects) if (row.kind, row.name) == ("v1/ConfigMap", name))
+        row = {(row.kind, row.name): row for row in stage.sql.rows(tables.objects)}["v1/ConfigMap", name]
         work = [row for row in stage.sql.rows(tables.work) if row.name == name and row.kind != "v1/ConfigMap"]
         assert f'"resource_version":"{version}"' in row.body
         assert not any(row.owner or (row.due and row.due < SYSTEM_CLOCK.time() + 5) for row in work)
