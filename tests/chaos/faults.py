@@ -8,6 +8,7 @@ from collections import Counter
 import psutil
 
 from tests.chaos.world import ROLE
+from tests.support import eventually
 
 
 class Victims:
@@ -76,4 +77,5 @@ class Victims:
 
     def _restart(self, server):
         self._random.choice((server.kill, server.stop))()
-        server.start()
+        # As a kubelet would: an API server that is short of CPU exits if its start takes over a minute.
+        eventually(lambda: server.start() is None, 180)

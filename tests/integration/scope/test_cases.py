@@ -91,7 +91,9 @@ def test_two_installations_on_one_namespace_nats_and_postgresql_never_fight(admi
     wait_for_rounds(second, shop, 1)
     mark = audit.mark()
     wait_for_rounds(second, shop, 2)
-    assert [found for each in (first, second) for found in each.requests(mark) if found.is_write] == []
+    writes = [found for each in (first, second) for found in each.requests(mark) if found.is_write]
+    # The outsider's handler goes on failing, and says so on its object.
+    assert [found for found in writes if not (found.resource == "events" and found.name.startswith("search."))] == []
     assert [found for found in second.requests() if found.is_write and found.namespace == shop] == []
     assert [found["status"] for found in admin.get(*address(consent))["status"]["conditions"]] == ["True"]
     for namespace in (shop, raced):

@@ -126,7 +126,7 @@ async def test_an_event_that_the_database_rejects_is_set_aside_alone(db, nats):
     async with Log.open(new_log(nats.url)) as log:
         await log.ensure()
         await put(log, seen("a", "one"), seen("b", "two"), seen("a", "odd"), seen("a", "three"), seen("a", "four"))
-        assert await replay(log, db, replace=False, progress=lambda *_: None) == 5
+        assert (await replay(log, db, replace=False, progress=lambda *_: None)).applied == 5
     assert {name for *_, name in await db.run(queries.watched_objects)} == {"one", "two", "three", "four"}
     ((sequence, _, problem),) = await db.run(queries.events_set_aside)
     assert (sequence, problem.partition(":")[0]) == (3, "the database rejects it")
