@@ -74,6 +74,7 @@ def namespace_facts(body: Body) -> NamespaceFacts:
         labels=marks.labels_of(body),
         installation=plain(installation, 63) if installation else None,
         claim=claim,
+        untracked=not metadata_of(body).get("managedFields"),
         misnamed=installation is not None and named != installation,
         claimed_at=authorship.claim_written_at(body),
         copied=bool(claim.grants) and authorship.claim_is_copied(body),

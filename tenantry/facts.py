@@ -135,6 +135,8 @@ class NamespaceFacts(Identity):
     claim: Claim = NO_CLAIM
     claimed_at: AwareDatetime | None = Field(default=None, exclude_if=is_unset)
     """When the claim was last written, by the API server's record."""
+    untracked: bool = Field(default=False, exclude=True)
+    """It has no managedFields. Only a live read knows this."""
     misnamed: bool = False
     """The annotation that names the installation was removed or overwritten."""
     copied: bool = False

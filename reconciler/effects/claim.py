@@ -1,11 +1,9 @@
 """The claim and the labels on a tenant's Namespace."""
 
-import contextlib
 from datetime import datetime
 
 from reconciler.effects.writer import Writer
-from tenantry import authorship
-from tenantry.errors import TenantryError
+from tenantry import authorship, marks
 from tenantry.extract import namespace_facts
 from tenantry.facts import NamespaceFacts
 from tenantry.kinds import NAMESPACE
@@ -14,14 +12,10 @@ from tenantry.kube.client import Body
 
 async def write(writer: Writer, tenant: NamespaceFacts, patch: Body, now: datetime | None = None) -> NamespaceFacts:
     """Raises Conflict if the Namespace has changed since `tenant` was read."""
-    patch = {"metadata": patch["metadata"] | {"resourceVersion": tenant.resource_version}}
-    body = await writer.send("PATCH", NAMESPACE.path(None, tenant.name), f"Namespace {tenant.name}", patch)
-    written = namespace_facts(body)
-    if written.claim.grants and not body["metadata"].get("managedFields"):
-        fields = authorship.first_record(writer.installation, written.own_labels(), now)
-        record = {"metadata": {"managedFields": fields}}
-        with contextlib.suppress(TenantryError):  # It only backs up what the claim says.
-            return namespace_facts(
-                await writer.kube.patch(NAMESPACE, None, tenant.name, written.resource_version, record)
-            )
-    return written
+    metadata = patch["metadata"] | {"resourceVersion": tenant.resource_version}
+    if tenant.untracked and metadata.get("annotations", {}).get(marks.GRANTS):
+        # In the same write, or a crash between two would leave a label that nothing shows to be ours.
+        labels = [key for key, value in metadata["labels"].items() if value]
+        metadata["managedFields"] = authorship.first_record(writer.installation, labels, now)
+    path, title = NAMESPACE.path(None, tenant.name), f"Namespace {tenant.name}"
+    return namespace_facts(await writer.send("PATCH", path, title, {"metadata": metadata}))

@@ -57,7 +57,9 @@ class ListReconciler:
             errors = [error for listing in listings for error in listing.errors]
         except Forbidden as error:
             # A deleted namespace answers 403, and so does one whose Secrets we were never meant to read.
-            may_pass = watched and lease.attempts < 3 and (kind.has_status or has_lists)
+            # But where a manager may be, the removal of an entry is never given up.
+            is_worth_it = lease.attempts < 3 or self.policy.may_manage(namespace)
+            may_pass = watched and is_worth_it and (kind.has_status or has_lists)
             errors = [error] if in_scope or record.listed or may_pass else []
         except TenantryError as error:
             errors = [error]

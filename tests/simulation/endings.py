@@ -30,7 +30,7 @@ class Endings:
 
     def __init__(self, oracle, objects, clock, fail):
         self._oracle, self._objects, self._clock, self._fail = oracle, objects, clock, fail
-        self._stated, self._unlisted = {}, set()
+        self._stated, self._unlisted, self._expiring = {}, set(), set()
         self.count = 0
 
     def deadline(self, pair):
@@ -42,6 +42,11 @@ class Endings:
         if stated and self._oracle.agreed_until(pair) < stated.written and self._was_calm(stated.written):
             return max(stated)
         return None
+
+    def expired_in_trouble(self, pair):
+        """Lifting an announced expiry takes a reading of both sides. If there is none by then, the access ends."""
+        now, stated = self._clock.monotonic(), self._stated.get(pair)
+        return pair in self._expiring and stated and stated.at <= now and not self._was_calm(now)
 
     def forget(self, tenant):
         self._stated = {pair: stated for pair, stated in self._stated.items() if pair[0] != tenant}
@@ -66,6 +71,7 @@ class Endings:
                 is_same = pair in self._stated and abs(at - self._stated[pair].at) < 0.001
                 stated[pair] = self._stated[pair] if is_same else Stated(at, now)
                 self.count += pair not in self._stated
+            (self._expiring.add if ending and ending["cause"] == "Expired" else self._expiring.discard)(pair)
             (self._unlisted.add if grant.get("unlisted") else self._unlisted.discard)(pair)
         self.forget(tenant)
         self._stated |= stated

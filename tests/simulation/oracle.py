@@ -186,7 +186,8 @@ class Oracle:
             if not by_tenantry:
                 self.doubt(access.tenant)
             elif access in self._proven and access.what == BINDING:
-                self._fail(f"a wrong revocation: both sides still want {access}")
+                if not self.endings.expired_in_trouble(access[1:3]):
+                    self._fail(f"a wrong revocation: both sides still want {access}")
             elif access.what == BINDING and access in self._unwanted:
                 left = sorted(one for one in self.held if one[1:3] == access[1:3])
                 if all(one.what != BINDING for one in left):

@@ -45,3 +45,35 @@ def test_a_grant_that_outlived_the_log_and_sql_is_shown_as_recovered():
         sim.run_until(lambda: sim.state("shop") == "Managed")
         assert [entry.recovered for entry in sim.history("shop")] == [True]
         assert sim.database.transact(queries.history_start)
+
+
+def test_a_list_entry_goes_after_a_long_403_though_its_manager_was_deleted_meanwhile():
+    operator = manager("search", ["shop"], grants={"operator": "edit"}, publish={"configMap": "scope"})
+
+    def listed():
+        return sim.get(m.manifest(m.CONFIG_MAP, "scope", "search"))["data"]["WATCH_NAMESPACE"].split(",")
+
+    with simulation(resync_seconds=1200) as sim:
+        sim.apply(operator, consent("shop", "search"))
+        sim.run(5)
+        assert "shop" in listed()
+        with sim.outage(API, 403, role="worker", namespace="search"):
+            sim.delete(consent("shop", "search"))
+            sim.run(20)
+            sim.delete(operator)
+            sim.run(20)
+        sim.run_until(lambda: "shop" not in listed(), within=65)
+
+
+def test_our_label_is_known_as_ours_though_the_worker_died_as_it_claimed_a_bare_namespace():
+    shop, label = m.manifest(m.NAMESPACE, "shop"), "example.com/managed-by"
+    with simulation(resync_seconds=20) as sim:
+        sim.objects.create("namespaces", None, shop, None)
+        sim.at_next(API, CRASH_AFTER, verb="patch", resource="namespaces")
+        sim.apply(manager("search", ["shop"], label=label), consent("shop", "search"))
+        sim.run_until(lambda: not sim.workers)
+        sim.start_worker()
+        sim.run_until(lambda: sim.state("shop") == "Managed")
+        sim.mark(shop, annotations={"tenantry.dev/installation": "{"})
+        sim.delete(consent("shop", "search"))
+        sim.run_until(lambda: label not in sim.get(shop)["metadata"]["labels"], within=15)

@@ -201,3 +201,18 @@ def test_unreadable_events_are_set_aside_in_plain_sight_and_hold_up_nothing(stag
     shown = [row["sequence"] for row in stage.tenantry.json("events") if row["type"] == "Unreadable"]
     assert shown == [*problems, stray]
     assert "hunter2" not in run.stderr + str(stage.sql.rows(tables.set_aside))
+
+
+def test_the_first_claim_of_a_bare_namespace_starts_its_record_of_field_managers(stage, audit):
+    (tenant,) = stage.install("tenant")
+    stage.admin.patch(*m.NAMESPACE, tenant, body={"metadata": {"managedFields": [{}]}})
+    assert "managedFields" not in stage.admin.get(*m.NAMESPACE, tenant)["metadata"]
+    mark = audit.mark()
+    stage.tenantry.start("run")
+    stage.consent(tenant)
+    stage.settle(tenant)
+    (entry,) = stage.admin.get(*m.NAMESPACE, tenant)["metadata"]["managedFields"]
+    assert entry["manager"] == f"tenancy.tenantry.dev/{stage.tenantry.name}"
+    assert {"f:labels", "f:annotations"} <= entry["fieldsV1"]["f:metadata"].keys()
+    patches = [one for one in stage.tenantry.requests(mark) if (one.verb, one.resource) == ("patch", "namespaces")]
+    assert [one.name for one in patches].count(tenant) == 1
