@@ -16,7 +16,7 @@ from bench import history, job
 from bench.arena import INSTALLATION, TEAMS, Arena, names
 from bench.plan import Figures, Plan, check, under
 from bench.programs import Program, until
-from sandbox.process import HOST, answers, free_port
+from sandbox.process import HOST, first_line, free_port
 from store import tables
 from store.database import Database
 from tenantry.events import now
@@ -38,7 +38,7 @@ async def run(plan: Plan) -> Figures:
         await command("replay").run_to_end()
         port = free_port()
         arena.spawn(command("ui", f"--port={port}"))
-        await until("the page to be served", lambda: answers(port, "/static/icon.svg"))
+        await until("the page to be served", lambda: bool(first_line(port, b"GET / HTTP/1.0\r\n\r\n")))
         figures = await _views(port, teams[some // 2])
 
         await history.publish(arena.log, teams[some:more])
