@@ -16,10 +16,10 @@ from tenantry.reasons import Reason, State
 EVENTS_A_TENANT = 9
 OBJECTS_A_TENANT = 6
 _UNACKNOWLEDGED = 500
-MANAGER = ManagerRef(kind="ArgoCD", namespace=job.HOME, name=job.INSTANCE)
+_MANAGER = ManagerRef(kind="ArgoCD", namespace=job.HOME, name=job.INSTANCE)
 _RIGHTS = tuple(Right(binding=name, service_account=name, role_kind="Role", role=name) for name in job.ACCOUNTS)
 _LABELS = (marks.ARGOCD_MANAGED_BY,)
-_MESSAGE = f"{MANAGER} manages this namespace"
+_MESSAGE = f"{_MANAGER} manages this namespace"
 
 
 async def publish(log: Log, tenants: list[str]) -> None:
@@ -42,21 +42,21 @@ def _onboarding(tenant: str, installation: str) -> Iterator[Event]:
         return ObjectSeen(time=now, namespace=tenant, kind=kind, object=facts)
 
     labels = job.label(job.HOME)["metadata"]["labels"]
-    grant = Grant(manager=MANAGER, consents=(job.CONSENT,), rights=_RIGHTS, labels=_LABELS)
+    grant = Grant(manager=_MANAGER, consents=(job.CONSENT,), rights=_RIGHTS, labels=_LABELS)
     claim = {marks.INSTALLATION: installation, marks.GRANTS: Claim(grants=(grant,), labels=labels).model_dump_json()}
     namespace, consent = {"metadata": {"name": tenant}}, job.consent(tenant).body
     yield seen("Namespace", namespace)
     yield seen("NamespaceManagement", consent)
     yield seen("Namespace", namespace, labels=labels, annotations=claim)
     for account in job.ACCOUNTS:
-        yield seen("Role", job.role(account), **marks.ownership(installation, MANAGER.mark))
-        yield seen("RoleBinding", job.binding(account, job.HOME), **marks.ownership(installation, MANAGER.mark))
+        yield seen("Role", job.role(account), **marks.ownership(installation, _MANAGER.mark))
+        yield seen("RoleBinding", job.binding(account, job.HOME), **marks.ownership(installation, _MANAGER.mark))
     condition = conditions.condition(conditions.RECONCILED, True, Reason.SUCCESS, _MESSAGE, 1, installation)
     yield seen("NamespaceManagement", consent | {"status": {"conditions": [condition]}})
     yield TenancyChanged(
         time=now,
         namespace=tenant,
-        tenancy=Tenancy(consent_kind="NamespaceManagement", consent=job.CONSENT, manager=MANAGER),
+        tenancy=Tenancy(consent_kind="NamespaceManagement", consent=job.CONSENT, manager=_MANAGER),
         state=State.MANAGED,
         reason=Reason.SUCCESS,
         message=_MESSAGE,

@@ -74,6 +74,11 @@ def shows_success(body: Body) -> bool:
     return any(found["reason"] == "Success" for found in (body.get("status") or {}).get("conditions") or ())
 
 
+def has_access(body: Body) -> bool:
+    """Also while the access has a deadline."""
+    return any(found["status"] == "True" for found in (body.get("status") or {}).get("conditions") or ())
+
+
 def grant(namespace: str, manager: str) -> list[Call]:
     """The five writes that give access. None depends on another."""
     calls = [Call("PATCH", f"/api/v1/namespaces/{namespace}", label(manager))]

@@ -53,7 +53,7 @@ class Load:
         return ended - began
 
     async def revoke(self, namespaces: Sequence[str], edit: job.Call) -> float:
-        """Seconds from the edit until the last object no longer shows `Success`."""
+        """Seconds from the edit until the last object says that its access is gone."""
         began = self._expect(namespaces, success=False)
         await self._api.call(*edit)
         return await self._last_change() - began
@@ -66,7 +66,8 @@ class Load:
     async def _follow(self, path: str) -> None:
         async for body in self._api.watch(path):
             namespace = body["metadata"]["namespace"]
-            if namespace in self._awaited and job.shows_success(body) == self._wants_success:
+            is_done = job.shows_success(body) if self._wants_success else not job.has_access(body)
+            if namespace in self._awaited and is_done:
                 self._awaited.remove(namespace)
                 self._changed_at = time.perf_counter()
                 if not self._awaited:

@@ -7,7 +7,7 @@ control plane and the contender are quiet.
    CPU is counted until all is quiet again, so work that is put off until after `Success` is paid for.
 2. Latency. 40 more consents, one at a time and 0.1 s apart, each timed from its request to its `Success`.
 3. Revocation, for Tenantry alone. One edit of the ArgoCD drops `team-*`. The clock stops when the last of the
-   500 no longer shows `Success`, which Tenantry reports only once the access is gone.
+   500 says that its access is gone. That includes the `--unlist-grace` of 5 s.
 
 After each phase, all labels, Roles and RoleBindings are counted, and the authorizer is asked about a sample.
 For Tenantry, SQL and Argo CD's list must agree too.

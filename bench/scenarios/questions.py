@@ -63,7 +63,7 @@ async def _views(port: int, tenant: str) -> Figures:
         "past_map": f"/?at={instant(now())}",
         "search": f"/?search={tenant}",
         "managers": "/managers",
-        "manager": f"/managers/{history.MANAGER.mark}",
+        "manager": f"/managers/{job.HOME}/{job.INSTANCE}",
         "namespace": f"/namespaces/{tenant}",
     }
     seconds = {}
