@@ -48,10 +48,12 @@ def author_of(rbac: Body) -> str | None:
 def claimants(namespace: Body) -> dict[str, dict[str, str]]:
     """Each installation that wrote a claim or a label which is still as it wrote it, with those labels."""
     labels, found = marks.labels_of(namespace), dict[str, dict[str, str]]()
+    # A field that a webhook dropped from our write stays on record as ours.
+    present = {f"f:{key}" for key in (marks.GRANTS, marks.INSTALLATION) if key in marks.annotations_of(namespace)}
     for name, fields in _writers(namespace):
         keys = _keys(fields, "labels")
         written = {key: value for key, value in labels.items() if f"f:{key}" in keys} if name else {}
-        if name and (written or _keys(fields, "annotations").keys() & {f"f:{marks.GRANTS}", f"f:{marks.INSTALLATION}"}):
+        if name and (written or _keys(fields, "annotations").keys() & present):
             found.setdefault(name, {}).update(written)
     return found
 
