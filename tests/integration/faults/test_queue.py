@@ -64,6 +64,17 @@ def test_two_managers_take_turns_at_their_mass_revocations_and_one_withdrawal_pa
     assert 9 <= sum(name.startswith("b") for name in others) <= 11
 
 
+@pytest.mark.parametrize(("cause", "order"), [(Priority.REVOKE, ["shop", "other"]), (Priority.MASS, ["other", "shop"])])
+def test_an_echo_neither_costs_a_deadline_its_place_nor_moves_it_up(sql, cause, order):
+    trigger(sql, "shop", cause, 100)
+    (held,) = lease(sql, 100)
+    trigger(sql, "shop", Priority.ECHO, 100.1)
+    queue.finish(sql, "a", [(held, Result(again_at=105, rest=1))], 100.2)
+    queue.trigger(sql, [Trigger(Key(queue.TENANT, "other"), Priority.MASS)], 100.3)
+    trigger(sql, "new", Priority.GRANT, 100.3)
+    assert names(lease(sql, 106)) == [*order, "new"]
+
+
 def test_a_noisy_namespace_holds_one_slot_and_then_goes_to_the_back_of_the_line(sql):
     trigger(sql, "noisy", Priority.GRANT, 0)
     for now in range(1, 4):
