@@ -41,9 +41,11 @@ def a_narrower_policy_holds_from_its_first_worker_on():
         sim.at_next(LOG, SLOW, role="worker", verb="heartbeats", seconds=2)
         new = sim.start_worker(sim.policy.model_copy(update={"grantable_cluster_roles": ("view",)}))
         sim.run_until(lambda: not sim.oracle.held, within=5)
+        sim.run(11)  # No reading from before the change may be acted on any more.
         new.freeze(5)
-        sim.apply(consent("bank", "search"))
-        sim.run_until(lambda: sim.state("bank") == "Refused")
+        late = [f"bank-{number}" for number in range(8)]  # Some fall to the old worker's partitions.
+        sim.apply(*(consent(tenant, "search") for tenant in late))
+        sim.run_until(lambda: all(sim.state(tenant) == "Refused" for tenant in late))
         sim.workers[0].stop()
 
 
@@ -72,9 +74,10 @@ def the_tenants_of_a_manager_that_hangs_leave_slots_for_others():
 
 def a_write_that_was_held_up_is_not_sent_on_an_old_reading(how, seconds):
     with simulation(resync_seconds=10) as sim:
-        sim.run(2)
+        sim.apply(manager("search", ["shop"], grants=GRANTS), SHOP)
+        sim.run(2)  # Or the manager's event starts a second pass, which reads afresh while the consent stands.
         sim.at_next(API, how, verb="patch", resource="namespaces", seconds=seconds)
-        sim.apply(manager("search", ["shop"], grants=GRANTS), consent("shop", "search"))
+        sim.apply(consent("shop", "search"))
         sim.run_until(lambda: not sim.network.traps)
         sim.delete(consent("shop", "search"))
         sim.run(seconds + 2)
@@ -102,7 +105,11 @@ def a_copied_claim_leaves_nothing_in_history():
 LATE = "the condition does not hold"
 SCENARIOS = {
     "unrecorded grant": (a_grant_that_the_log_never_heard_of_is_revoked, "check-of-unrecorded-grants", LATE),
-    "rolling upgrade": (a_narrower_policy_holds_from_its_first_worker_on, "one-policy-in-force", LATE),
+    "rolling upgrade": (
+        a_narrower_policy_holds_from_its_first_worker_on,
+        "one-policy-in-force",
+        f"{LATE}|access without agreement",
+    ),
     "manager answers 503": (
         partial(a_withdrawal_that_cannot_be_confirmed_shows_as_failed, 503, 5),
         "failed-when-unreadable",
