@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Sequence
+from functools import partial
 from typing import TypeVar
 
 import psutil
@@ -82,14 +83,20 @@ class Arena:
 
     async def enter(self, contender: str, plan: Plan) -> Load:
         """Starts it. All have the same credentials, a cluster admin's, and watch all namespaces."""
+        options = list(plan.run_options)
+        if plan.role_kind == "ClusterRole":
+            for option, account in zip(("controller", "server"), job.ACCOUNTS, strict=True):
+                await self.api.call("POST", f"/apis/{job.RBAC}/v1/clusterroles", job.role(account))
+                options.append(f"--{option}-cluster-role={account}")
         if contender == "tenantry":
-            self.tenantry("run", *plan.run_options).start()
+            self.tenantry("run", *options).start()
         elif contender != "floor":
             module = f"bench.contenders.{contender.replace('-', '_')}"
             quiet = ["--quiet"] if contender == "kopf-tuned" else []
             arguments = ["kopf", "run", "--standalone", "--all-namespaces", "--module", module, *quiet]
-            self.spawn(Program(contender, self.box.folder / "bench", self.box.environment, *arguments))
-        calls = floor.calls if contender == "floor" else lambda namespace: [job.consent(namespace)]
+            environment = {**self.box.environment, job.ROLE_KIND: plan.role_kind}
+            self.spawn(Program(contender, self.box.folder / "bench", environment, *arguments))
+        calls = partial(floor.calls, plan.role_kind) if contender == "floor" else lambda name: [job.consent(name)]
         return await self.load(f"{job.ARGO}/namespacemanagements", calls)
 
     async def own_processes(self) -> dict[str, psutil.Process]:

@@ -19,12 +19,12 @@ from tenantry.marks import ARGOCD_MANAGED_BY
 _SAMPLE = 20
 
 
-async def access(box: Sandbox, tenants: Sequence[str], *, granted: bool) -> None:
+async def access(box: Sandbox, tenants: Sequence[str], *, granted: bool, role_kind: str = "Role") -> None:
     """Counts every tenant's label, Roles and RoleBindings, and asks the authorizer about a sample."""
     admin = box.admin
     for kind in ("Role", "RoleBinding"):
         counts = Counter(found["metadata"]["namespace"] for found in admin.list(f"{job.RBAC}/v1", kind))
-        wanted = len(job.ACCOUNTS) if granted else 0
+        wanted = len(job.ACCOUNTS) if granted and kind in (role_kind, "RoleBinding") else 0
         check(f"tenants with {wanted} {kind}s", sum(counts[tenant] == wanted for tenant in tenants), len(tenants))
     labelled = admin.list("v1", "Namespace", labels=f"{ARGOCD_MANAGED_BY}={job.HOME}")
     with_label = {found["metadata"]["name"] for found in labelled}.intersection(tenants)

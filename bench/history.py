@@ -1,4 +1,7 @@
-"""A made-up log: for each tenant, the eight observations and the outcome that onboarding leaves."""
+"""A made-up log: eight observations and an outcome for each tenant.
+
+That is the most that onboarding leaves, as it does under a claim that expects nothing.
+"""
 
 import uuid
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""The job that every contender does: a label, two Roles, two RoleBindings and a status for each consent."""
+"""The job that every contender does: a label, two RoleBindings with their roles, and a status for each consent."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -16,6 +16,8 @@ ARGO = "/apis/argoproj.io/v1beta1"
 RBAC = "rbac.authorization.k8s.io"
 ACCOUNTS = {f"{INSTANCE}-{component}": rules for component, rules in RULES.items()}
 """Each ServiceAccount's rules. Its Role and its RoleBinding have its name."""
+ROLE_KIND = "BENCH_ROLE_KIND"
+"""The variable that tells an operator the plan's `role_kind`."""
 
 
 class Call(NamedTuple):
@@ -56,10 +58,10 @@ def role(account: str) -> Body:
     return {"metadata": {"name": account}, "rules": ACCOUNTS[account]}
 
 
-def binding(account: str, manager: str) -> Body:
+def binding(account: str, manager: str, role_kind: str = "Role") -> Body:
     return {
         "metadata": {"name": account},
-        "roleRef": {"apiGroup": RBAC, "kind": "Role", "name": account},
+        "roleRef": {"apiGroup": RBAC, "kind": role_kind, "name": account},
         "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": manager}],
     }
 
@@ -79,15 +81,17 @@ def has_access(body: Body) -> bool:
     return any(found["status"] == "True" for found in (body.get("status") or {}).get("conditions") or ())
 
 
-def grant(namespace: str, manager: str) -> list[Call]:
-    """The five writes that give access. None depends on another."""
+def grant(namespace: str, manager: str, role_kind: str) -> list[Call]:
+    """The five writes that give access, or three with ClusterRoles. None depends on another."""
     calls = [Call("PATCH", f"/api/v1/namespaces/{namespace}", label(manager))]
+    path = f"/apis/{RBAC}/v1/namespaces/{namespace}"
     for account in ACCOUNTS:
-        calls.append(Call("POST", f"/apis/{RBAC}/v1/namespaces/{namespace}/roles", role(account)))
-        calls.append(Call("POST", f"/apis/{RBAC}/v1/namespaces/{namespace}/rolebindings", binding(account, manager)))
+        if role_kind == "Role":
+            calls.append(Call("POST", f"{path}/roles", role(account)))
+        calls.append(Call("POST", f"{path}/rolebindings", binding(account, manager, role_kind)))
     return calls
 
 
 def report(namespace: str, name: str = CONSENT) -> Call:
-    """The sixth write."""
+    """The last write."""
     return Call("PATCH", f"{ARGO}/namespaces/{namespace}/namespacemanagements/{name}/status", {"status": success()})

@@ -20,6 +20,8 @@ class Plan:
     contenders: tuple[str, ...]
     run_options: tuple[str, ...]
     """More options for `tenantry run`."""
+    role_kind: str = "Role"
+    """What is bound in a tenant: Roles that are made there, or ClusterRoles that exist."""
 
     def size(self, full: int, least: int = 2) -> int:
         return max(least, round(full * self.scale))

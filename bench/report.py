@@ -9,7 +9,7 @@ from rich.table import Table
 from bench.arena import CONTROL_PLANE
 from bench.plan import CONTENDERS
 from bench.results import Measured, Results
-from bench.targets import TARGETS
+from bench.targets import CONTESTS, TARGETS
 
 _ROWS = {
     "rate": "tenants/s",
@@ -17,6 +17,7 @@ _ROWS = {
     "revocation_seconds": "seconds to revoke",
     "latency_ms": "latency, median ms",
     "latency_p90_ms": "latency, 90th percentile ms",
+    "events": "events a tenant",
     "cpu_ms.own": "CPU ms a tenant",
     **{f"cpu_ms.{role}": f"  of which {role}" for role in ("worker", "watcher", "supervisor", "nats-server")},
     **{f"cpu_ms.{server}": f"CPU ms a tenant, {server}" for server in (*CONTROL_PLANE, "load")},
@@ -33,7 +34,7 @@ def show(results: Results) -> None:
     for scenario, found in measured.items():
         conditions = [f"median (range) of {len(found.runs)}", found.date, f"commit {found.commit}", *found.run_options]
         console.print(f"{scenario}: {', '.join(conditions)}", style="bold")
-        console.print(_contenders(found) if scenario == "onboarding" else _figures(found))
+        console.print(_contenders(found) if scenario in CONTESTS else _figures(found))
     if any(map(TARGETS.get, measured)):
         console.print(_targets(measured))
     for machine in sorted({found.machine for found in measured.values()}):

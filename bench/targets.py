@@ -32,14 +32,18 @@ class Target:
         return bool(_HOLDS[self.relation](value, self.bound))
 
 
+_ONBOARDING = [
+    Target("rate / the floor's", "tenantry.rate", "floor.rate", "at least", 0.65),
+    Target("rate / tutorial Kopf's", "tenantry.rate", "kopf-tutorial.rate", "at least", 1.5),
+    Target("rate / tuned Kopf's", "tenantry.rate", "kopf-tuned.rate", "at least", 0.9),
+    Target("median latency / the floor's", "tenantry.latency_ms", "floor.latency_ms", "at most", 1.25),
+    Target("time to revoke / to onboard", "tenantry.revocation_seconds", "tenantry.seconds", "at most", 1),
+    Target("events a tenant", "tenantry.events", None, "at most", 4),
+]
+CONTESTS = ("onboarding", "cluster_roles")
+"""The scenarios that every contender runs."""
 TARGETS = {
-    "onboarding": [
-        Target("rate / the floor's", "tenantry.rate", "floor.rate", "at least", 0.65),
-        Target("rate / tutorial Kopf's", "tenantry.rate", "kopf-tutorial.rate", "at least", 1.5),
-        Target("rate / tuned Kopf's", "tenantry.rate", "kopf-tuned.rate", "at least", 0.9),
-        Target("median latency / the floor's", "tenantry.latency_ms", "floor.latency_ms", "at most", 1.25),
-        Target("time to revoke / to onboard", "tenantry.revocation_seconds", "tenantry.seconds", "at most", 1),
-    ],
+    **dict.fromkeys(CONTESTS, _ONBOARDING),
     "growth": [
         Target("time a tenant, large / small", "large.tenant_ms", "small.tenant_ms", "at most", 1.3),
         Target("peak MB of all processes", "large.peak_mb", None, "under", 400),

@@ -1,7 +1,7 @@
-"""No operator at all: the load itself follows each consent with its six writes, one after another."""
+"""No operator at all: the load itself follows each consent with its writes, one after another."""
 
 from bench import job
 
 
-def calls(namespace: str) -> list[job.Call]:
-    return [job.consent(namespace), *job.grant(namespace, job.HOME), job.report(namespace)]
+def calls(role_kind: str, namespace: str) -> list[job.Call]:
+    return [job.consent(namespace), *job.grant(namespace, job.HOME, role_kind), job.report(namespace)]

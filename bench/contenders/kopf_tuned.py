@@ -34,5 +34,7 @@ async def onboard(event: Any, namespace: Any, name: str, memo: Any, **indices: A
         return
     manager = body["spec"]["managedBy"]
     if any(job.allows(found, namespace) for found in indices["rules"].get(manager, ())):
-        await asyncio.gather(*(memo.api.call(*call) for call in job.grant(namespace, manager)))
+        await asyncio.gather(
+            *(memo.api.call(*call) for call in job.grant(namespace, manager, os.environ[job.ROLE_KIND]))
+        )
         await memo.api.call(*job.report(namespace, name))

@@ -3,6 +3,7 @@
 Two things are kinder than the tutorial: one client serves all calls, and the manager's rules come from an index.
 """
 
+import os
 from typing import Any
 
 import kopf
@@ -30,6 +31,7 @@ def onboard(namespace: Any, spec: Any, patch: kopf.Patch, memo: Any, **indices: 
         raise kopf.PermanentError(f"{manager} does not allow {namespace}")
     memo.core.patch_namespace(namespace, job.label(manager))
     for account in job.ACCOUNTS:
-        memo.rbac.create_namespaced_role(namespace, job.role(account))
-        memo.rbac.create_namespaced_role_binding(namespace, job.binding(account, manager))
+        if (role_kind := os.environ[job.ROLE_KIND]) == "Role":
+            memo.rbac.create_namespaced_role(namespace, job.role(account))
+        memo.rbac.create_namespaced_role_binding(namespace, job.binding(account, manager, role_kind))
     patch.status.update(job.success())
