@@ -11,7 +11,7 @@ from cli.connect.log import reading_log
 from cli.options import Format, NatsOptions, RecordOptions
 from cli.output import Row, dump, printable
 from tenantry import events, subjects
-from tenantry.events import LogCompacted, RoleChanged, TenancyChanged
+from tenantry.events import LogCompacted, ObjectGone, RoleChanged, TenancyChanged
 from tenantry.log.reader import Record
 from tenantry.log.stream import Log
 from tenantry.reasons import REVOKED
@@ -91,6 +91,8 @@ def _row(log: Log, record: Record) -> Row:
         kind, name, summary = "Log", "", f"whole from {to_second(instant(event.before))}"
     else:
         kind, name, summary = event.kind, event.name, ""
+        if isinstance(event, ObjectGone) and event.expected:
+            summary = "is missing, though the claim expects it"
     details = {"kind": kind, "name": name, "summary": summary, "event": event.model_dump(mode="json")}
     return row | {"type": event.type, "time": instant(event.time)} | details
 

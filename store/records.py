@@ -27,6 +27,7 @@ from store.tables import (
     tenancies,
     work,
 )
+from tenantry import expected
 from tenantry.events import ObjectSeen, Observation, TenancyChanged
 from tenantry.facts import MAX_CONSENTS, ConsentFacts, ManagerFacts, ManagerRef, NamespaceFacts, OwnedFacts
 from tenantry.kinds import BUILT_IN_KINDS, NAMESPACE
@@ -63,6 +64,7 @@ class TenantRecord:
     agreed_at: datetime | None = None
     """When a watcher last saw a consent or a manager change."""
     damage: str | None = None
+    _missing: set[tuple[str, str]] = field(default_factory=set)
 
     @contextlib.contextmanager
     def noting_damage(self) -> Iterator[None]:
@@ -77,8 +79,10 @@ class TenantRecord:
 
     def add(self, seen: Observation) -> None:
         facts = seen.object if isinstance(seen, ObjectSeen) else None
-        if facts is None:
+        if facts is None and seen.kind == NAMESPACE.name:
             self.tenant_deleted = True
+        elif facts is None:
+            self._missing.add((seen.kind, seen.name))
         elif isinstance(facts, NamespaceFacts):
             self.tenant, self.tenant_seen_at = facts, seen.time
         elif isinstance(facts, OwnedFacts):
@@ -89,6 +93,13 @@ class TenantRecord:
             self.managers.append(facts)
         if isinstance(facts, ConsentFacts | ManagerFacts):
             self.agreed_at = max(seen.time, self.agreed_at or seen.time)
+
+    def add_expected(self) -> None:
+        """Fills in what the watchers left out of the log because it is as the claim expects."""
+        expectations = expected.by(self.tenant.claim) if self.tenant else {}
+        told = self._missing.union((owned.kind, owned.name) for owned in self.owned)
+        self.owned += [one for key, one in expectations.items() if isinstance(one, OwnedFacts) and key not in told]
+        self.consents = [expected.answered(consent, expectations) for consent in self.consents]
 
 
 def load_tenants(connection: Connection, namespaces: Sequence[str]) -> dict[str, TenantRecord]:
@@ -104,6 +115,7 @@ def load_tenants(connection: Connection, namespaces: Sequence[str]) -> dict[str,
     briefs = roles.briefs(connection, list(managers))
     for namespace, record in records.items():
         record.briefs = briefs
+        record.add_expected()
         for seen in (seen for home in named[namespace] for seen in parsed.get(home, ())):
             if seen:
                 record.add(seen)
@@ -160,21 +172,19 @@ def _parse_manager(body: str) -> ObjectSeen | None:
         return None
 
 
-Served = dict[ManagerRef, list[NamespaceFacts]]
-
-
-def load_served(connection: Connection, manager_kind: str, namespace: str, *, labels: bool) -> Served:
-    """Each manager's tenants whose access has no deadline. Without `labels`, their facts hold only the name."""
+def load_served(connection: Connection, manager_kind: str, namespace: str) -> dict[ManagerRef, list[str]]:
+    """Each manager's tenants whose access has no deadline."""
     query = select(tenancies.c.manager_name, tenancies.c.namespace).distinct()
     query = query.filter_by(manager_namespace=namespace, manager_kind=manager_kind, granted=True).where(~_IS_ENDING)
-    rows = connection.execute(query).all()
-    wanted = sorted({tenant for _, tenant in rows}) if labels else []
-    stored = _by_namespace(connection, _OBJECTS.where(objects.c.kind == NAMESPACE.name), wanted)
-    tenants: dict[str, list[NamespaceFacts]] = defaultdict(list)
-    for manager, tenant in rows:
-        if facts := _record(stored[tenant], []).tenant if labels else NamespaceFacts(name=tenant):
-            tenants[manager].append(facts)
+    tenants = defaultdict(list)
+    for manager, tenant in connection.execute(query).all():
+        tenants[manager].append(tenant)
     return {ManagerRef(kind=manager_kind, namespace=namespace, name=name): found for name, found in tenants.items()}
+
+
+def load_namespaces(connection: Connection, names: Sequence[str]) -> list[NamespaceFacts]:
+    stored = _by_namespace(connection, _OBJECTS.where(objects.c.kind == NAMESPACE.name), names)
+    return [facts for rows in stored.values() if (facts := _record(rows, []).tenant)]
 
 
 @dataclass(frozen=True)

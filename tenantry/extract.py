@@ -33,7 +33,11 @@ def extract(
 ) -> Facts | None:
     """None for an object that is none of this installation's business."""
     if kind == NAMESPACE.name:
-        return namespace_facts(body)
+        tenant = namespace_facts(body)
+        if tenant.claim.expects and tenant.installation != installation:
+            # Another installation's objects are not watched, and would all look missing.
+            return tenant.model_copy(update={"claim": tenant.claim.model_copy(update={"expects": None})})
+        return tenant
     if kind in RBAC_KINDS:
         return owned_facts(kind, body, installation)
     return sides[kind].read(body) if kind in sides else watched_facts(body, installation, with_status=with_status)

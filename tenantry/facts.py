@@ -97,6 +97,35 @@ class Grant(Frozen):
     ending: Ending | None = Field(default=None, exclude_if=is_unset)
 
 
+class Report(Frozen):
+    """A status condition on a consent, without its text."""
+
+    digest: str
+    installation: str | None = None
+    generation: int = 0
+    true: bool = False
+
+
+class Answer(Frozen):
+    """The fields of ConsentFacts that our write of its status sets."""
+
+    reports: dict[str, Report]
+    shown: str = Field(default="", exclude_if=is_unset)
+
+
+class Expects(Frozen):
+    """What the writer of a claim goes on to write, beyond what its grants say. See `tenantry.expected`."""
+
+    roles: dict[Name, str] = Field(default_factory=dict, exclude_if=is_unset)
+    """The `content` of each Role."""
+    extra_labels: tuple[str, ...] = Field(default=(), exclude_if=is_unset)
+    extra_annotations: tuple[str, ...] = Field(default=(), exclude_if=is_unset)
+    extras: str = ""
+    """These three are as in OwnedFacts, for every Role and RoleBinding."""
+    answers: dict[Name, Answer] = Field(default_factory=dict, exclude_if=is_unset)
+    """By each consent's `Kind/name`."""
+
+
 class Claim(Frozen):
     """The annotation on a tenant's Namespace that records, on the cluster itself, what was given there."""
 
@@ -104,6 +133,7 @@ class Claim(Frozen):
     grants: tuple[Grant, ...] = ()
     labels: dict[str, str] = {}
     """The labels that Tenantry set, as against those that it found."""
+    expects: Expects | None = Field(default=None, exclude_if=is_unset)
 
     def grant_to(self, named: ManagerRef) -> Grant | None:
         return next((grant for grant in self.grants if grant.manager.as_named == named), None)
@@ -132,7 +162,7 @@ class NamespaceFacts(Identity):
     type: Literal["namespace"] = "namespace"
     labels: dict[str, str] = {}
     installation: str | None = None
-    claim: Claim = NO_CLAIM
+    claim: Claim = Field(default_factory=lambda: NO_CLAIM)  # A plain default would be copied each time.
     claimed_at: AwareDatetime | None = Field(default=None, exclude_if=is_unset)
     """When the claim was last written, by the API server's record."""
     untracked: bool = Field(default=False, exclude=True)
@@ -158,15 +188,6 @@ class NamespaceFacts(Identity):
 
     def intent(self) -> str:
         return digest([self.uid, self.deleting, self.foreign_labels()])
-
-
-class Report(Frozen):
-    """A status condition on a consent, without its text."""
-
-    digest: str
-    installation: str | None = None
-    generation: int = 0
-    true: bool = False
 
 
 class Ceiling(Frozen):
@@ -195,6 +216,8 @@ class ConsentFacts(Identity):
     """A digest of what its status lists as asked and granted. Empty if its CRD has no room for that."""
     annotated: str = Field(default="", exclude_if=is_unset)
     """A digest of its annotations."""
+    unanswered: bool = Field(default=False, exclude_if=is_unset)
+    """It has no condition of ours, though the claim expects one. Only the log says this."""
     author: Author | None = Field(default=None, exclude=True)
 
     def fingerprint(self) -> str:

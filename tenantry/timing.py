@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 R = TypeVar("R")
 
-ECHO_SECONDS = 0.25
-"""How long a watcher, and then a worker, may each wait to batch the events that our own writes cause."""
+SETTLE_SECONDS = 0.5
+"""How long a watcher lets an object differ from its claim, since the two are written one after the other."""
 
 
 def jittered(seconds: float) -> float:

@@ -10,17 +10,18 @@ from functools import partial
 from tenantry import marks
 from tenantry.clock import Clock
 from tenantry.errors import TenantryError, Unavailable, UsageError
-from tenantry.kinds import BUILT_IN_KINDS, NAMESPACE, ROLE, ROLE_BINDING, Kind
+from tenantry.kinds import BUILT_IN_KINDS, NAMESPACE, RBAC_KINDS, Kind
 from tenantry.kube import discovery
 from tenantry.kube.client import Body, Kube
 from tenantry.kube.errors import Expired, Forbidden, NotServed, OtherVersion
 from tenantry.log.stream import Log
 from tenantry.logs import Outage, logger
 from tenantry.timing import backoff, each, jittered, run_until_first, wait_for_event
-from watcher import echoes
-from watcher.mirror import Key, Mirror
+from watcher.claims import Claims, Key
+from watcher.mirror import Mirror
 from watcher.neighbours import Neighbours
 from watcher.settings import WatchSettings
+from watcher.unsettled import may_be_claimed
 
 _MISSING_KIND_SECONDS = 20
 
@@ -47,6 +48,7 @@ class KindWatch:
         namespace: str | None,
         kind: str,
         neighbours: Neighbours,
+        claims: Claims,
         clock: Clock,
     ) -> None:
         self._clock = clock
@@ -61,9 +63,11 @@ class KindWatch:
         if namespace is None or settings.expects(kind, namespace):
             self.needed.set()
         self.on_object: Callable[[Body], None] = lambda body: None
-        self._mirror = Mirror(log, namespace, kind, partial(settings.facts_of, kind), clock)
-        self._selector = marks.selector(settings.installation) if kind in (ROLE.name, ROLE_BINDING.name) else None
+        self._mirror = Mirror(log, namespace, kind, partial(settings.facts_of, kind), claims, clock)
+        self._selector = marks.selector(settings.installation) if kind in RBAC_KINDS else None
         self._side = settings.sides.get(kind)
+        if kind in RBAC_KINDS or (self._side and self._side.is_consent):
+            claims.listeners[kind] = self._claim_changed
         self._outage = Outage("cannot watch", namespace=namespace or "*", kind=kind)
         self._resync = asyncio.Event()
         self._failures = 0
@@ -80,6 +84,10 @@ class KindWatch:
 
     def resync(self) -> None:
         self._resync.set()
+
+    def _claim_changed(self, key: Key) -> None:
+        self.needed.set()
+        self._mirror.claim_changed(key)
 
     async def run(self) -> None:
         # Only a fresh list finds what a restored etcd lost, and only a fresh restore what the log lost.
@@ -212,15 +220,16 @@ class KindWatch:
         seconds = max(1, round(jittered(self._settings.watch_seconds)))
         lasting = round(jittered(self._settings.lasting_seconds)) if self._may_last() else 0
         started, self._path = self._clock.monotonic(), path
-        is_consent = bool(self._side and self._side.is_consent)
         try:
             async with self._kube.watch(path, query, seconds, lasting=lasting) as stream:
                 self._enter(Phase.WATCHING)
                 self._listing, self._heard_at = False, stream.heard_at
-                async for arrived in echoes.gathered(self.kind, stream, self._clock, is_consent=is_consent):
-                    version = arrived[-1]["object"]["metadata"]["resourceVersion"]
-                    self._last_contact = self._clock.now()
-                    await self._record_all(kind, [event for event in arrived if event["type"] != "BOOKMARK"])
+                while (arrived := await self._mirror.unsettled.read(stream)) is not None:
+                    if arrived:
+                        version = arrived[-1]["object"]["metadata"]["resourceVersion"]
+                        self._last_contact = self._clock.now()
+                        await self._record_all(kind, [event for event in arrived if event["type"] != "BOOKMARK"])
+                    await self._mirror.settle(partial(self._read, kind))
                     if stream.heard_at and not self._may_last():
                         break
         finally:
@@ -242,21 +251,24 @@ class KindWatch:
 
         async def record(changes: list[Body]) -> None:
             for event in changes:
-                await self._record(kind, event["object"], gone=event["type"] == "DELETED")
+                await self._record(kind, event["object"], event["type"])
                 if kind == NAMESPACE:
                     self._set_empty(event["type"] == "DELETED")
 
         await each(by_object.values(), record, at_once=32)
 
-    async def _record(self, kind: Kind, body: Body, *, gone: bool = False) -> None:
-        version = body["metadata"]["resourceVersion"]
+    async def _record(self, kind: Kind, body: Body, change: str = "LISTED") -> None:
         self.on_object(body)
         await self._mirror.update(
-            self._mirror.key_of(body), None if gone else body, version, lambda key: self._read(kind, key)
+            self._mirror.key_of(body),
+            None if change == "DELETED" else body,
+            body["metadata"]["resourceVersion"],
+            partial(self._read, kind),
+            may_wait=may_be_claimed(self.kind, change, body, is_consent=bool(self._side and self._side.is_consent)),
         )
 
     async def _forget(self, keys: set[Key], kind: Kind | None) -> None:
-        await each(keys, lambda key: self._mirror.update(key, None, "", lambda k: self._read(kind, k)), at_once=32)
+        await each(keys, lambda key: self._mirror.update(key, None, "", partial(self._read, kind)), at_once=32)
 
     async def _read(self, kind: Kind | None, key: Key) -> Body | None:
         body = await self._kube.get(kind, *key) if kind else None

@@ -1,26 +1,31 @@
-"""Keeps the log's last event for each object of one kind equal to the object, publishing only differences."""
+"""Keeps what the log says of each object of one kind equal to the object, publishing only differences.
+
+What the log says is the object's last event, or else what its namespace's claim expects: see `tenantry.expected`.
+"""
 
 import contextlib
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from tenantry import events, subjects
+from tenantry import events, expected, subjects
 from tenantry.clock import Clock
 from tenantry.errors import Unavailable
 from tenantry.events import ObjectGone, ObjectSeen, Observation
 from tenantry.extract import watched_facts
-from tenantry.facts import Facts, is_storable
-from tenantry.kinds import NAMESPACE
+from tenantry.facts import Facts, NamespaceFacts, is_storable
+from tenantry.kinds import NAMESPACE, RBAC_KINDS
 from tenantry.log.stream import Log, Overtaken, TooLarge
 from tenantry.logs import logger
 from tenantry.names import plain
 from tenantry.shapes import Body
-from tenantry.timing import each
+from tenantry.timing import SETTLE_SECONDS, each
+from watcher.claims import Claims, Key
+from watcher.unsettled import Held, Unsettled
 
-Key = tuple[str, str]
-"""Namespace and name."""
 Read = Callable[[Key], Awaitable[Body | None]]
-_GONE = "gone"
+_GONE, _MISSING = "gone", "missing"
+_WRITING_SECONDS = 5
+"""How long a worker gets to write what its claim expects. If it fails or dies, the queue sees to that sooner."""
 _READ_AS_ABSENT = -1
 """An absence has no resourceVersion, so only another read can tell whether a later event is old news."""
 
@@ -30,13 +35,29 @@ class _Known(NamedTuple):
     fingerprint: str = _GONE
     read_at: int = 0
     """A resourceVersion that we read ahead of our own watch, whose events up to it are then old news."""
+    awaiting: str = ""
+    """Of a consent whose status a reader takes from the claim, the fingerprint of all else."""
+
+    @classmethod
+    def of(cls, event: Observation, sequence: int, read_at: int = 0) -> "_Known":
+        facts = event.object if isinstance(event, ObjectSeen) else None
+        awaiting = expected.but_for_answer(facts) if facts and expected.awaits_answer(facts) else ""
+        return cls(sequence, _fingerprint(event), read_at, awaiting)
 
 
 class Mirror:
     def __init__(
-        self, log: Log, namespace: str | None, kind: str, facts_of: Callable[[Body], Facts | None], clock: Clock
+        self,
+        log: Log,
+        namespace: str | None,
+        kind: str,
+        facts_of: Callable[[Body], Facts | None],
+        claims: Claims,
+        clock: Clock,
     ) -> None:
         self._log, self._namespace, self._kind, self._facts_of, self._clock = log, namespace, kind, facts_of, clock
+        self._claims = claims
+        self.unsettled = Unsettled(clock)
         self._known: dict[Key, _Known] = {}
         self._trusted = False
 
@@ -48,20 +69,29 @@ class Mirror:
         if self._trusted:
             return
         known: dict[Key, _Known] = {}
+        claimed: dict[str, expected.Expectations] = {}
 
         async def read(subject: str) -> None:
-            last = await self._log.last(subject)
-            if isinstance(last.event, ObjectSeen):
-                known[last.event.namespace, last.event.name] = _Known(last.sequence, _fingerprint(last.event))
+            event, sequence = (last := await self._log.last(subject)).event, last.sequence
+            if isinstance(event, ObjectSeen) or (isinstance(event, ObjectGone) and event.expected):
+                known[event.namespace, event.name] = _Known.of(event, sequence)
+                if expectations := _expectations(event):
+                    claimed[event.namespace] = expectations
 
         matching = subjects.matching(
             self._log.name, namespace=self._namespace, family=subjects.OBSERVATION, kind=self._kind
         )
         await each(await self._log.subjects(matching), read, at_once=32)
+        if self._kind == NAMESPACE.name:
+            self._claims.restore(claimed)
+        await self._claims.restored.wait()
+        self.unsettled.clear()
         self._known, self._trusted = known, True
 
     def present(self) -> set[Key]:
-        return {key for key, known in self._known.items() if known.fingerprint != _GONE}
+        """The objects of which the log says anything."""
+        told = {key for key, known in self._known.items() if known.fingerprint != _GONE}
+        return told | self._claims.keys(self._kind) if self._kind in RBAC_KINDS else told
 
     async def namespace_was_ending(self) -> bool:
         """Whether the log's last word on our namespace is that it is being deleted, or is gone."""
@@ -75,7 +105,22 @@ class Mirror:
         metadata = body["metadata"]
         return metadata["name" if self._kind == NAMESPACE.name else "namespace"], metadata["name"]
 
-    async def update(self, key: Key, body: Body | None, version: str, read: Read) -> None:
+    def claim_changed(self, key: Key) -> None:
+        self.unsettled.add(key, _WRITING_SECONDS if self._claims.of(self._kind, key) else SETTLE_SECONDS)
+
+    async def settle(self, read: Read) -> None:
+        """Publishes the differences that have lasted. Call it only between the events of an open watch."""
+
+        async def judge(due: tuple[Key, Held | None]) -> None:
+            key, held = due
+            if held:
+                await self.update(key, *held, read)
+            elif self._rests_on_claim(known := self._known.get(key, _Known())):
+                await self._tell(key, known, *await self._read_ahead(key, read), read)
+
+        await each(self.unsettled.take_due(), judge, at_once=32)
+
+    async def update(self, key: Key, body: Body | None, version: str, read: Read, *, may_wait: bool = False) -> None:
         """Records the object, or with no body its absence. `read` fetches it anew if another watcher got in."""
         if not is_storable(key[1]):
             logger.warning(
@@ -86,43 +131,66 @@ class Mirror:
             )
             return
         event, known = self._event(key, body, version), self._known.get(key, _Known())
-        fingerprint = _fingerprint(event)
-        if fingerprint == known.fingerprint or 0 < _number(version) <= known.read_at:
+        if 0 < _number(version) <= known.read_at:
             return
-        read_at = 0
-        if known.read_at == _READ_AS_ABSENT:
-            event, read_at = await self._read_ahead(key, read)
-            if (fingerprint := _fingerprint(event)) == known.fingerprint:
-                return
-        try:
-            self._known[key] = await self._publish(key, event, _Known(known.sequence, fingerprint, read_at), read)
-        except BaseException:
-            # A publish that timed out, or was cancelled, may still have been stored.
-            self.distrust()
-            raise
+        if self._is_told(event, known):
+            self.unsettled.discard(key)
+        elif may_wait:
+            self.unsettled.add(key, SETTLE_SECONDS, Held(body, version))
+        else:
+            self.unsettled.discard(key)
+            found = await self._read_ahead(key, read) if known.read_at == _READ_AS_ABSENT else (event, 0)
+            await self._tell(key, known, *found, read)
+
+    def _rests_on_claim(self, known: _Known) -> bool:
+        return known.fingerprint in (_GONE, _MISSING) if self._kind in RBAC_KINDS else bool(known.awaiting)
+
+    def _is_told(self, event: Observation, known: _Known) -> bool:
+        """Whether a reader of the log already arrives at this."""
+        expectation = self._claims.of(self._kind, (event.namespace, event.name))
+        if isinstance(event, ObjectSeen) and expected.is_met(expectation, event.object):
+            if known.awaiting:
+                return known.awaiting == expected.but_for_answer(event.object)
+            if known.fingerprint == _GONE and self._kind in RBAC_KINDS:
+                return True
+        return _fingerprint(event) == known.fingerprint
 
     async def _read_ahead(self, key: Key, read: Read) -> tuple[Observation, int]:
         body = await read(key)
         version = body["metadata"]["resourceVersion"] if body else ""
         return self._event(key, body, version), _number(version) if body else _READ_AS_ABSENT
 
-    async def _publish(self, key: Key, event: Observation, attempt: _Known, read: Read) -> _Known:
-        """`attempt` describes the event, but has the sequence that it is to follow."""
-        after, fingerprint, read_at = attempt
+    async def _tell(self, key: Key, known: _Known, event: Observation, read_at: int, read: Read) -> None:
+        if self._is_told(event, known):
+            return
+        try:
+            event, sequence, read_at = await self._publish(key, event, known.sequence, read_at, read)
+        except BaseException:
+            # A publish that timed out, or was cancelled, may still have been stored.
+            self.distrust()
+            raise
+        self._known[key] = _Known.of(event, sequence, read_at)
+        if self._kind == NAMESPACE.name:
+            self._claims.note(event.namespace, _expectations(event))
+
+    async def _publish(
+        self, key: Key, event: Observation, after: int, read_at: int, read: Read
+    ) -> tuple[Observation, int, int]:
+        """What the log says in the end, at which sequence, and the `read_at` of that."""
+        first = event
         for _ in range(10):
             with contextlib.suppress(Overtaken):
-                return _Known(await self._append(event, after), fingerprint, read_at)
+                return event, await self._append(event, after), read_at
             last = await self._log.last(events.subject_of(self._log.name, event))
             after = last.sequence
             theirs = last.event if isinstance(last.event, Observation) else None
             logged = _fingerprint(theirs) if theirs else None
-            if theirs and (logged, theirs.resource_version) == (fingerprint, event.resource_version):
-                return _Known(after, fingerprint, read_at)
+            if theirs and (logged, theirs.resource_version) == (_fingerprint(event), event.resource_version):
+                return event, after, read_at
             # Ask the API server which of us is right. Comparing versions would let a forged one silence us.
             event, read_at = await self._read_ahead(key, read)
-            fingerprint = _fingerprint(event)
-            if logged == fingerprint != attempt.fingerprint:
-                return _Known(after, fingerprint, read_at)
+            if logged == _fingerprint(event) != _fingerprint(first):
+                return event, after, read_at
         raise Unavailable(f"another publisher keeps overtaking this watcher on {self._kind} in {key[0]}")
 
     async def _append(self, event: Observation, after: int) -> int:
@@ -137,16 +205,30 @@ class Mirror:
             return await self._log.append(event.model_copy(update={"object": bare}), after=after)
 
     def _event(self, key: Key, body: Body | None, version: str) -> Observation:
-        namespace, name = key
+        (namespace, name), is_expected = key, self._claims.of(self._kind, key) is not None
         if body and (facts := self._facts_of(body)):
+            if is_expected and expected.awaits_answer(facts):
+                facts = facts.model_copy(update={"unanswered": True})
             return ObjectSeen(time=self._clock.now(), namespace=namespace, kind=self._kind, object=facts)
         return ObjectGone(
-            time=self._clock.now(), namespace=namespace, kind=self._kind, name=name, resource_version=version
+            time=self._clock.now(),
+            namespace=namespace,
+            kind=self._kind,
+            name=name,
+            resource_version=version,
+            expected=is_expected and self._kind in RBAC_KINDS,
         )
 
 
 def _fingerprint(event: Observation) -> str:
-    return event.object.fingerprint() if isinstance(event, ObjectSeen) else _GONE
+    if isinstance(event, ObjectSeen):
+        return event.object.fingerprint()
+    return _MISSING if event.expected else _GONE
+
+
+def _expectations(event: Observation) -> expected.Expectations:
+    facts = event.object if isinstance(event, ObjectSeen) else None
+    return expected.by(facts.claim) if isinstance(facts, NamespaceFacts) else {}
 
 
 def _number(version: str) -> int:

@@ -19,12 +19,13 @@ from tenantry.log.stream import Log, LogState, NoLog
 from tenantry.logs import Outage, logger
 from tenantry.shapes import Body
 from tenantry.timing import cancel, run_until_first, wait_for_event
+from watcher.claims import Claims
 from watcher.kind_watch import KindWatch, Phase
 from watcher.neighbours import Neighbours
+from watcher.pulse import Pulse
 from watcher.settings import WatchSettings
 
 _CREATE_SECONDS = 60
-_NEWS = ("state", "serving", "follows", "skips", "kinds")
 
 
 class WatcherProcess:
@@ -33,10 +34,10 @@ class WatcherProcess:
     ) -> None:
         self._clock = clock
         self._kube, self._log, self._settings, self._health = kube, log, settings, health
-        self._id = secrets.token_hex(4)
+        self._id = secrets.token_hex(8)
         self._watches: dict[str, list[KindWatch]] = {}
         self._tasks: dict[str, list[asyncio.Task[None]]] = {}
-        self._sent: dict[str, Heartbeat] = {}
+        self._pulse = Pulse(log.heartbeats)
         self._changed = asyncio.Event()
         self._neighbours = Neighbours(self._changed.set, clock)
         self._outage = Outage("waiting for the log")
@@ -62,8 +63,9 @@ class WatcherProcess:
     def _start(self, key: str) -> None:
         namespace = None if key == liveness.ALL_NAMESPACES else key
         logger.info("watcher started", namespace=namespace or "*", pid=os.getpid())
+        shared = self._neighbours, Claims(), self._clock
         watches = {
-            kind: KindWatch(self._kube, self._log, self._settings, namespace, kind, self._neighbours, self._clock)
+            kind: KindWatch(self._kube, self._log, self._settings, namespace, kind, *shared)
             for kind in self._settings.kinds
         }
         if roles := watches.get(ROLE.name):
@@ -83,7 +85,6 @@ class WatcherProcess:
         last_words = [self._heartbeat(key).model_copy(update=stopped) for key in keys]
         for key in keys:
             del self._watches[key]
-            self._sent.pop(key, None)
         try:
             await cancel([task for key in keys for task in self._tasks.pop(key)])
         finally:
@@ -91,6 +92,7 @@ class WatcherProcess:
             for key in keys:
                 logger.info("watcher stopped", namespace="*" if key == liveness.ALL_NAMESPACES else key)
             with contextlib.suppress(Unavailable):
+                await self._pulse.send([self._heartbeat(key) for key in self._watches])
                 for last_word in last_words:
                     await self._log.heartbeats.send(last_word)
 
@@ -105,19 +107,10 @@ class WatcherProcess:
             starting = any(watch.phase is Phase.STARTING for kinds in self._watches.values() for watch in kinds)
             self._health.set_problem("watches", stale.message if stale else "still listing" if starting else None)
             with contextlib.suppress(Unavailable):
-                for heartbeat in filter(self._is_news, heartbeats):
-                    await self._log.heartbeats.send(heartbeat)
-                    self._sent[heartbeat.namespace] = heartbeat
+                await self._pulse.send(heartbeats)
             await wait_for_event(self._changed, liveness.HEARTBEAT_SECONDS)
-            await asyncio.sleep(0.02)  # Kinds change together; one heartbeat tells of them all.
-
-    def _is_news(self, heartbeat: Heartbeat) -> bool:
-        sent = self._sent.get(heartbeat.namespace)
-        return (
-            sent is None
-            or any(getattr(sent, field) != getattr(heartbeat, field) for field in _NEWS)
-            or abs((heartbeat.time - sent.time).total_seconds()) > liveness.HEARTBEAT_SECONDS / 2
-        )
+            # Kinds and neighbours change together, and one heartbeat tells of them all.
+            await asyncio.sleep(min(0.02 + 0.002 * len(heartbeats), 0.25))
 
     def _heartbeat(self, key: str) -> Heartbeat:
         watches = self._watches[key]
@@ -172,6 +165,7 @@ class WatcherProcess:
             generation, before = self._log_seen
             rewound = state.last_sequence < before.last_sequence
             if generation != self._log.generation or state.epoch != before.epoch or rewound:
+                self._pulse.start_over()
                 for watch in (watch for watches in self._watches.values() for watch in watches):
                     watch.resync()
         self._log_seen = self._log.generation, state

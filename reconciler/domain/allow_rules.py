@@ -1,5 +1,6 @@
 """The manager's side of the agreement: whether its rules allow a namespace."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from reconciler.domain.decision import Why
@@ -43,6 +44,18 @@ def problems(manager: ManagerFacts) -> list[str]:
     except PatternError as error:
         return [f"{_field(manager, '')} is refused because {manager.problem or f'{error}: shorten it'}"]
     return _broken(manager, deny, "deny") + _broken(manager, allow, "allow")
+
+
+def ruled_alike(old: ManagerFacts, new: ManagerFacts, names: Iterable[str]) -> set[str]:
+    """Those of the namespaces whose ruling is surely the same, given that only `allow` and `deny` were edited."""
+    if problems(old) or problems(new) or bool(old.allow) != bool(new.allow):
+        return set(names) if (old.allow, old.deny) == (new.allow, new.deny) else set()
+    alike = set(names)
+    for before, after in ((old.allow, new.allow), (old.deny, new.deny)):
+        if before != after:
+            was, is_now = compile_patterns(before).first_match, compile_patterns(after).first_match
+            alike = {name for name in alike if was(name) == is_now(name)}
+    return alike
 
 
 def rule(manager: ManagerFacts, tenant: NamespaceFacts) -> Ruling:

@@ -9,7 +9,7 @@ from reconciler.domain.policy import Policy
 from reconciler.domain.situation import Situation
 from tenantry import marks
 from tenantry.extract import owned_facts
-from tenantry.facts import Claim, Grant, NamespaceFacts, OwnedFacts
+from tenantry.facts import Answer, Claim, Expects, Grant, NamespaceFacts, OwnedFacts
 
 Body = dict[str, Any]
 
@@ -108,10 +108,25 @@ def diff(situation: Situation, decision: Decision, policy: Policy) -> Changes:
     return Changes(tuple(in_order), writes, patch, tuple(finalizers))
 
 
+def expects(situation: Situation, changes: Changes, answers: dict[str, Answer]) -> Expects:
+    """What the namespace will hold once the changes are made."""
+    staying = [owned for owned in situation.owned if owned not in changes.remove]
+    after = [*staying, *(write.facts for writes in changes.writes.values() for write in writes)]
+    extras = after[-1].model_dump(include={"extra_labels", "extra_annotations", "extras"}) if after else {}
+    return Expects(roles={one.name: one.content for one in after if one.kind == "Role"}, answers=answers, **extras)
+
+
 def namespace_patch(
-    tenant: NamespaceFacts, installation: str, wanted: Sequence[Wanted], blocked: Sequence[Grant] = ()
+    tenant: NamespaceFacts,
+    installation: str,
+    wanted: Sequence[Wanted],
+    blocked: Sequence[Grant] = (),
+    expecting: Expects | None = None,
 ) -> Body | None:
-    """Claim and labels in one patch. A `blocked` grant loses its labels, but stays claimed until its RBAC is gone."""
+    """Claim and labels in one patch. A `blocked` grant loses its labels, but stays claimed until its RBAC is gone.
+
+    `expecting` only keeps the log short, so it goes along with a patch and is never the cause of one.
+    """
     if tenant.installation not in (None, installation):
         return None
     own = tenant.own_labels()
@@ -122,7 +137,7 @@ def namespace_patch(
         if tenant.foreign_label(key) is None and (key in own or not each.frozen)
     }
     grants = sorted((*(each.grant for each in wanted), *blocked), key=lambda grant: grant.manager.mark)
-    claim = Claim(grants=tuple(grants), labels=dict(sorted(labels.items())))
+    claim = Claim(grants=tuple(grants), labels=dict(sorted(labels.items())), expects=expecting)
     owner = installation if grants else None
     if (owner, claim.grants, labels) == (tenant.installation, tenant.claim.grants, own) and not tenant.misnamed:
         return None

@@ -1,6 +1,7 @@
 """The status of a consent, and the Kubernetes Event that marks its change."""
 
 import contextlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -14,7 +15,7 @@ from tenantry import conditions
 from tenantry.conditions import Condition
 from tenantry.errors import TenantryError
 from tenantry.events import Tenancy, TenancyChanged
-from tenantry.facts import ConsentFacts
+from tenantry.facts import Answer, ConsentFacts
 from tenantry.kube.client import Body, Kube
 from tenantry.kube.errors import NotFound
 from tenantry.reasons import REVOKED, Reason, State
@@ -37,9 +38,8 @@ def status_write(situation: Situation, verdict: Verdict, policy: Policy) -> Stat
     ours = {type_: report for type_, report in consent.reports.items() if report.installation == installation}
     if verdict.state is None:
         return _retraction(consent) if ours else None
-    type_ = kind_of(consent).condition_type(verdict, consent, policy)
-    wanted = conditions.condition(type_, verdict.state is State.MANAGED, *verdict.why, consent.generation, installation)
-    terms = _terms(situation, verdict, consent, policy) if consent.shown else {}
+    wanted, terms = _wanted(situation, verdict, consent, policy)
+    type_ = wanted["type"]
     # While the manager cannot be read, nobody knows better what it asks for.
     is_unknown = verdict.manager is None and verdict.caveat
     if ours == {type_: conditions.report(wanted)} and (
@@ -53,6 +53,25 @@ def status_write(situation: Situation, verdict: Verdict, policy: Policy) -> Stat
     if theirs and not (verdict.granted or owner == installation or outdated):
         return None
     return StatusWrite(consent, wanted, terms)
+
+
+def answers(situation: Situation, verdicts: Iterable[Verdict], policy: Policy) -> dict[str, Answer]:
+    """What the status of each consent that gives access will say if all goes well, for the claim."""
+    found = {}
+    for verdict in verdicts:
+        # The warnings before an expiry are scheduled by the event of its status, so that one has to be logged.
+        if verdict.granted and (consent := verdict.consent) and not consent.expires:
+            wanted, terms = _wanted(situation, verdict, consent, policy)
+            found[f"{consent.kind}/{consent.name}"] = Answer(
+                reports={wanted["type"]: conditions.report(wanted)}, shown=conditions.digest_of_terms(terms)
+            )
+    return found
+
+
+def _wanted(situation: Situation, verdict: Verdict, consent: ConsentFacts, policy: Policy) -> tuple[Condition, Body]:
+    type_, is_true = kind_of(consent).condition_type(verdict, consent, policy), verdict.state is State.MANAGED
+    condition = conditions.condition(type_, is_true, *verdict.why, consent.generation, policy.installation)
+    return condition, _terms(situation, verdict, consent, policy) if consent.shown else {}
 
 
 def _terms(situation: Situation, verdict: Verdict, consent: ConsentFacts, policy: Policy) -> Body:

@@ -79,6 +79,8 @@ class Coverage:
         self._heartbeats[heartbeat.key] = heartbeat
         if _standing(self._watchers.get(heartbeat.namespace)) != _standing(heartbeat):
             self._news.set()
+        for other in list(heartbeat.spread(self._heartbeats)):
+            self._receive(other)
 
     def _refresh(self) -> None:
         self._news.clear()

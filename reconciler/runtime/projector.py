@@ -21,10 +21,10 @@ from tenantry.log.compaction import PROJECTION
 from tenantry.log.reader import Reader
 from tenantry.log.stream import Log, LogState
 from tenantry.logs import Outage, logger
-from tenantry.timing import ECHO_SECONDS, each, wait_for_event
+from tenantry.timing import each, wait_for_event
 
 _TRANSACTION_EVENTS = 2000
-_ECHO_EVENTS = 200
+_ECHO_SECONDS, _ECHO_EVENTS = 0.25, 200
 _ECHO_KINDS = (NAMESPACE.name, ROLE.name, ROLE_BINDING.name, TENANCY)
 
 
@@ -112,7 +112,7 @@ class Projector:
 
     async def _gather_echoes(self) -> None:
         """Waits briefly while all that has arrived may be caused by our own writes, to apply it in one transaction."""
-        until, seen = self._clock.monotonic() + ECHO_SECONDS, dict.fromkeys(self._feeds, 0)
+        until, seen = self._clock.monotonic() + _ECHO_SECONDS, dict.fromkeys(self._feeds, 0)
         while True:
             self._arrived.clear()
             waiting = sum(feed.reader.buffered for feed in self._feeds.values())

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from reconciler.domain.decision import Decision, Wanted
-from reconciler.domain.diff import Changes, Write, manifests, namespace_patch
+from reconciler.domain.diff import Changes, Write, expects, manifests, namespace_patch
 from reconciler.domain.leftovers import Sweep
 from reconciler.domain.policy import Policy
 from reconciler.domain.situation import Situation
@@ -17,7 +17,7 @@ from reconciler.tenant.recent_claims import RecentClaims
 from tenantry.clock import Clock
 from tenantry.errors import TenantryError
 from tenantry.extract import namespace_facts, owned_facts
-from tenantry.facts import Grant, NamespaceFacts, OwnedFacts
+from tenantry.facts import Expects, Grant, NamespaceFacts, OwnedFacts
 from tenantry.kinds import NAMESPACE, RBAC_KINDS
 from tenantry.kube.client import Body, Kube
 from tenantry.kube.errors import Conflict
@@ -55,7 +55,9 @@ class Applier:
         wary = any(outcome.state is State.FAILED for outcome in situation.previous.values())
         # A removal's time counts from the end of the reading, so that slow reads can never stop a revocation.
         taker, giver = (Writer(self._while_fresh(since), installation, wary) for since in (began, read_at))
-        work = _Work(self.policy, situation, changes, situation.tenant, taker, giver, Writer(self.kube, installation))
+        expecting = expects(situation, changes, status.answers(situation, decision.verdicts, self.policy))
+        undoer = Writer(self.kube, installation)
+        work = _Work(self.policy, situation, changes, expecting, situation.tenant, taker, giver, undoer)
         await each(changes.remove, work.remove)
         for sweep in sweeps:
             with _blocking(work.applied, sweep):
@@ -86,6 +88,7 @@ class _Work:
     policy: Policy
     situation: Situation
     changes: Changes
+    expecting: Expects
     tenant: NamespaceFacts
     """The Namespace as it was last read or written."""
     taker: Writer
@@ -178,7 +181,7 @@ class _Work:
             return [one for one in wanted if one not in unclaimed], isinstance(error, Altered)
 
     async def _write_claim(self, writer: Writer, wanted: Sequence[Wanted], blocked: Sequence[Grant]) -> None:
-        if patch := namespace_patch(self.tenant, self.policy.installation, wanted, blocked):
+        if patch := namespace_patch(self.tenant, self.policy.installation, wanted, blocked, self.expecting):
             self.tenant = await claim.write(writer, self.tenant, patch, self.situation.now)
 
     async def _give(self, wanted: Wanted) -> None:

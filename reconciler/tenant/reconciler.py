@@ -31,10 +31,10 @@ from tenantry.errors import TenantryError
 from tenantry.events import TenancyChanged
 from tenantry.kube.errors import Conflict, Forbidden
 from tenantry.reasons import Reason
-from tenantry.timing import ECHO_SECONDS
+from tenantry.timing import SETTLE_SECONDS
 
 # Long enough for all the echoes of a change to be in SQL. Half of them would look like drift, and cost reads.
-REST_SECONDS = 4 * ECHO_SECONDS
+REST_SECONDS = 2 * SETTLE_SECONDS
 # An API server that has just started answers 403 until it has loaded its RBAC.
 _FORBIDDEN_BLIP = timedelta(seconds=1)
 # A read that has failed this often in a row is no longer a blip, and shows as Failed.

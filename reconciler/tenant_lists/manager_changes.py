@@ -18,7 +18,6 @@ from reconciler.tenant.from_cluster import LiveReader
 from store import queue, records
 from store.database import Database
 from store.queue import Key, Lease, Priority, Result, Trigger
-from store.records import Served
 from tenantry import metrics
 from tenantry.clock import Clock
 from tenantry.errors import TenantryError
@@ -40,6 +39,14 @@ class _MassEnding(NamedTuple):
     of: int
 
 
+class _Touched(NamedTuple):
+    """One manager's tenants with access whose answer may have changed."""
+
+    manager: ManagerRef
+    tenants: list[NamespaceFacts]
+    of: int
+
+
 @dataclass(frozen=True)
 class ManagerChanges:
     database: Database
@@ -50,54 +57,58 @@ class ManagerChanges:
 
     async def reconcile(self, lease: Lease) -> Result:
         """Triggers the list of one kind of manager in one namespace, and each tenant whose answer may have changed."""
-        _, namespace, kind = lease.key
+        _, namespace, name = lease.key
+        if (kind := registry.of_manager(name)) is None:
+            return Result()
         before = _remembered(lease.memo)
 
-        def load(sql: Connection) -> tuple[list[ManagerFacts], Served, list[Trigger]]:
-            found = (one for one in records.load_managers(sql, [namespace]) if one.kind == kind)
-            managers = sorted(found, key=lambda one: one.name) if registry.of_manager(kind) else []
-            served = records.load_served(sql, kind, namespace, labels=any(one.selector for one in managers))
-            untouched = _untouched(before, managers, served)
-            return managers, served, records.triggers_for_tenants_of(sql, namespace, but=untouched)
+        def load(sql: Connection) -> tuple[list[ManagerFacts], list[_Touched], list[Trigger]]:
+            found = (one for one in records.load_managers(sql, [namespace]) if one.kind == name)
+            managers, served = sorted(found, key=lambda one: one.name), records.load_served(sql, name, namespace)
+            spared = set().union(*served.values()) if _only_rules_differ(before, managers) else set()
+            for old, new in zip(before, managers, strict=False):
+                spared = allow_rules.ruled_alike(old, new, spared)
+            touched = [
+                _Touched(manager, _facts(sql, managers, [one for one in tenants if one not in spared]), len(tenants))
+                for manager, tenants in served.items()
+            ]
+            return managers, touched, records.triggers_for_tenants_of(sql, namespace, but=spared)
 
-        managers, served, triggers = await self.database.run(load, write=False)
-        if registry.of_manager(kind) and (managers != before or not managers):
+        managers, touched, triggers = await self.database.run(load, write=False)
+        if managers != before or not managers:
             for manager in managers:
                 for problem in allow_rules.problems(manager):
                     logger.warning("manager has a broken rule", namespace=namespace, name=manager.name, problem=problem)
-            if not self.database.dry_run and any(self._mass_endings(managers, served, triggers)):
-                await self._warn((kind, namespace), managers, served, triggers)
-        result = Result(triggers=[*triggers, Trigger(Key(queue.LIST, namespace, kind), Priority.GRANT)])
+            if not self.database.dry_run and any(self._mass_endings(managers, touched)):
+                await self._warn((name, namespace), managers, touched)
+        result = Result(triggers=triggers)
+        # What the rules do to a list comes by way of the tenants' outcomes.
+        if kind.has_status or not _only_rules_differ(before, managers):
+            result.triggers.append(Trigger(Key(queue.LIST, namespace, name), Priority.GRANT))
         if managers:
             # The queue keeps a memo only for work that is due again.
             result.memo = _MANAGERS.dump_json(managers).decode()
             result.verify_at = self.clock.time() + self.policy.resync_seconds
         return result
 
-    def _mass_endings(
-        self, managers: Sequence[ManagerFacts], served: Served, triggers: list[Trigger]
-    ) -> Iterator[_MassEnding]:
-        touched = {trigger.key.namespace for trigger in triggers}
-        for manager, tenants in served.items():
+    def _mass_endings(self, managers: Sequence[ManagerFacts], touched: list[_Touched]) -> Iterator[_MassEnding]:
+        for manager, tenants, of in touched:
             willing = [one for one in managers if one.ref.as_named == manager.as_named and self._offers_anything(one)]
-            asked = (tenant for tenant in tenants if tenant.name in touched)
-            ended = [tenant.name for tenant in asked if not any(_allows(one, tenant) for one in willing)]
-            if len(ended) >= min(MANY, max(2, len(tenants) / 2)):
-                yield _MassEnding(manager, sorted(ended), len(tenants))
+            ended = [tenant.name for tenant in tenants if not any(_allows(one, tenant) for one in willing)]
+            if len(ended) >= min(MANY, max(2, of / 2)):
+                yield _MassEnding(manager, sorted(ended), of)
 
     def _offers_anything(self, manager: ManagerFacts) -> bool:
         kind = registry.kind_of(manager)
         given, _ = kind.permitted(kind.offer(manager, self.policy), manager.ref, self.policy, None)
         return not (manager.deleting or given.is_empty)
 
-    async def _warn(
-        self, place: tuple[str, str], managers: list[ManagerFacts], served: Served, triggers: list[Trigger]
-    ) -> None:
+    async def _warn(self, place: tuple[str, str], managers: list[ManagerFacts], touched: list[_Touched]) -> None:
         # While SQL is being rebuilt, it lacks managers that exist.
         with contextlib.suppress(TenantryError, TimeoutError):
             async with asyncio.timeout(_WARNING_SECONDS):
                 managers = await self.reader.managers(place)
-        for manager, ended, of in self._mass_endings(managers, served, triggers):
+        for manager, ended, of in self._mass_endings(managers, touched):
             metrics.MASS_ENDED.inc(len(ended))
             logger.warning(
                 "a manager's change ends many tenancies", namespace=place[1], name=manager.name, ended=len(ended), of=of
@@ -122,19 +133,13 @@ def _remembered(memo: str | None) -> list[ManagerFacts]:
         return []
 
 
-def _untouched(before: list[ManagerFacts], after: list[ManagerFacts], served: Served) -> set[str]:
-    """The tenants with access for which an edit of the rules changes nothing. After any other change, none."""
-    if not after or len(before) != len(after) or not all(map(_differs_only_in_rules, before, after)):
-        return set()
-    edited = [
-        (old, new) for old, new in zip(before, after, strict=True) if (old.allow, old.deny) != (new.allow, new.deny)
-    ]
-    return {
-        tenant.name
-        for tenants in served.values()
-        for tenant in tenants
-        if all(allow_rules.rule(old, tenant) == allow_rules.rule(new, tenant) for old, new in edited)
-    }
+def _facts(sql: Connection, managers: list[ManagerFacts], names: list[str]) -> list[NamespaceFacts]:
+    needs_labels = any(manager.selector for manager in managers)
+    return records.load_namespaces(sql, names) if needs_labels else [NamespaceFacts(name=name) for name in names]
+
+
+def _only_rules_differ(before: list[ManagerFacts], after: list[ManagerFacts]) -> bool:
+    return bool(after) and len(before) == len(after) and all(map(_differs_only_in_rules, before, after))
 
 
 def _differs_only_in_rules(old: ManagerFacts, new: ManagerFacts) -> bool:

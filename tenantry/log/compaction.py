@@ -124,7 +124,7 @@ def _consider(log: Log, cut: _Cut, record: Record) -> None:
     cut.last, cut.unreadable = record.sequence, []
     # A tenancy is not over while access remains after it.
     is_over = isinstance(event, events.TenancyChanged) and not (event.state or (event.check and event.check.open))
-    cut.gone = is_over or isinstance(event, events.ObjectGone)
+    cut.gone = is_over or (isinstance(event, events.ObjectGone) and not event.expected)
 
 
 async def _announce(log: Log, before: datetime, cuts: dict[str, _Cut]) -> None:

@@ -1,7 +1,7 @@
 """Watchers' heartbeats, in a key-value bucket. They say what the scope is, and never enter the log."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
@@ -46,6 +46,8 @@ class Heartbeat(Frozen):
     """Each kind's error."""
     last_contact: AwareDatetime | None = None
     stopped: bool = False
+    also: tuple[str, ...] = ()
+    """The other namespaces of its process, of which the same is true."""
 
     @property
     def key(self) -> str:
@@ -54,6 +56,15 @@ class Heartbeat(Frozen):
     @property
     def is_following(self) -> bool:
         return self.serving or bool(self.follows)
+
+    def spread(self, heard: Mapping[str, "Heartbeat"]) -> Iterator["Heartbeat"]:
+        """What it says of the others, where that is later than what was `heard`, by key.
+
+        It can only follow a heartbeat on their own key, which proves that its process has the rights to those.
+        """
+        for namespace in self.also:
+            if (last := heard.get(f"{namespace}.{self.watcher}")) and last.time < self.time:
+                yield self.model_copy(update={"namespace": namespace, "also": ()})
 
     def as_of(self, now: datetime) -> "Heartbeat":
         age = (now - self.time).total_seconds()
@@ -85,7 +96,10 @@ class Heartbeats:
             return self._parse(subject, (await self._log.last_message(stream, subject))[1])
 
         found = await each(await self._log.subjects(f"{self._prefix}>", stream), read, at_once=32)
-        return [heartbeat for heartbeat in found if heartbeat]
+        heard = {heartbeat.key: heartbeat for heartbeat in found if heartbeat}
+        for heartbeat in list(heard.values()):
+            heard |= {one.key: one for one in heartbeat.spread(heard)}
+        return list(heard.values())
 
     @contextlib.asynccontextmanager
     async def following(self, receive: Callable[[Heartbeat], None]) -> AsyncIterator[None]:

@@ -1,6 +1,9 @@
 """One story: at rest, the RBAC, labels, claims, lists, statuses, SQL and the log all say what was agreed."""
 
-from store import queries
+from reconciler.managers import registry
+from store import queries, records
+from tenantry.extract import extract
+from tenantry.facts import ConsentFacts, OwnedFacts
 from tests.simulation import agreement
 from tests.simulation.agreement import BINDING, CLAIM, LABEL, OWNER, RECORD
 from tests.simulation.database import INSTALLATION
@@ -33,6 +36,7 @@ def contradictions(sim):
         yield from _of_consent(objects, record, consent, agreed, row, shown)
     yield from (f"no record explains {access}" for access in sorted(held - explained))
     yield from _leftovers(objects, rows)
+    yield from _unseen(sim)
     for outcome in outcomes:
         for found in outcome.check.open if outcome.check else ():
             place = outcome.namespace if found.binding_kind == "RoleBinding" else None
@@ -41,6 +45,20 @@ def contradictions(sim):
     if not sim.log_was_lost and (start := sim.database.transact(queries.history_start)):
         first = next(event for event in sim.stream.events if getattr(event, "recovered", False))
         yield f"history claims that the log was lost before {start}, for {record_in(first)} at {first.time}"
+
+
+def _unseen(sim):
+    """The log leaves out what a claim expects, and SQL has to know of the RBAC and the statuses all the same."""
+    names = [one["metadata"]["name"] for one in sim.objects.list("namespaces")]
+    for name, record in sim.database.transact(lambda sql: records.load_tenants(sql, names)).items():
+        found = (extract(body["kind"], body, INSTALLATION, registry.sides()) for body in sim.objects.inside(name))
+        there = {_told(one) for one in found if isinstance(one, ConsentFacts | OwnedFacts)}
+        for kind, object_name, _ in sorted(there ^ set(map(_told, (*record.consents, *record.owned)))):
+            yield f"SQL and the cluster differ on {kind} {name}/{object_name}"
+
+
+def _told(facts):
+    return facts.kind, facts.name, facts.model_copy(update={"uid": "", "unanswered": False}).fingerprint()
 
 
 def _of_consent(objects, record, consent, agreed, row, shown):

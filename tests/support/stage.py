@@ -9,8 +9,8 @@ from reconciler.managers import registry
 from reconciler.tenant.reconciler import REST_SECONDS
 from sandbox.nats import Nats
 from sandbox.stack import scratch_folder
-from store import membership, queries, schema, tables
-from tenantry import events, marks
+from store import membership, queries, records, schema, tables
+from tenantry import marks
 from tenantry.extract import extract
 from tenantry.log.stream import Log
 from tests.support import cluster, consistency
@@ -235,19 +235,21 @@ class Stage:
         """As `caught_up`, and no echo of a write is still on its way through a watcher."""
         name, kinds = self.tenantry.name, (m.NAMESPACE_MANAGEMENT, m.ROLE, m.ROLE_BINDING)
 
+        def told(facts):
+            return facts.model_copy(update={"uid": ""}).fingerprint()
+
         def in_cluster():
             for namespace in self.scope:
                 inside = [body for kind in kinds for body in self.admin.list(*kind, namespace)]
                 for body in (self.admin.get(*m.NAMESPACE, namespace), *inside):
                     if facts := extract(body["kind"], body, name, registry.sides()):
-                        yield namespace, body["kind"], facts.fingerprint()
+                        yield namespace, told(facts)
 
-        def on_log():
-            last = {record.subject: events.parse(name, record.subject, record.data) for record in self.log(read_all)}
-            for event in last.values():
-                if isinstance(event, events.ObjectSeen) and event.kind in [kind for _, kind in (m.NAMESPACE, *kinds)]:
-                    yield event.namespace, event.kind, event.object.fingerprint()
+        def in_sql():
+            for namespace, record in self.sql(records.load_tenants, list(self.scope)).items():
+                for facts in filter(None, (record.tenant, *record.consents, *record.owned)):
+                    yield namespace, told(facts)
 
         self.caught_up()
-        wait(lambda: set(in_cluster()) ^ set(on_log()), equals=set())
+        wait(lambda: set(in_cluster()) ^ set(in_sql()), equals=set())
         self.caught_up()

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from reconciler.runtime.coverage import Coverage
 from tenantry import events
-from tenantry.log.liveness import Heartbeat, WatcherState
+from tenantry.log.liveness import Heartbeat, Watchers, WatcherState, by_namespace
 from tenantry.log.stream import Log
 from tenantry.timing import cancel
 from tests.support import eventually
@@ -34,3 +34,15 @@ async def test_of_dead_watchers_only_the_recent_last_word_of_each_namespace_is_r
             assert [name for name in ("restarted", "silent", "forgotten") if coverage.watched(name)] == ["restarted"]
         finally:
             await cancel([running])
+
+
+async def test_a_heartbeat_speaks_only_for_namespaces_that_its_process_was_heard_in(nats):
+    async with Log.open(new_log(nats.url)) as log:
+        await log.ensure()
+        speaker = heartbeat("first", "ours", 0).model_copy(update={"also": ("second", "theirs", "unheard", "left")})
+        left = heartbeat("left", "ours", -1).model_copy(update={"stopped": True, "serving": False})
+        for one in (heartbeat("second", "ours", 50), heartbeat("theirs", "other", 50), speaker, left):
+            await log.heartbeats.send(one)
+        await asyncio.to_thread(eventually, lambda: len(EventLog(nats.url, log.name).heartbeats()), equals=4)
+        watchers = Watchers(by_namespace(await log.heartbeats.read(), events.now()))
+        assert [name for name in ("first", *speaker.also) if watchers.watched(name)] == ["first", "second"]

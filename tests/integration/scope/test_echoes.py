@@ -1,4 +1,4 @@
-"""Which watch events may be held back, and that holding them loses and reorders none."""
+"""Which watch events may wait for their claim, and that a read which is cut short for them loses nothing."""
 
 import asyncio
 import contextlib
@@ -8,13 +8,14 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
+from tenantry.clock import SYSTEM_CLOCK
 from tenantry.errors import Unavailable
 from tenantry.kinds import ROLE
 from tenantry.kube.client import Kube
 from tenantry.kube.errors import Expired
 from tenantry.settings import ClusterSettings
 from tests.support import manifests as m
-from watcher.echoes import gathered, may_wait
+from watcher.unsettled import Unsettled, may_be_claimed
 
 
 def event(type_="MODIFIED", answered=None, **metadata):
@@ -27,23 +28,19 @@ def event(type_="MODIFIED", answered=None, **metadata):
     [
         ("Role", event("ADDED"), True),
         ("RoleBinding", event("DELETED"), True),
-        ("Namespace", event(), True),
-        ("Namespace", event("ADDED"), False),
-        ("Namespace", event(deletionTimestamp="2027-03-01T00:00:00Z"), False),
+        ("RoleBinding", event(), False),
+        ("Namespace", event(), False),
         ("Consent", event(answered=2), True),
-        ("NamespaceManagement", event(answered=2), True),
         ("Consent", event(answered=1), False),
         ("Consent", event(), False),
         ("Consent", event("ADDED", answered=2), False),
         ("Consent", event("DELETED", answered=2), False),
         ("Consent", event(answered=2, deletionTimestamp="2027-03-01T00:00:00Z"), False),
         ("Manager", event(answered=2), False),
-        ("ArgoCD", event(), False),
-        ("v1/ConfigMap", event(), False),
     ],
 )
-def test_only_what_could_be_our_own_write_waits(kind, seen, waits):
-    assert may_wait(kind, seen, kind in ("Consent", "NamespaceManagement")) is waits
+def test_only_what_a_claim_could_account_for_waits(kind, seen, waits):
+    assert may_be_claimed(kind, seen["type"], seen["object"], is_consent=kind == "Consent") is waits
 
 
 async def test_every_event_comes_once_and_in_order(admin, control_plane, namespaces):
@@ -61,14 +58,14 @@ async def test_every_event_comes_once_and_in_order(admin, control_plane, namespa
     async with (
         Kube.connect(ClusterSettings(str(control_plane.kubeconfig))) as kube,
         kube.watch(ROLE.path(shop), {}, 120) as stream,
-        contextlib.aclosing(gathered(ROLE.name, stream)) as batches,
     ):
         writing = asyncio.create_task(asyncio.to_thread(churn))
-        async for batch in batches:
-            changes = (found for found in batch if found["type"] != "BOOKMARK")
+        unsettled = Unsettled(SYSTEM_CLOCK)
+        while len(seen) < 2 * len(names):
+            unsettled.clear()
+            unsettled.add((shop, "any"), 0)
+            changes = (found for found in await unsettled.read(stream) if found["type"] != "BOOKMARK")
             seen += [(found["type"], found["object"]["metadata"]["name"]) for found in changes]
-            if len(seen) >= 2 * len(names):
-                break
         await writing
     assert seen == [(type_, name) for name in names for type_ in ("ADDED", "DELETED")]
 
@@ -85,10 +82,9 @@ async def test_what_came_before_an_error_is_handed_on_first(admin, tmp_path, tai
     async with RawTestServer(answer, host="127.0.0.1") as server:
         kubeconfig = admin.kubeconfig(tmp_path / "kubeconfig", server=f"http://127.0.0.1:{server.port}")
         async with Kube.connect(ClusterSettings(str(kubeconfig))) as kube, kube.watch("/roles", {}, 60) as stream:
-            batches = gathered(ROLE.name, stream)
-            assert await anext(batches) == [event()]
+            assert await stream.read() == [event()]
             with pytest.raises(error):
-                await anext(batches)
+                await stream.read()
 
 
 async def test_the_longest_event_is_read_and_a_line_without_end_is_refused(admin, tmp_path):

@@ -1,0 +1,107 @@
+"""The log holds what differs from a claim, and no echoes. The end of each run checks that SQL misses nothing."""
+
+import json
+
+import pytest
+
+from tenantry.names import digest
+from tests.simulation.agreement import CLAIM
+from tests.simulation.network import API, CRASH_AFTER
+from tests.simulation.simulation import simulation
+from tests.support import argocd, consent, manager, namespace_management
+from tests.support import manifests as m
+
+SHOP, CONSENT = m.manifest(m.NAMESPACE, "shop"), namespace_management("shop", "gitops")
+ACCOUNTS = ("application-controller", "server")
+SERVER = m.manifest(m.ROLE_BINDING, "argocd-argocd-server", "shop")
+
+
+def logged(sim):
+    events = (event for event in sim.stream.events if event.namespace == "shop")
+    return [(event.type, getattr(event, "kind", "")) for event in events]
+
+
+def granted(sim):
+    sim.apply(argocd("gitops", ["shop"]))
+    sim.apply(*(m.manifest(("v1", "ServiceAccount"), f"argocd-argocd-{one}", "gitops") for one in ACCOUNTS))
+    sim.run(2)
+    sim.apply(CONSENT)
+    sim.run_until(lambda: sim.state("shop") == "Managed")
+    sim.run(10)
+
+
+@pytest.mark.parametrize("namespaces", [(), ("gitops", "shop")], ids=["cluster-wide", "listed"])
+def test_a_grant_takes_four_events_and_a_restart_none(namespaces):
+    with simulation(watchers=0, resync_seconds=1200) as sim:
+        watcher = sim.start_watcher(namespaces)
+        granted(sim)
+        four = logged(sim)
+        assert sorted(kind for _, kind in four) == ["", "Namespace", "Namespace", "NamespaceManagement"]
+        watcher.stop()
+        sim.run(1)
+        sim.start_watcher(namespaces)
+        sim.run(10)
+        assert logged(sim) == four
+
+
+def test_a_consents_status_is_left_out_as_well():
+    with simulation(resync_seconds=1200) as sim:
+        sim.apply(manager("search", ["shop"], grants={"operator": "edit"}))
+        sim.apply(m.manifest(("v1", "ServiceAccount"), "operator", "search"))
+        sim.apply(m.manifest(m.CLUSTER_ROLE, "edit") | {"rules": []})
+        sim.run(5)
+        sim.apply(consent("shop", "search"))
+        sim.run(10)
+        assert sim.state("shop") == "Managed" and len(logged(sim)) == 4
+
+
+@pytest.mark.parametrize("is_seen", [True, False], ids=["as it happens", "while no watcher runs"])
+@pytest.mark.parametrize("drift", ["deleted", "edited", "status wiped"])
+def test_drift_of_what_the_log_never_heard_of_is_repaired(drift, is_seen):
+    with simulation(resync_seconds=1200) as sim:
+        granted(sim)
+        before = sim.get(SERVER)["subjects"]
+        if not is_seen:
+            sim.watchers[0].crash()
+        sim.oracle.doubt("shop")
+        if drift == "deleted":
+            sim.delete(SERVER)
+        elif drift == "edited":
+            sim.patch(SERVER, {"subjects": []})
+        else:
+            sim.objects.patch("namespacemanagements", "shop", "consent", {"status": None}, "kubectl", status=True)
+            assert not sim.get(CONSENT).get("status")
+        if not is_seen:
+            sim.start_watcher()
+        sim.run_until(
+            lambda: (sim.get(SERVER) or {}).get("subjects") == before and sim.get(CONSENT).get("status"), within=3
+        )
+
+
+def test_a_claim_that_is_forged_to_expect_a_wider_role_hides_nothing():
+    with simulation(resync_seconds=1200) as sim:
+        granted(sim)
+        role, wider = m.manifest(m.ROLE, "argocd-argocd-server", "shop"), [{"verbs": ["*"]}]
+        rules, claim = sim.get(role)["rules"], json.loads(sim.get(SHOP)["metadata"]["annotations"][CLAIM])
+        claim["expects"]["roles"]["argocd-argocd-server"] = digest(wider)
+        sim.mark(SHOP, annotations={CLAIM: json.dumps(claim)})
+        sim.run(0.1)
+        sim.patch(role, {"rules": wider})
+        sim.run_until(lambda: sim.get(role)["rules"] == rules, within=3)
+
+
+def test_what_a_dead_worker_claimed_and_never_made_is_logged_as_missing():
+    with simulation(resync_seconds=1200) as sim:
+        sim.at_next(API, CRASH_AFTER, verb="patch", resource="namespaces")
+        sim.apply(argocd("gitops", ["shop"]), CONSENT)
+        sim.run_until(lambda: logged(sim).count(("ObjectGone", "RoleBinding")) == 2, within=7)
+        assert not sim.workers and not sim.has_access("gitops", "shop")
+
+
+def test_a_withdrawal_logs_no_rbac():
+    with simulation(resync_seconds=1200) as sim:
+        granted(sim)
+        sim.delete(CONSENT)
+        sim.run(20)
+        assert not sim.has_access("gitops", "shop")
+        assert {kind for _, kind in logged(sim)} == {"", "Namespace", "NamespaceManagement"}

@@ -1,0 +1,46 @@
+"""Which heartbeats a process sends. One speaks for all its namespaces that are in the same state."""
+
+from collections.abc import Sequence
+
+from tenantry.log.liveness import HEARTBEAT_SECONDS, Heartbeat, Heartbeats
+
+_OWN_KEY_SECONDS = 60
+"""Each namespace is still heard on its own key this often, in case the bucket or a worker has lost that."""
+
+
+class Pulse:
+    def __init__(self, bucket: Heartbeats) -> None:
+        self._bucket = bucket
+        self._sent: dict[str, Heartbeat] = {}
+
+    def start_over(self) -> None:
+        self._sent = {}
+
+    async def send(self, heartbeats: Sequence[Heartbeat]) -> None:
+        """Takes one for each namespace of the process."""
+        self._sent = {one.namespace: sent for one in heartbeats if (sent := self._sent.get(one.namespace))}
+        alike: dict[object, list[Heartbeat]] = {}
+        for heartbeat in heartbeats:
+            alike.setdefault(_standing(heartbeat), []).append(heartbeat)
+        due = []
+        for first, *others in alike.values():
+            contact = min((one.last_contact for one in (first, *others) if one.last_contact), default=None)
+            speaker = first.model_copy(update={"also": tuple(one.namespace for one in others), "last_contact": contact})
+            due += [speaker] if self._is_due(speaker, HEARTBEAT_SECONDS / 2) else []
+            due += [one for one in others if self._is_due(one, _OWN_KEY_SECONDS)]
+        # A stored heartbeat that speaks for others is replaced only after the next that does.
+        for heartbeat in sorted(due, key=lambda one: -len(one.also)):
+            await self._bucket.send(heartbeat)
+            self._sent[heartbeat.namespace] = heartbeat
+
+    def _is_due(self, heartbeat: Heartbeat, seconds: float) -> bool:
+        sent = self._sent.get(heartbeat.namespace)
+        return (
+            sent is None
+            or (_standing(sent), sent.also) != (_standing(heartbeat), heartbeat.also)
+            or abs((heartbeat.time - sent.time).total_seconds()) > seconds
+        )
+
+
+def _standing(one: Heartbeat) -> object:
+    return one.state, one.message, one.serving, one.follows, one.skips, tuple(one.kinds.items())
