@@ -134,7 +134,7 @@ class KindWatch:
             await self._neighbours.until_turn(trouble, _MISSING_KIND_SECONDS, most=_MISSING_KIND_SECONDS)
         elif self.phase is Phase.FAILING:
             # Or thousands of watches would keep a restarting API server from getting to its feet.
-            await self._neighbours.until_turn(trouble, min(0.5 * 2**self._failures, 5), most=5, patience=20)
+            await self._neighbours.until_turn(trouble, backoff(self._failures, most=5), most=5, patience=20)
         elif self.phase is Phase.FORBIDDEN:
             await asyncio.sleep(backoff(self._failures, most=10))
         if self.phase in (Phase.FAILING, Phase.FORBIDDEN):

@@ -14,6 +14,7 @@ from tenantry.timing import wait_for_event
 _SETTLE_SECONDS = 15.0
 _START_SECONDS = 3.0
 _FORGET_SECONDS = 3600
+_REFRESH_SECONDS = 5
 
 
 class Coverage:
@@ -29,6 +30,7 @@ class Coverage:
         self._started = self._clock.time()
         self._lost: dict[str, float] = {}
         self._connected = False
+        self._refresh_at = 0.0
 
     def watched(self, namespace: str) -> bool:
         return self.snapshot().watched(namespace)
@@ -63,7 +65,8 @@ class Coverage:
                     generation, self._connected = self._log.generation, True
                     while generation == self._log.generation:
                         await self._log.connect()
-                        self._refresh()
+                        if self._clock.time() >= self._refresh_at:
+                            self._refresh()
                         self.loaded.set()
                         await wait_for_event(self._news, 1)
             except Unavailable:
@@ -78,6 +81,7 @@ class Coverage:
             return  # A stored one, overtaken by a live one.
         self._heartbeats[heartbeat.key] = heartbeat
         if _standing(self._watchers.get(heartbeat.namespace)) != _standing(heartbeat):
+            self._refresh_at = 0.0
             self._news.set()
         for other in list(heartbeat.spread(self._heartbeats)):
             self._receive(other)
@@ -106,6 +110,9 @@ class Coverage:
             metrics.WATCHERS.labels(state).set(sum(found.state is state for found in running))
         ages = ((now - (found.last_contact or found.time)).total_seconds() for found in running)
         metrics.WATCHER_STALENESS.set(max(ages, default=0))
+        # Without news, nothing changes until a heartbeat grows stale.
+        ends = (found.time.timestamp() + liveness.STALE_SECONDS for found in running)
+        self._refresh_at = min(end for end in (*ends, now.timestamp() + _REFRESH_SECONDS) if end > now.timestamp())
 
 
 class _Standing(NamedTuple):

@@ -86,6 +86,7 @@ class Dispatcher:
             await cancel(task for tasks in self._running.values() for task in tasks)
 
     async def _exchange(self, lanes: Mapping[str, Lane]) -> bool:
+        """Returns whether more work is likely. Slow passes trickle in all day, and are no sign of that."""
         done, self._done = self._done, []
         triggered, self._triggered = self._triggered, set()
         free = {kind: lane.slots - len(self._running[kind]) for kind, lane in lanes.items() if kind in triggered}
@@ -104,7 +105,8 @@ class Dispatcher:
         for lease in leases:
             record = loaded[lease.key.namespace] if lease.key.kind == queue.TENANT else TenantRecord()
             self._running[lease.key.kind].add(asyncio.create_task(self._work(lanes[lease.key.kind], lease, record)))
-        return bool(done or leases)
+        handled = (*leases, *(lease for lease, _ in done))
+        return bool(self._backlogs) or any(lease.priority is not queue.Priority.RESYNC for lease in handled)
 
     async def _finish_alone(self, lease: Lease, result: Result) -> None:
         """A result that the database rejects becomes a failure of that work, and of no other."""
