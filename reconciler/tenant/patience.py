@@ -2,16 +2,18 @@
 
 A pass holds one of the worker's slots while it waits. If every tenant of one manager waited out a hanging read, no
 other tenant could be served. So for each source only one pass waits in full. The others wait briefly, and after a few
-misses not at all, until some read of that source succeeds.
+misses not at all, until some read of that source succeeds. Once a full wait has been in vain, that pass waits briefly
+too and leaves its read running, since its tenant may have other managers.
 """
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 from tenantry.clock import Clock
-from tenantry.errors import Unavailable
+from tenantry.errors import TenantryError, Unavailable
 
 T = TypeVar("T")
 _BRIEF_SECONDS = 3.0
@@ -21,6 +23,7 @@ _MISSES = 3
 @dataclass
 class _Source:
     is_waited_for: bool = False
+    hangs: bool = False
     misses: int = 0
     seconds: float = _BRIEF_SECONDS
 
@@ -33,22 +36,40 @@ class Patience:
     async def wait(self, what: str, read: Callable[[], Awaitable[T]]) -> T:
         """`what` names the source, in words that fit an error message."""
         source = self._sources.setdefault(what, _Source())
-        in_full, began = not source.is_waited_for, self._clock.monotonic()
         late = Unavailable(f"the API server does not answer in time for {what}")
-        if not in_full and source.misses >= _MISSES:
+        if not source.is_waited_for:
+            source.is_waited_for = True
+            reading = asyncio.ensure_future(self._timed(source, read))
+            reading.add_done_callback(partial(self._has_ended, what, source))
+            if not source.hangs:
+                return await reading
+            answer: Awaitable[T] = asyncio.shield(reading)
+        elif source.misses < _MISSES:
+            answer = self._timed(source, read)
+        else:
             raise late
-        source.is_waited_for = True
         try:
-            async with asyncio.timeout(None if in_full else source.seconds):
-                found = await read()
-            # A source that is merely slow has to be waited for by all.
-            source.misses, source.seconds = 0, max(_BRIEF_SECONDS, 3 * (self._clock.monotonic() - began))
-            return found
+            async with asyncio.timeout(source.seconds):
+                return await answer
         except TimeoutError:
             source.misses += 1
             raise late from None
-        finally:
-            if in_full:
-                source.is_waited_for = False
-                if source == _Source():
-                    del self._sources[what]
+
+    async def _timed(self, source: _Source, read: Callable[[], Awaitable[T]]) -> T:
+        began = self._clock.monotonic()
+        try:
+            found = await read()
+        except TenantryError:
+            source.hangs = self._clock.monotonic() - began > source.seconds
+            raise
+        # A source that is merely slow has to be waited for by all.
+        source.seconds = max(_BRIEF_SECONDS, 3 * (self._clock.monotonic() - began))
+        source.hangs, source.misses = False, 0
+        return found
+
+    def _has_ended(self, what: str, source: _Source, reading: "asyncio.Future[Any]") -> None:
+        if not reading.cancelled():
+            reading.exception()  # Its pass may have left, and an error that nobody takes is logged as a crash.
+        source.is_waited_for = False
+        if source == _Source():
+            del self._sources[what]

@@ -136,6 +136,18 @@ SCENARIOS = {
 }
 
 
+def test_a_manager_that_is_known_to_hang_hardly_delays_another_in_the_same_tenant():
+    with simulation(resync_seconds=1200, unlist_grace_seconds=0) as sim:
+        granted(sim, "queue", "shop")
+        sim.apply(manager("search", ["shop"], grants=GRANTS))
+        with sim.outage(API, HANGS, role="worker", resource="managers", namespace="search"):
+            sim.apply(consent("shop", "search", name="second"))
+            sim.run(22)
+            sim.apply(manager("queue", [], grants=GRANTS))
+            sim.run_until(lambda: not sim.has_access("queue", "shop"), within=8)
+        sim.run_until(lambda: sim.has_access("search", "shop"), within=30)
+
+
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_the_scenario_passes(name):
     SCENARIOS[name][0]()
