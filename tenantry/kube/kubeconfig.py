@@ -1,4 +1,4 @@
-"""Chooses a cluster and a user from kubeconfig files, by the rules of kubectl. docs/kubeconfig.md lists them.
+"""Chooses a cluster and a user from kubeconfig files, by the rules of kubectl.
 
 The readers of `kubernetes`, `lightkube` and `kr8s` cannot serve: all three drop `as-groups` in silence, and so would
 act with more rights than the file gives, and none tells a login plugin about its cluster.

@@ -116,7 +116,7 @@ SCENARIOS = {
         LATE,
     ),
     "manager hangs": (
-        partial(a_withdrawal_that_cannot_be_confirmed_shows_as_failed, HANGS, 85),
+        partial(a_withdrawal_that_cannot_be_confirmed_shows_as_failed, HANGS, 45),
         "failed-when-unreadable",
         LATE,
     ),

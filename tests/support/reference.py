@@ -31,7 +31,7 @@ are the columns.
 |---|---|
 | `tenants` | `namespace`, `manager` (its namespace), `managerName`, `managerKind`, `consent`, `consentKind`, `state`, \
 `reason`, `message`, `since`, `endsAt`, `expiresAt` (not with `--at`), `rights`, `labels`, `dryRun`, \
-and those of [real access](real-access.md#json) |
+and those of [real access](access.md#json) |
 | `history` | Those of `tenants`, with `time`, `until` and `endedBecause` in place of its three times; `recovered`, \
 which is true where the access is older than the log; and [each side's claims](audit.md#who-approved-it) |
 | `access NS` | `namespace`, `subject`, `subjectKind`, `role`, `roleKind`, `binding`, `bindingKind`, `source`, \

@@ -14,7 +14,7 @@ from tests.support.process import ROOT
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 # The pages share one cluster and one installation, so each starts from what the one before has left.
-ORDER = ["crds", "quickstart", "trial", "argocd", "events", "recovery", "scope", "troubleshooting", "handlers"]
+ORDER = ["crds", "quickstart", "plan", "argocd", "events", "recovery", "scope", "troubleshooting", "handlers"]
 NOT_RUN = {
     "make ": "CI runs make, and tests/chaos the chaos run",
     ". ": "it only sets variables",

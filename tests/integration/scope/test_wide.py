@@ -5,7 +5,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from tests.support import argocd, consent, eventually, manager, namespace_management
+from tests.support import Proxy, argocd, consent, eventually, manager, namespace_management
 from tests.support import manifests as m
 from tests.support.cluster import condition, has_access
 from tests.support.watching import wait_for_state, watcher_of
@@ -67,3 +67,26 @@ def test_a_watcher_that_leaves_out_managers_where_the_worker_permits_them_says_s
 
     installation.start("watch", *scope, "--manager-namespaces", "elsewhere")  # Its first list finds the Manager.
     installation.wait_for(shop)
+
+
+@pytest.mark.long
+def test_a_packed_watcher_notices_a_silent_connection_and_misses_nothing(
+    admin, control_plane, namespaces, installation, tmp_path
+):
+    ops, shop = namespaces("ops"), namespaces("shop")
+    installation.migrate()
+    installation.start("work", "--grantable-cluster-roles", "view", "--unlist-grace", "0")
+    admin.apply(manager(ops, [shop], grants={"operator": "view"}))
+    admin.apply(consent(shop, ops))
+    with Proxy(control_plane.port) as link:
+        kubeconfig = admin.kubeconfig(tmp_path / "kubeconfig", server=f"https://{link.address}")
+        scope = ("--watch-namespace", f"{ops},{shop}", "--namespaces-per-process", "2")
+        installation.start("watch", *scope, "--kubeconfig", str(kubeconfig))
+        installation.wait_for(shop)
+        wait_for_state(installation, "Watching", ops, shop)
+        link.freeze()
+        # The tenant's watches would last for minutes, so only the pings can tell.
+        eventually(lambda: "silent" in (watcher_of(installation, shop).kinds["Consent"] or ""), timeout=60)
+        admin.delete(*m.CONSENT, "consent", shop)
+        link.thaw()
+        eventually(lambda: not admin.list(*m.ROLE_BINDING, shop), timeout=60)
