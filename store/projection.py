@@ -127,7 +127,7 @@ def _observe(
             intent = event.object.intent()
             manager = event.object.manager.namespace if isinstance(event.object, ConsentFacts) else None
         # A deleted Namespace keeps its row. Its 403 then means "gone", where another's means "cannot tell".
-        if isinstance(event, ObjectSeen) or event.expected or kind == NAMESPACE.name:
+        if isinstance(event, ObjectSeen) or (event.expected and kind in RBAC_KINDS) or kind == NAMESPACE.name:
             seen.append(
                 {
                     "namespace": namespace,

@@ -214,7 +214,7 @@ def _released(leased: Lease, result: Result, row: Any, now: float) -> dict[str, 
     not_before = now + (backoff(leased.attempts, most=most) if failed else result.rest)
     verify_at = min((at for at in (result.verify_at, row.verify_at) if at is not None), default=None)
     times: list[tuple[float, int]] = []
-    least: int = row.priority
+    kept_priority: int = row.priority
     if failed:
         # The first retries keep their place in line; one that fails for ever must not stay ahead of others.
         times.append((not_before, leased.priority if leased.attempts < 3 else Priority.ECHO))
@@ -223,7 +223,7 @@ def _released(leased: Lease, result: Result, row: Any, now: float) -> dict[str, 
         urgent = Priority.MASS if leased.priority is Priority.MASS else Priority.REVOKE
         times.append((result.again_at, urgent if leased.key.kind == TENANT else Priority.GRANT))
         if result.again_at < now + _NEAR_SECONDS and leased.key.kind == TENANT and not failed:
-            least = min(least, urgent)
+            kept_priority = min(kept_priority, urgent)
     if verify_at is not None:
         times.append((max(verify_at, not_before), Priority.RESYNC))
     if row.due is not None:
@@ -234,7 +234,7 @@ def _released(leased: Lease, result: Result, row: Any, now: float) -> dict[str, 
     return {
         "owner": None,
         "due": due,
-        "priority": int(min(priority, least)),
+        "priority": int(min(priority, kept_priority)),
         "not_before": not_before,
         "verify_at": verify_at,
         "attempts": leased.attempts + 1 if failed else 0,

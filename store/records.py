@@ -99,7 +99,7 @@ class TenantRecord:
         expectations = expected.by(self.tenant.claim) if self.tenant else {}
         told = self._missing.union((owned.kind, owned.name) for owned in self.owned)
         self.owned += [one for key, one in expectations.items() if isinstance(one, OwnedFacts) and key not in told]
-        self.consents = [expected.answered(consent, expectations) for consent in self.consents]
+        self.consents = [expected.answered(one, expectations.get((one.kind, one.name))) for one in self.consents]
 
 
 def load_tenants(connection: Connection, namespaces: Sequence[str]) -> dict[str, TenantRecord]:

@@ -15,10 +15,13 @@ from tenantry.names import digest, is_object_name
 Expectation = OwnedFacts | Answer
 Expectations = Mapping[tuple[str, str], Expectation]
 """By kind and name."""
+_MOST = 64
+"""A claim with more rights and answers expects nothing, or one forged annotation could be thousands of events."""
 
 
 def by(claim: Claim) -> Expectations:
-    if not (expects := claim.expects):
+    expects = claim.expects
+    if not expects or len(expects.answers) + sum(len(grant.rights) for grant in claim.grants) > _MOST:
         return {}
     answers = {(key.partition("/")[0], key.partition("/")[2]): answer for key, answer in expects.answers.items()}
     found: dict[tuple[str, str], Expectation] = {
@@ -70,9 +73,15 @@ def but_for_answer(facts: Facts) -> str:
     return facts.model_copy(update={"reports": {}, "shown": ""}).fingerprint()
 
 
-def answered(consent: ConsentFacts, expectations: Expectations) -> ConsentFacts:
+def answered(consent: ConsentFacts, expectation: Expectation | None) -> ConsentFacts:
     """A consent from the log, as it is in the cluster."""
-    answer = expectations.get((consent.kind, consent.name))
-    if isinstance(answer, Answer) and awaits_answer(consent):
-        return consent.model_copy(update={"reports": answer.reports, "shown": answer.shown})
+    if isinstance(expectation, Answer) and awaits_answer(consent):
+        return consent.model_copy(update={"reports": expectation.reports, "shown": expectation.shown})
     return consent
+
+
+def filled_in(logged: Facts | None, expectation: Expectation | None) -> Facts | None:
+    """The same for any object, also one that has no event."""
+    if isinstance(logged, ConsentFacts):
+        return answered(logged, expectation)
+    return logged or (expectation if isinstance(expectation, OwnedFacts) else None)

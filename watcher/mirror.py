@@ -25,7 +25,7 @@ from watcher.unsettled import Held, Unsettled
 Read = Callable[[Key], Awaitable[Body | None]]
 _GONE, _MISSING = "gone", "missing"
 _WRITING_SECONDS = 5
-"""How long a worker gets to write what its claim expects. If it fails or dies, the queue sees to that sooner."""
+"""How long a worker gets to write what its claim expects. A pass that fails is tried again without any event."""
 _READ_AS_ABSENT = -1
 """An absence has no resourceVersion, so only another read can tell whether a later event is old news."""
 
@@ -59,6 +59,8 @@ class Mirror:
         self._claims = claims
         self.unsettled = Unsettled(clock)
         self._known: dict[Key, _Known] = {}
+        self._left_out: dict[Key, expected.Expectation] = {}
+        """What was last seen of an object and not published, because its claim expected it."""
         self._trusted = False
 
     def distrust(self) -> None:
@@ -86,7 +88,7 @@ class Mirror:
             self._claims.restore(claimed)
         await self._claims.restored.wait()
         self.unsettled.clear()
-        self._known, self._trusted = known, True
+        self._known, self._left_out, self._trusted = known, {}, True
 
     def present(self) -> set[Key]:
         """The objects of which the log says anything."""
@@ -111,14 +113,25 @@ class Mirror:
     async def settle(self, read: Read) -> None:
         """Publishes the differences that have lasted. Call it only between the events of an open watch."""
 
-        async def judge(due: tuple[Key, Held | None]) -> None:
-            key, held = due
-            if held:
-                await self.update(key, *held, read)
-            elif self._rests_on_claim(known := self._known.get(key, _Known())):
-                await self._tell(key, known, *await self._read_ahead(key, read), read)
+        await each(self.unsettled.take_due(), lambda due: self._judge(*due, read), at_once=32)
 
-        await each(self.unsettled.take_due(), judge, at_once=32)
+    async def _judge(self, key: Key, held: Held | None, read: Read) -> None:
+        """Asks the API server only if another watcher disagrees, since a slow answer would hold up the whole watch."""
+        known = self._known.get(key, _Known())
+        if not (held or self._rests_on_claim(known)):
+            return
+        subject = subjects.subject(self._log.name, key[0], subjects.OBSERVATION, self._kind, key[1])
+        logged = (await self._log.last(subject)).event
+        if (_fingerprint(logged) if isinstance(logged, Observation) else _GONE) != known.fingerprint:
+            event, read_at = await self._read_ahead(key, read)
+            await self._publish(key, event, known.sequence, read_at, read)
+        elif held:
+            await self.update(key, *held, read)
+        else:
+            facts = logged.object if isinstance(logged, ObjectSeen) else None
+            event = self._event(key, expected.filled_in(facts, self._left_out.get(key)), "")
+            if not self._is_told(key, event, known):
+                await self._publish(key, event, known.sequence, known.read_at, read)
 
     async def update(self, key: Key, body: Body | None, version: str, read: Read, *, may_wait: bool = False) -> None:
         """Records the object, or with no body its absence. `read` fetches it anew if another watcher got in."""
@@ -130,57 +143,63 @@ class Mirror:
                 name=plain(key[1], 80),
             )
             return
-        event, known = self._event(key, body, version), self._known.get(key, _Known())
+        event, known = self._event(key, self._facts_of(body) if body else None, version), self._known.get(key, _Known())
         if 0 < _number(version) <= known.read_at:
             return
-        if self._is_told(event, known):
-            self.unsettled.discard(key)
-        elif may_wait:
+        if self._is_told(key, event, known):
+            self.unsettled.overtake(key, is_settled=isinstance(event, ObjectSeen))
+            return
+        if may_wait:
             self.unsettled.add(key, SETTLE_SECONDS, Held(body, version))
-        else:
-            self.unsettled.discard(key)
-            found = await self._read_ahead(key, read) if known.read_at == _READ_AS_ABSENT else (event, 0)
-            await self._tell(key, known, *found, read)
+            return
+        self.unsettled.overtake(key, is_settled=True)
+        read_at = 0
+        if known.read_at == _READ_AS_ABSENT:
+            event, read_at = await self._read_ahead(key, read)
+            if self._is_told(key, event, known):
+                return
+        await self._publish(key, event, known.sequence, read_at, read)
 
     def _rests_on_claim(self, known: _Known) -> bool:
         return known.fingerprint in (_GONE, _MISSING) if self._kind in RBAC_KINDS else bool(known.awaiting)
 
-    def _is_told(self, event: Observation, known: _Known) -> bool:
-        """Whether a reader of the log already arrives at this."""
-        expectation = self._claims.of(self._kind, (event.namespace, event.name))
-        if isinstance(event, ObjectSeen) and expected.is_met(expectation, event.object):
-            if known.awaiting:
-                return known.awaiting == expected.but_for_answer(event.object)
-            if known.fingerprint == _GONE and self._kind in RBAC_KINDS:
+    def _is_told(self, key: Key, event: Observation, known: _Known) -> bool:
+        """Whether a reader of the log already arrives at this. If that is thanks to the claim, it is remembered."""
+        self._left_out.pop(key, None)
+        expectation = self._claims.of(self._kind, key)
+        if expectation and isinstance(event, ObjectSeen) and expected.is_met(expectation, event.object):
+            is_unlogged = self._kind in RBAC_KINDS and known.fingerprint == _GONE
+            if is_unlogged or (known.awaiting and known.awaiting == expected.but_for_answer(event.object)):
+                self._left_out[key] = expectation
                 return True
         return _fingerprint(event) == known.fingerprint
 
     async def _read_ahead(self, key: Key, read: Read) -> tuple[Observation, int]:
-        body = await read(key)
-        version = body["metadata"]["resourceVersion"] if body else ""
-        return self._event(key, body, version), _number(version) if body else _READ_AS_ABSENT
+        if (body := await read(key)) is None:
+            return self._event(key, None, ""), _READ_AS_ABSENT
+        version = body["metadata"]["resourceVersion"]
+        return self._event(key, self._facts_of(body), version), _number(version)
 
-    async def _tell(self, key: Key, known: _Known, event: Observation, read_at: int, read: Read) -> None:
-        if self._is_told(event, known):
-            return
+    async def _publish(self, key: Key, event: Observation, after: int, read_at: int, read: Read) -> None:
         try:
-            event, sequence, read_at = await self._publish(key, event, known.sequence, read_at, read)
+            event, sequence, read_at = await self._contend(key, event, after, read_at, read)
         except BaseException:
             # A publish that timed out, or was cancelled, may still have been stored.
             self.distrust()
             raise
+        self._left_out.pop(key, None)
         self._known[key] = _Known.of(event, sequence, read_at)
         if self._kind == NAMESPACE.name:
             self._claims.note(event.namespace, _expectations(event))
 
-    async def _publish(
+    async def _contend(
         self, key: Key, event: Observation, after: int, read_at: int, read: Read
     ) -> tuple[Observation, int, int]:
         """What the log says in the end, at which sequence, and the `read_at` of that."""
         first = event
         for _ in range(10):
             with contextlib.suppress(Overtaken):
-                return event, await self._append(event, after), read_at
+                return *await self._append(event, after), read_at
             last = await self._log.last(events.subject_of(self._log.name, event))
             after = last.sequence
             theirs = last.event if isinstance(last.event, Observation) else None
@@ -193,21 +212,22 @@ class Mirror:
                 return event, after, read_at
         raise Unavailable(f"another publisher keeps overtaking this watcher on {self._kind} in {key[0]}")
 
-    async def _append(self, event: Observation, after: int) -> int:
+    async def _append(self, event: Observation, after: int) -> tuple[Observation, int]:
+        """What was stored, and its sequence."""
         try:
-            return await self._log.append(event, after=after)
+            return event, await self._log.append(event, after=after)
         except TooLarge:
             if not isinstance(event, ObjectSeen):
                 raise
             # Without its facts the event still wakes a worker, which reads the object itself.
             metadata = {"name": event.name, "uid": event.object.uid, "resourceVersion": event.resource_version}
-            bare = watched_facts({"metadata": metadata}, "")
-            return await self._log.append(event.model_copy(update={"object": bare}), after=after)
+            bare = event.model_copy(update={"object": watched_facts({"metadata": metadata}, "")})
+            return bare, await self._log.append(bare, after=after)
 
-    def _event(self, key: Key, body: Body | None, version: str) -> Observation:
-        (namespace, name), is_expected = key, self._claims.of(self._kind, key) is not None
-        if body and (facts := self._facts_of(body)):
-            if is_expected and expected.awaits_answer(facts):
+    def _event(self, key: Key, facts: Facts | None, version: str) -> Observation:
+        (namespace, name), is_claimed = key, self._claims.of(self._kind, key) is not None
+        if facts:
+            if is_claimed and expected.awaits_answer(facts):
                 facts = facts.model_copy(update={"unanswered": True})
             return ObjectSeen(time=self._clock.now(), namespace=namespace, kind=self._kind, object=facts)
         return ObjectGone(
@@ -216,7 +236,7 @@ class Mirror:
             kind=self._kind,
             name=name,
             resource_version=version,
-            expected=is_expected and self._kind in RBAC_KINDS,
+            expected=is_claimed and self._kind in RBAC_KINDS,
         )
 
 

@@ -51,9 +51,10 @@ class Unsettled:
             if self._reading and not self._reading.expired():
                 self._reading.reschedule(self._loop_time())
 
-    def discard(self, key: Key) -> None:
-        self._due.pop(key, None)
-        self._held.pop(key, None)
+    def overtake(self, key: Key, *, is_settled: bool) -> None:
+        """A later event has been dealt with. An object that came and went is still judged when its time comes."""
+        if not self._held.pop(key, None) and is_settled:
+            self._due.pop(key, None)
 
     def clear(self) -> None:
         self._due, self._held, self._wake_at = {}, {}, math.inf

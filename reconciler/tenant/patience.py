@@ -2,7 +2,7 @@
 
 A pass holds one of the worker's slots while it waits. If every tenant of one manager waited out a hanging read, no
 other tenant could be served. So for each source only one pass waits in full. The others wait briefly, and after a few
-misses not at all, until some read of that source succeeds. Once a full wait has been in vain, that pass waits briefly
+misses not at all, until the source answers. Once a full wait has been in vain, that pass waits briefly
 too and leaves its read running, since its tenant may have other managers.
 """
 
@@ -26,6 +26,10 @@ class _Source:
     hangs: bool = False
     misses: int = 0
     seconds: float = _BRIEF_SECONDS
+
+    def answered(self, after: float) -> None:
+        """Also by a refusal. A source that is merely slow has to be waited for by all."""
+        self.hangs, self.misses, self.seconds = False, 0, max(_BRIEF_SECONDS, 3 * after)
 
 
 class Patience:
@@ -59,12 +63,13 @@ class Patience:
         began = self._clock.monotonic()
         try:
             found = await read()
-        except TenantryError:
+        except Unavailable:
             source.hangs = self._clock.monotonic() - began > source.seconds
             raise
-        # A source that is merely slow has to be waited for by all.
-        source.seconds = max(_BRIEF_SECONDS, 3 * (self._clock.monotonic() - began))
-        source.hangs, source.misses = False, 0
+        except TenantryError:
+            source.answered(self._clock.monotonic() - began)
+            raise
+        source.answered(self._clock.monotonic() - began)
         return found
 
     def _has_ended(self, what: str, source: _Source, reading: "asyncio.Future[Any]") -> None:

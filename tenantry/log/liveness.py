@@ -60,7 +60,7 @@ class Heartbeat(Frozen):
     def spread(self, heard: Mapping[str, "Heartbeat"]) -> Iterator["Heartbeat"]:
         """What it says of the others, where that is later than what was `heard`, by key.
 
-        It can only follow a heartbeat on their own key, which proves that its process has the rights to those.
+        It can only follow a heartbeat on their own key with the same watcher id, which no other watcher can read.
         """
         for namespace in self.also:
             if (last := heard.get(f"{namespace}.{self.watcher}")) and last.time < self.time:

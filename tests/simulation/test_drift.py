@@ -4,9 +4,13 @@ import json
 
 import pytest
 
+from store.records import load_tenants
+from tenantry.events import ObjectGone, ObjectSeen, subject_of
+from tenantry.extract import extract
 from tenantry.names import digest
 from tests.simulation.agreement import CLAIM
-from tests.simulation.network import API, CRASH_AFTER
+from tests.simulation.database import INSTALLATION
+from tests.simulation.network import API, CRASH_AFTER, HANGS
 from tests.simulation.simulation import simulation
 from tests.support import argocd, consent, manager, namespace_management
 from tests.support import manifests as m
@@ -105,3 +109,50 @@ def test_a_withdrawal_logs_no_rbac():
         sim.run(20)
         assert not sim.has_access("gitops", "shop")
         assert {kind for _, kind in logged(sim)} == {"", "Namespace", "NamespaceManagement"}
+
+
+def test_a_watcher_needs_no_read_to_say_that_a_status_has_not_come():
+    with simulation(resync_seconds=1200) as sim:
+        sim.apply(argocd("gitops", ["shop", "mall"]), namespace_management("mall", "gitops"))
+        sim.run(10)
+        with (
+            sim.outage(API, 500, role="worker", verb="patch", resource="namespacemanagements", namespace="shop"),
+            sim.outage(API, HANGS, role="watcher", verb="get", resource="namespacemanagements"),
+        ):
+            sim.apply(CONSENT)
+            sim.run(6.5)
+            assert sim.database.transact(lambda sql: load_tenants(sql, ["shop"]))["shop"].consents[0].unanswered
+            sim.delete(namespace_management("mall", "gitops"))
+            sim.run_until(lambda: sim.tenants("mall")[0].ending, within=1)
+
+
+def test_what_another_watcher_logged_meanwhile_is_put_right_when_the_grant_ends():
+    with simulation(resync_seconds=1200) as sim:
+        granted(sim)
+        facts = extract("RoleBinding", sim.get(SERVER), INSTALLATION, {})
+        seen = ObjectSeen(time=sim.clock.now(), namespace="shop", kind="RoleBinding", object=facts)
+        sim.stream.store(subject_of(INSTALLATION, seen), seen)
+        sim.delete(CONSENT)
+        sim.run(10)
+        assert not sim.database.transact(lambda sql: load_tenants(sql, ["shop"]))["shop"].owned
+
+
+def test_a_claim_that_is_forged_to_expect_very_much_does_not_flood_the_log():
+    with simulation(resync_seconds=1200) as sim:
+        granted(sim)
+        claim = json.loads(sim.get(SHOP)["metadata"]["annotations"][CLAIM])
+        rights = claim["grants"][0]["rights"]
+        rights += [rights[0] | {"binding": f"made-up-{number}"} for number in range(300)]
+        with sim.outage(API, 500, role="worker"):
+            sim.mark(SHOP, annotations={CLAIM: json.dumps(claim)})
+            sim.run(7)
+        assert len(logged(sim)) < 20
+
+
+def test_only_rbac_can_be_missing():
+    with simulation(resync_seconds=1200) as sim:
+        granted(sim)
+        forged = ObjectGone(time=sim.clock.now(), namespace="gitops", kind="ArgoCD", name="other", expected=True)
+        sim.stream.store(subject_of(INSTALLATION, forged), forged)
+        sim.run(2)
+        assert sim.database.transact(lambda sql: load_tenants(sql, ["shop"]))["shop"].damage is None
