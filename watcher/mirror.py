@@ -149,7 +149,8 @@ class Mirror:
         if self._is_told(key, event, known):
             self.unsettled.overtake(key, is_settled=isinstance(event, ObjectSeen))
             return
-        if may_wait:
+        # A repair of logged drift never waits. If it were undone meanwhile, nothing would bring the worker back.
+        if may_wait and (body is None or self._is_left_to_claim(known)):
             self.unsettled.add(key, SETTLE_SECONDS, Held(body, version))
             return
         self.unsettled.overtake(key, is_settled=True)
@@ -161,17 +162,25 @@ class Mirror:
         await self._publish(key, event, known.sequence, read_at, read)
 
     def _rests_on_claim(self, known: _Known) -> bool:
-        return known.fingerprint in (_GONE, _MISSING) if self._kind in RBAC_KINDS else bool(known.awaiting)
+        """Whether another claim could make the log wrong about this object."""
+        return self._is_left_to_claim(known) or known.fingerprint == _MISSING
+
+    def _is_left_to_claim(self, known: _Known) -> bool:
+        return known.fingerprint == _GONE if self._kind in RBAC_KINDS else bool(known.awaiting)
 
     def _is_told(self, key: Key, event: Observation, known: _Known) -> bool:
         """Whether a reader of the log already arrives at this. If that is thanks to the claim, it is remembered."""
         self._left_out.pop(key, None)
         expectation = self._claims.of(self._kind, key)
-        if expectation and isinstance(event, ObjectSeen) and expected.is_met(expectation, event.object):
-            is_unlogged = self._kind in RBAC_KINDS and known.fingerprint == _GONE
-            if is_unlogged or (known.awaiting and known.awaiting == expected.but_for_answer(event.object)):
-                self._left_out[key] = expectation
-                return True
+        if (
+            expectation
+            and isinstance(event, ObjectSeen)
+            and self._is_left_to_claim(known)
+            and expected.is_met(expectation, event.object)
+            and (not known.awaiting or known.awaiting == expected.but_for_answer(event.object))
+        ):
+            self._left_out[key] = expectation
+            return True
         return _fingerprint(event) == known.fingerprint
 
     async def _read_ahead(self, key: Key, read: Read) -> tuple[Observation, int]:

@@ -82,6 +82,19 @@ def test_drift_of_what_the_log_never_heard_of_is_repaired(drift, is_seen):
         )
 
 
+@pytest.mark.parametrize("what", ["binding", "status"])
+def test_what_is_taken_away_again_right_after_its_repair_is_repaired_again(what):
+    with simulation(resync_seconds=1200) as sim:
+        granted(sim)
+        for _ in range(3):
+            sim.oracle.doubt("shop")
+            if what == "binding":
+                sim.delete(SERVER)
+            else:
+                sim.objects.patch("namespacemanagements", "shop", "consent", {"status": None}, "kubectl", status=True)
+            sim.run_until(lambda: sim.get(SERVER) and sim.get(CONSENT).get("status"), within=4)
+
+
 def test_a_claim_that_is_forged_to_expect_a_wider_role_hides_nothing():
     with simulation(resync_seconds=1200) as sim:
         granted(sim)
