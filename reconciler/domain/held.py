@@ -14,9 +14,11 @@ def established(situation: Situation, policy: Policy, named: ManagerRef) -> Gran
     reports = (
         report for consent in situation.consents if consent.manager == named for report in consent.reports.values()
     )
+    # Two Argo CD instances of one name have bindings of the same names, and a claim may have been copied here.
+    bindings = [situation.bindings.get(right.binding) for right in grant.rights]
     has_worked = (
         grant.ending is not None
-        or all(right.binding in situation.bindings for right in grant.rights)
+        or all(binding and binding.manager in (grant.manager.mark, "") for binding in bindings)
         or any(outcome.granted and outcome.tenancy.manager == grant.manager for outcome in situation.previous.values())
         or any(report.true and report.installation == policy.installation for report in reports)
     )

@@ -148,6 +148,18 @@ def test_a_manager_that_is_known_to_hang_hardly_delays_another_in_the_same_tenan
         sim.run_until(lambda: sim.has_access("search", "shop"), within=30)
 
 
+def test_a_copied_claim_does_not_hand_a_tenant_to_an_instance_whose_bindings_have_the_same_names():
+    with simulation(resync_seconds=1200) as sim:
+        sim.apply(argocd("gitops", ["*"]), argocd("deploy", ["*"]))
+        sim.apply(namespace_management("shop", "gitops"), namespace_management("mall", "deploy"))
+        sim.run_until(lambda: sim.state("shop") == sim.state("mall") == "Managed")
+        sim.apply(namespace_management("mall", "gitops", name="other"))
+        sim.run(2)
+        sim.mark(MALL, annotations=sim.get(SHOP)["metadata"]["annotations"])
+        sim.run(10)
+        assert sim.has_access("deploy", "mall") and not sim.has_access("gitops", "mall")
+
+
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_the_scenario_passes(name):
     SCENARIOS[name][0]()
