@@ -150,10 +150,11 @@ def test_a_manager_that_is_known_to_hang_hardly_delays_another_in_the_same_tenan
 
 def test_a_copied_claim_does_not_hand_a_tenant_to_an_instance_whose_bindings_have_the_same_names():
     with simulation(resync_seconds=1200) as sim:
-        sim.apply(argocd("gitops", ["*"]), argocd("deploy", ["*"]))
+        sim.apply(argocd("gitops", ["shop"]), argocd("deploy", ["*"]))
+        sim.apply(namespace_management("mall", "gitops", name="an-older-one"))
         sim.apply(namespace_management("shop", "gitops"), namespace_management("mall", "deploy"))
-        sim.run_until(lambda: sim.state("shop") == sim.state("mall") == "Managed")
-        sim.apply(namespace_management("mall", "gitops", name="other"))
+        sim.run_until(lambda: sim.has_access("gitops", "shop") and sim.has_access("deploy", "mall"))
+        sim.apply(argocd("gitops", ["*"]))
         sim.run(2)
         sim.mark(MALL, annotations=sim.get(SHOP)["metadata"]["annotations"])
         sim.run(10)
