@@ -1,6 +1,7 @@
 """What the edits of a manager with 2,000 tenants cost, under `tenantry run`.
 
 1. One name is added to its rules, ten times, two seconds apart. The CPU of all Tenantry's processes is divided by ten.
+   What they use in as long a rest, just before, is reported beside it and is not counted as the edit's.
 2. An edit drops all 2,000. A second later, the tenant of another manager deletes its consent. The clock runs until the
    authorizer refuses that manager, less the `--unlist-grace` of 5 s.
 """
@@ -13,7 +14,7 @@ from bench.arena import TEAMS, Arena, names
 from bench.plan import Figures, Plan
 from bench.programs import until
 
-_EDITS, _UNLIST_GRACE = 10, 5
+_EDITS, _PAUSE_SECONDS, _UNLIST_GRACE = 10, 2, 5
 _OTHER_HOME, _OTHER_TENANT = "other-gitops", "other-tenant"
 
 
@@ -33,11 +34,14 @@ async def run(plan: Plan) -> Figures:
         await until("the other manager's grant", other_may_act)
         await arena.quiet()
 
+        start = await arena.cpu()
+        await asyncio.sleep(_EDITS * _PAUSE_SECONDS)
         before = await arena.cpu()
+        rest_seconds = (before["own"] - start["own"]) / _EDITS
         for count in range(1, _EDITS + 1):
             await arena.api.call("PATCH", instance, job.allowing(TEAMS, *names("new-*", count)))
-            await asyncio.sleep(2)
-        edit_seconds = ((await arena.cpu())["own"] - before["own"]) / _EDITS
+            await asyncio.sleep(_PAUSE_SECONDS)
+        edit_seconds = ((await arena.cpu())["own"] - before["own"]) / _EDITS - rest_seconds
 
         mass = asyncio.create_task(load.revoke(teams, job.Call("PATCH", instance, job.allowing())))
         await asyncio.sleep(1)
@@ -46,6 +50,6 @@ async def run(plan: Plan) -> Figures:
         await until("the withdrawal", lambda: not other_may_act())
         withdrawal = time.perf_counter() - began - _UNLIST_GRACE
         figures = {"tenants": len(teams), "edit_cpu_seconds": edit_seconds, "withdrawal_seconds": withdrawal}
-        figures["mass_seconds"] = await mass
+        figures |= {"rest_cpu_seconds": rest_seconds, "mass_seconds": await mass}
         await checks.access(arena.box, teams, granted=False)
         return figures

@@ -7,7 +7,7 @@ from reconciler.domain.decision import Why
 from reconciler.managers.registry import kind_of
 from tenantry.facts import ManagerFacts, NamespaceFacts
 from tenantry.names import quoted
-from tenantry.patterns import PatternError, PatternSet, compile_patterns
+from tenantry.patterns import Pattern, PatternError, PatternSet, compile_patterns
 from tenantry.reasons import Reason
 
 
@@ -52,10 +52,19 @@ def ruled_alike(old: ManagerFacts, new: ManagerFacts, names: Iterable[str]) -> s
         return set(names) if (old.allow, old.deny) == (new.allow, new.deny) else set()
     alike = set(names)
     for before, after in ((old.allow, new.allow), (old.deny, new.deny)):
-        if before != after:
-            was, is_now = compile_patterns(before).first_match, compile_patterns(after).first_match
-            alike = {name for name in alike if was(name) == is_now(name)}
+        was, is_now = compile_patterns(before).first_match, compile_patterns(after).first_match
+        # A list may have a thousand patterns, so only the names that an edited one matches meet them all.
+        touched = {name for pattern in _edited(before, after) for name in alike if pattern.matches(name)}
+        alike -= {name for name in touched if was(name) != is_now(name)}
     return alike
+
+
+def _edited(before: tuple[str, ...], after: tuple[str, ...]) -> list[Pattern]:
+    """The patterns that were added or removed, or all of them if the others changed their order."""
+    kept = set(before) & set(after)
+    if [text for text in before if text in kept] != [text for text in after if text in kept]:
+        kept = set()
+    return [one for texts in (before, after) for one in compile_patterns(texts).patterns if one.text not in kept]
 
 
 def rule(manager: ManagerFacts, tenant: NamespaceFacts) -> Ruling:
