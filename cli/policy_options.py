@@ -147,7 +147,9 @@ class PolicyOptions:
     rbac_annotations: Annotated[
         list[str] | None,
         Option(
-            metavar="KEY=VALUE", callback=_unsplit, help="Annotations to add to them. As JSON, a value may hold commas."
+            metavar="KEY=VALUE",
+            callback=_unsplit,
+            help="Annotations to add to each Role and RoleBinding that is granted. As JSON, a value may hold commas.",
         ),
     ] = None
     record_annotations: Annotated[

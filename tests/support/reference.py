@@ -6,6 +6,8 @@ import typer
 
 from cli.main import app
 
+_OWN_TABLE = 5
+
 INTRODUCTION = """\
 # Commands and settings
 
@@ -79,9 +81,24 @@ def reference():
         for option in command.params:
             if option.param_type_name == "option" and option.name != "version":
                 options.setdefault(_describe(option), []).append(name)
-    lines += ["\n## Options\n", "| Option | Default | Meaning | Commands |", "|---|---|---|---|"]
-    lines += [f"| {' | '.join(cells)} | {', '.join(names)} |" for cells, names in sorted(options.items())]
-    return "\n".join([*lines, "", JSON])
+    return "\n".join([*lines, *_tables(options), "", JSON])
+
+
+def _tables(options):
+    """Commands that have many options in common get a table of those. The other options share the last one."""
+    yield "\n## Options\n"
+    yield "They are grouped by the commands that take them. `tenantry COMMAND --help` lists all of one command's."
+    groups, others = {}, []
+    for cells, names in sorted(options.items()):
+        groups.setdefault(tuple(names), []).append(cells)
+    for (*first, last), rows in groups.items():
+        if len(rows) < _OWN_TABLE:
+            others += [(*cells, ", ".join([*first, last])) for cells in rows]
+            continue
+        yield f"\n### For {', '.join(first)}{' and ' if first else ''}{last}\n"
+        yield from ("| Option | Default | Meaning |", "|---|---|---|", *(f"| {' | '.join(cells)} |" for cells in rows))
+    yield from ("\n### The rest\n", "| Option | Default | Meaning | Commands |", "|---|---|---|---|")
+    yield from (f"| {' | '.join(cells)} |" for cells in sorted(others))
 
 
 if __name__ == "__main__":
