@@ -173,9 +173,7 @@ class KindWatch:
                 # Until the next list, another watcher may publish changes that we never get to see.
                 self._mirror.distrust()
         else:
-            if kind:
-                await discovery.check_absent(self._kube, kind)
-            elif self.phase is not Phase.MISSING:
+            if not kind and self.phase is not Phase.MISSING:
                 await discovery.check_server(self._kube)
             await self._forget(self._mirror.present(), None)
             alike = self._settings.near_misses.get(self.kind)
@@ -201,12 +199,8 @@ class KindWatch:
                 gone.difference_update(map(self._key_of, page["items"]))
                 await each(page["items"], lambda body: self._record(kind, body), at_once=32)
                 version = str(page["metadata"]["resourceVersion"])
-        except NotServed:
-            return None
-        except Forbidden:
-            # RBAC answers before routing does, so a missing CRD may look like this too.
-            if await discovery.is_served(self._kube, kind):
-                raise
+        except (NotServed, Forbidden) as error:
+            await discovery.check_not_installed(self._kube, kind, error)
             return None
         await self._forget(gone, kind)
         self._drift.listed(self.kind)

@@ -1,7 +1,9 @@
 """Keeps the last event of each object of one kind equal to the object, publishing only differences."""
 
 import contextlib
-from collections.abc import Awaitable, Callable
+import zlib
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable
 from typing import NamedTuple
 
 from tenantry.log.stream import Log, Overtaken, TooLarge
@@ -19,6 +21,7 @@ Key = tuple[str, str]
 Read = Callable[[Key], Awaitable[tuple[Facts | None, str]]]
 """Fetches an object's facts and its resourceVersion, which is empty if it does not exist."""
 _GONE = "gone"
+_BUCKETS = 1024
 _READ_AS_ABSENT = -1
 """An absence has no resourceVersion, so only another read can tell whether a later event is out of date."""
 
@@ -29,7 +32,7 @@ class _Known(NamedTuple):
     read_at: int = 0
     """A resourceVersion that we read ahead of our own watch. Its events up to that version are skipped."""
     awaiting: str = ""
-    """Of a consent that has no status of Tenantry's yet, its fingerprint without any status."""
+    """For a consent that Tenantry has not answered yet, its fingerprint without the status."""
 
     @classmethod
     def of(cls, event: Observation, sequence: int, read_at: int = 0) -> "_Known":
@@ -42,15 +45,15 @@ class Mirror:
     def __init__(self, log: Log, namespace: str | None, kind: str, clock: Clock) -> None:
         self._log, self._namespace, self._kind, self._clock = log, namespace, kind, clock
         self._known: dict[Key, _Known] = {}
-        self._gone: dict[str, int] = {}
-        """The subjects whose last event is a deletion, with their number of events. They are not read again."""
+        self._gone = Counter[int]()
+        """Checksums of the subjects whose last event is a deletion. A bucket that still matches is not read again."""
         self._trusted = False
 
     def distrust(self, *, log_changed: bool = False) -> None:
         """Makes the next `restore` read the log. `log_changed` means that it may have lost events."""
         self._trusted = False
         if log_changed:
-            self._gone = {}
+            self._gone.clear()
 
     async def restore(self) -> None:
         """Call this before listing: what it finds must not be newer than the list."""
@@ -62,16 +65,17 @@ class Mirror:
             event, sequence = (last := await self._log.last(subject)).event, last.sequence
             if isinstance(event, ObjectSeen):
                 known[event.namespace, event.name] = _Known.of(event, sequence)
-            else:
-                gone[subject] = counts[subject]
+                del counts[subject]
 
         matching = subjects.matching(
             self._log.name, namespace=self._namespace, family=subjects.OBSERVATION, kind=self._kind
         )
         counts = await self._log.subjects(matching)
-        gone = self._gone = {subject: count for subject, count in self._gone.items() if counts.get(subject) == count}
-        await each([subject for subject in counts if subject not in gone], read, at_once=32)
-        self._known, self._trusted = known, True
+        recent = {self._subject(self._kind, key) for key in self._known}
+        older = _checksums((subject, count) for subject, count in counts.items() if subject not in recent)
+        changed = {bucket for bucket in older if older[bucket] != self._gone[bucket]}
+        await each([one for one in counts if one in recent or _bucket(one) in changed], read, at_once=32)
+        self._known, self._gone, self._trusted = known, _checksums(counts.items()), True
 
     def present(self) -> set[Key]:
         return {key for key, known in self._known.items() if known.fingerprint != _GONE}
@@ -80,17 +84,16 @@ class Mirror:
         """Whether the last event of our namespace says that it is being deleted, or is gone."""
         if (name := self._namespace) is None:
             return False
-        subject = subjects.subject(self._log.name, name, subjects.OBSERVATION, NAMESPACE.name, name)
-        event = (await self._log.last(subject)).event
+        event = (await self._log.last(self._subject(NAMESPACE.name, (name, name)))).event
         return isinstance(event, ObjectGone) or (isinstance(event, ObjectSeen) and event.object.deleting)
 
     async def update(self, key: Key, facts: Facts | None, version: str, read: Read) -> None:
-        """Records the object, or with no facts its absence. `read` fetches it anew if another watcher got in."""
+        """Records the object, or with no facts its absence. `read` fetches it anew if another watcher wrote first."""
         known = self._known.get(key, _Known())
         if 0 < _number(version) <= known.read_at or known.fingerprint == (facts.fingerprint() if facts else _GONE):
             return
         if isinstance(facts, ConsentFacts) and facts.is_granted_quietly and known.awaiting == _but_for_status(facts):
-            # The outcome says the same. Any later change to the status is logged.
+            # The worker's outcome event already records this first status. Later changes to it are logged.
             self._known[key] = known._replace(fingerprint=facts.fingerprint(), awaiting="")
             return
         event, read_at = self._event(key, facts, version), 0
@@ -116,7 +119,7 @@ class Mirror:
     async def _contend(
         self, key: Key, event: Observation, after: int, read_at: int, read: Read
     ) -> tuple[Observation, int, int]:
-        """Appends the event, or a fresher one if another watcher got in. Returns it, its sequence and its `read_at`."""
+        """Appends the event, or after a conflict a fresher one. Returns it, its sequence and its `read_at`."""
         first = event
         for _ in range(10):
             with contextlib.suppress(Overtaken):
@@ -145,11 +148,26 @@ class Mirror:
             bare = event.model_copy(update={"object": watched_facts({"metadata": metadata}, "")})
             return bare, await self._log.append(bare, after=after)
 
+    def _subject(self, kind: str, key: Key) -> str:
+        return subjects.subject(self._log.name, key[0], subjects.OBSERVATION, kind, key[1])
+
     def _event(self, key: Key, facts: Facts | None, version: str) -> Observation:
         (namespace, name), now = key, self._clock.now()
         if facts:
             return ObjectSeen(time=now, namespace=namespace, kind=self._kind, object=facts)
         return ObjectGone(time=now, namespace=namespace, kind=self._kind, name=name, resource_version=version)
+
+
+def _checksums(counts: Iterable[tuple[str, int]]) -> Counter[int]:
+    """Sums subjects and their numbers of events into a fixed number of buckets, so memory does not grow with them."""
+    sums = Counter[int]()
+    for subject, count in counts:
+        sums[_bucket(subject)] += hash((subject, count))
+    return sums
+
+
+def _bucket(subject: str) -> int:
+    return zlib.crc32(subject.split(".", 2)[2].encode()) % _BUCKETS
 
 
 def _fingerprint(event: Observation) -> str:

@@ -61,16 +61,22 @@ async def items_if_served(kube: Kube, kind: Kind, namespace: str | None, most: i
     """The objects of a custom kind, or the first `most` of them by name. Empty if its CRD is not installed."""
     try:
         return await kube.items(kind, namespace, most=most or None)
-    except NotServed as error:
-        # "None" may revoke access, so one bare 404, as a gateway gives, is not enough.
-        if await is_served(kube, kind):
-            raise Unavailable(f"{kind.plural} answered 404, though the API server serves them") from error
-    except Forbidden:
-        # RBAC answers before routing does, and nobody gives rights on a kind that is not there.
-        if await is_served(kube, kind):
-            raise
+    except (NotServed, Forbidden) as error:
+        await check_not_installed(kube, kind, error)
+        return []
+
+
+async def check_not_installed(kube: Kube, kind: Kind, error: NotServed | Forbidden) -> None:
+    """Raises unless this error of a list means that the kind's CRD is not installed.
+
+    "No objects" may revoke access, so one bare 404, as a gateway gives, is not enough. A 403 may also mean a missing
+    CRD, since RBAC answers before routing does.
+    """
+    if await is_served(kube, kind):
+        if isinstance(error, Forbidden):
+            raise error
+        raise Unavailable(f"{kind.plural} answered 404, though the API server serves them") from error
     await check_absent(kube, kind)
-    return []
 
 
 def check_watchable(text: str) -> str:
