@@ -60,9 +60,10 @@ class Feed:
 
     def repeat_missed(self) -> None:
         """Sends the objects whose update was refused again, once they may be written. Kopf retries only on an event."""
-        for namespace in list(filter(self._shared.gate.is_settled, self.reader.missed)):
-            items = self.holding.parts.get(namespace, Part()).items
-            for name in sorted(self.reader.missed.pop(namespace) & items.keys()):
+        gate, parts, missed = self._shared.gate, self.holding.parts, self.reader.missed
+        for namespace in [one for one in missed if gate.is_settled(one) or not (one in parts or one in gate.stays)]:
+            items = parts.get(namespace, Part()).items
+            for name in sorted(missed.pop(namespace) & items.keys()):
                 self.holding.put(namespace, change := Change("MODIFIED", items[name].version, name, items[name]))
                 self._queue.append(change)
 

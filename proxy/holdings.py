@@ -157,7 +157,14 @@ class Holdings:
                 raise expired(version)
             return None
         found = [holding for holding in found if version == holding.last or not holding.was_read] or found
-        return _combine(found, version) if found else None
+        if not found:
+            return None
+        holding, targets = _combine(found, version)
+        # Each watch inherits the parts of the last, so those of emptied namespaces that have left would add up.
+        for namespace in holding.parts.keys() - self._gate.stays.keys():
+            if not any(part.items for part in (holding.parts[namespace], *self.parts(view, namespace))):
+                del holding.parts[namespace]
+        return holding, targets
 
     def make_room(self, *, spare: int = 0) -> None:
         """Raises a Refusal with 507 if the objects in use take more than their bound, plus `spare`."""

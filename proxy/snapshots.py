@@ -137,11 +137,16 @@ class Snapshot(Holding):
                 raise refusal(504, "the API server has stopped answering") from None
             if not witness:
                 raise failed[min(doubtful)]
-        # The client would take its objects there for deleted. A 403 may last for good, and must not stop the rest.
+        # After a restart the client may hold objects that this process never saw, and would take a list without them
+        # for their deletion. That cannot be undone, so the list fails, as it would with no proxy.
         for name in sorted(reader.inherited.intersection(doubtful)):
             if not source.shared.holdings.has_seen(self.view, name):
-                why = failed[name].summary
-                raise refusal(503, f"the namespace {name} cannot be listed, nor shown as last seen: {why}")
+                why = f"the namespace {name} cannot be listed, nor shown as last seen: {failed[name].summary}"
+                error = refusal(503, f"{why}; a new Pod would start without it")
+                # With no list the client watches no namespace, which the probe and the report have to say.
+                for other in source.shared.gate.stays.keys() - errors.keys():
+                    source.shared.troubles.failed(self.view, "watch", other, error)
+                raise error
 
     def _leave_out(self, source: Source, failed: dict[str, Refusal]) -> None:
         """Completes these namespaces as last seen. Items already read keep their places, since a page may have them."""

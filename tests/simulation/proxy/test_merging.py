@@ -309,10 +309,12 @@ def test_a_namespace_that_fails_as_the_proxy_restarts_does_not_look_deleted(answ
         world.start_proxy()
         await asyncio.sleep(120)
         assert pods.cache == world.truth("pods")
+        assert "in any tenant: tenantry proxy: the namespace b cannot be listed" in str(world.troubles.problem())
+        assert {one.namespace for one in world.troubles.failing()} == {"a", "b"}
         world.cluster.answers.clear()
         world.cluster.write("pods", "b", "later")
         await asyncio.sleep(80)
-        assert pods.cache == world.truth("pods")
+        assert (pods.cache, world.troubles.failing()) == (world.truth("pods"), [])
 
     with_controller(story)
 
@@ -369,6 +371,29 @@ def test_lists_with_ever_new_selectors_are_not_all_kept():
 
     with patch("tenantry.proxy.holdings._RESTING_ENTRIES", 5000):
         with_controller(story)
+
+
+@pytest.mark.parametrize("keeps", [True, False])
+def test_nothing_is_kept_of_namespaces_that_were_emptied_and_have_left(keeps):
+    async def story(world, pods):
+        for namespace in (f"preview-{number}" for number in range(5)):
+            world.cluster.write("pods", namespace, "web")
+            world.set_scope(["a", "b", namespace])
+            await asyncio.sleep(5)
+            world.cluster.write("pods", namespace, "web", delete=True)
+            await asyncio.sleep(5)
+            world.set_scope("ab")
+            with pytest.raises(Refusal, match="403"):
+                world.gate.check(read_target(f"/api/v1/namespaces/{namespace}/pods/web", "PATCH"))
+        for _ in range(40):
+            await asyncio.sleep(10)
+            world.holdings.sweep()
+        holdings = [holding for uses in world.holdings._views.values() for holding in uses]
+        assert {namespace for holding in holdings for namespace in holding.parts} == {"a", "b"}
+        assert [reader.missed for reader in world.gate.present()] == [{}]
+        assert (pods.cache, world.counts) == (world.truth("pods"), {})
+
+    with_controller(story, keeps=keeps)
 
 
 def test_a_failing_namespace_that_only_a_later_page_reaches_holds_up_no_other():
