@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import resource
 import socket
 import sys
 import tempfile
@@ -17,6 +16,7 @@ from tenantry.model.scope import Scope
 from tenantry.process.clock import SYSTEM_CLOCK
 from tenantry.process.health import Health
 from tenantry.process.logs import Outage, logger
+from tenantry.process.service import allow_more_open_files
 from tenantry.process.timing import run_until_first
 from tenantry.proxy import metrics
 from tenantry.proxy.child import environment_for, run_child
@@ -122,7 +122,7 @@ class Service:
             await matching_namespaces(gate, scope).run(kube, self._health)
 
     async def _serve(self, files: Files, state: State, holdings: Holdings) -> None:
-        open_files = _allow_more_open_files()
+        open_files = allow_more_open_files()
         await self._has_scope.wait()
         files.publish(state, self._settings.own_namespace)
         self._health.set_problem("kubeconfig", None)
@@ -194,11 +194,3 @@ def _listen(port: int | None, earlier: State | None, files: Files) -> socket.soc
         cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
         advice = "" if port else f"; another proxy may be serving {files.kubeconfig}, or else remove {files.state}"
         raise TenantryError(f"cannot listen on {HOST}:{chosen}: {cause}{advice}") from error
-
-
-def _allow_more_open_files() -> tuple[int, int]:
-    """Without HTTP/2, each kind in each namespace takes a connection. Returns the limits as they were."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    return soft, hard

@@ -6,7 +6,6 @@ It has no event loop of its own, which keeps forking safe. Children share its me
 import contextlib
 import gc
 import os
-import resource
 import signal
 import time
 from collections.abc import Callable
@@ -18,7 +17,7 @@ from tenantry.process import metrics
 from tenantry.process.endpoints import Endpoints
 from tenantry.process.health import STALL_SECONDS, HealthReport
 from tenantry.process.logs import logger
-from tenantry.process.service import die_with
+from tenantry.process.service import allow_more_open_files, die_with
 from tenantry.process.timing import backoff
 from tenantry.watcher.child import Link, Main, run_child
 
@@ -60,10 +59,7 @@ class Supervisor:
         self.stopping = False
         self._past_counters: metrics.Samples = {}
         self._ticked_at = time.monotonic()
-        # Each child and each watch takes a descriptor, so the usual limit of 1,024 would cap the scope.
-        with contextlib.suppress(ValueError, OSError):
-            hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-            resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+        allow_more_open_files()
 
     def __enter__(self) -> "Supervisor":
         # From here a signal only sets a flag. An exception in the middle of a fork would lose track of the child.

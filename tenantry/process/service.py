@@ -1,9 +1,11 @@
 """Runs a coroutine as the whole life of a process."""
 
 import asyncio
+import contextlib
 import ctypes
 import faulthandler
 import os
+import resource
 import signal
 import sys
 from collections.abc import Coroutine
@@ -57,6 +59,14 @@ def _on_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> 
         logger.debug("connection closed", error=str(context.get("exception")))
     else:
         loop.default_exception_handler(context)
+
+
+def allow_more_open_files() -> tuple[int, int]:
+    """Each watch may take a descriptor, so the usual 1,024 would cap the scope. Returns the limits as they were."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    return soft, hard
 
 
 def die_with(parent: int) -> None:
