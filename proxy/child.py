@@ -16,7 +16,7 @@ from tenantry.proxy.credential import HOST
 
 _FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 _PASSED_ON = (*_FROM_THE_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
-# Each would lead a client around the proxy.
+# With any of these, a client could bypass the proxy.
 _OTHER_WAYS = ("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT", "KUBERNETES_MASTER")
 
 
@@ -24,13 +24,13 @@ def environment_for(inherited: Mapping[str, str], kubeconfig: Path, *, scopes: b
     environment = {name: value for name, value in inherited.items() if name not in _OTHER_WAYS}
     environment["KUBECONFIG"] = str(kubeconfig)
     if scopes and "WATCH_NAMESPACE" in environment:
-        # It should watch all that it is shown, and might misread our list. Some operators insist that this is set.
+        # Empty means all namespaces, which the proxy narrows. It is not removed, since some operators require it.
         environment["WATCH_NAMESPACE"] = ""
     return environment | exempting(HOST, environment)
 
 
 async def run_child(command: Sequence[str], environment: Mapping[str, str], open_files: tuple[int, int]) -> int:
-    """Returns its exit code, as a shell reports it. From now on a signal is the child's, and the proxy serves on."""
+    """Returns its exit code, as a shell reports it. Signals go to the child, and no longer stop the proxy."""
     parent = os.getpid()
 
     def prepare() -> None:

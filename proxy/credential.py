@@ -18,7 +18,7 @@ NAME = "tenantry-proxy"
 class Credential:
     token: str
     certificate: str
-    """It is its own authority, and can sign no other."""
+    """Self-signed, and not valid for signing other certificates."""
     key: str
 
     @classmethod

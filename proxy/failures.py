@@ -1,6 +1,6 @@
 """What the controller needs and does not get, for the report.
 
-`Troubles` knows that of merged requests, while they go on. This adds the requests that pass through, and remembers a
+`Troubles` has the failures of merged requests. This module adds those of passed requests, and remembers a
 refusal across the controller's back-off. A 403 may also come from a quota or a webhook, so the authorizer is asked
 whether a right is missing. Asking again shows that it has been given, long before the controller would retry.
 """

@@ -35,7 +35,7 @@ class State:
     port: int
     credential: Credential
     readers: tuple[tuple[str, str], ...] = ()
-    """This and the next two are for `Gate.expect`."""
+    """The controller's caches, by key and resource. With `scope` and `settled`, they go to `Gate.expect`."""
     scope: tuple[str, ...] = ()
     settled: tuple[str, ...] = ()
 
@@ -52,7 +52,7 @@ class Files:
         self._written_seen: list[Seen] | None = None
 
     def recall(self) -> State | None:
-        """What an earlier proxy left. Raises UsageError rather than let anyone else's file be replaced."""
+        """The state of an earlier proxy, if any. Raises UsageError if `publish` would replace someone else's file."""
         state = self._read_state()
         kubeconfig = _read(self.kubeconfig)
         if kubeconfig and f"\ncurrent-context: {NAME}\n".encode() not in kubeconfig:
@@ -90,7 +90,7 @@ class Files:
             raise TenantryError(f"the objects of namespaces that left or fail take more than {_LEFT_BYTES >> 20} MiB")
 
     def recall_seen(self, holdings: Holdings, readers: Collection[str]) -> None:
-        """Restores it for the caches that the controller still had, which are given by key."""
+        """Restores the saved objects of the views that the controller still caches. `readers` has their keys."""
         try:
             saved = msgpack.decode(data, type=list[_Saved]) if (data := _read(self._left)) else []
         except ValueError:

@@ -53,9 +53,9 @@ class Reader:
     key: str
     resource: str
     since: dict[str, float] | None = None
-    """When it came to have each namespace. None before its first list, which a controller waits for by itself."""
+    """From when the cache has each namespace. None before its first list, for which a controller waits anyway."""
     until: float = math.inf
-    """When it is given up if its client has not come back. That is never during a request."""
+    """When the reader expires, unless its client comes back. It is infinite during a request."""
     sent: set[str] = field(default_factory=set)
     """The namespaces whose objects have been written to it, though it may not have read them all."""
     denied: set[str] = field(default_factory=set)
@@ -87,7 +87,7 @@ class Reader:
         self.sent.update(self.since)
 
     def peeked(self) -> None:
-        """A client that never asks for a second page keeps no cache, and would never come to have a namespace."""
+        """Counts a page that is not the last. A client that reads only first pages keeps no cache to wait for."""
         self.peeks += 1
         if self.peeks >= _POLLING_LISTS:
             self.since = None
@@ -224,7 +224,7 @@ class Gate:
             reader.until = self._clock.monotonic() + (0 if reader.since is None else reader.back_within)
 
     def expect(self, readers: Iterable[tuple[str, str]], scope: Collection[str], settled: Collection[str]) -> None:
-        """After a restart: the controller's caches, by key and resource, its scope, and the part that they all had."""
+        """Restores the readers after a restart, from key and resource. All of them had the `settled` namespaces."""
         until = self._clock.monotonic() + BACKOFF_SECONDS
         for key, resource in readers:
             self._readers.append(Reader(key, resource, dict.fromkeys(settled, -math.inf), until, inherited=set(scope)))

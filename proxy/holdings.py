@@ -61,7 +61,7 @@ class Holdings:
         self._forgotten: dict[Resource, int] = {}
         """The highest version that may have been sent by a holding that is gone."""
         self._restored: list[tuple[View, str]] = []
-        """What an earlier process saved, for as long as its namespace has not answered this one."""
+        """The views and namespaces that were read from the saved file, until the API server serves them again."""
         self._entries = 0
         """The entries of all holdings, as of the last sweep."""
 
@@ -121,7 +121,7 @@ class Holdings:
         return {name: part for name, part in parts.items() if part.items}
 
     def unreadable(self, failing: Iterable[tuple[View, str]]) -> list[Seen]:
-        """What a restarted proxy could not read again: first the namespaces that have left, then these."""
+        """What a restarted proxy could not read again: the namespaces that have left, and then those that fail."""
         places = [(view, name) for view in self._views for name in sorted(self.left(view, self._gate.stays))]
         self._restored = [place for place in self._restored if not any(part.position for part in self.parts(*place))]
         places += (place for place in (*self._restored, *failing) if self.has_seen(*place))

@@ -20,7 +20,7 @@ from tenantry.proxy.traffic import Traffic
 
 _PAUSE_SECONDS, _RETRY_SECONDS, _LAST_WRITE_SECONDS = 5, 30, 5
 _QUIET_SECONDS, _TROUBLED_SECONDS = 600, 60
-"""How often it is written when nothing is new."""
+"""How often an unchanged report is written."""
 _BRIEFLY = timedelta(seconds=150)
 _CRASH_LOOP = timedelta(minutes=6)
 """The kubelet's back-off grows to five minutes."""

@@ -60,7 +60,7 @@ class Source:
         self.warnings: set[str] = set()
         """The Warning headers for the client."""
         self.pages = self.waiting = 0
-        """How many answers have come, and how many requests wait for a slot. While either moves, it is not silent."""
+        """How many answers have come, and how many requests wait for a slot. Both show that a list is not stuck."""
         self._page_items = 100
         # RBAC may allow a list only by name, so every request carries the selectors.
         self._query = dict(view.selectors)

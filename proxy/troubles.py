@@ -1,6 +1,6 @@
 """What is failing: for each kind that the controller lists or watches, the namespaces that do not serve it.
 
-This is the one place that knows. The log, the metrics and the readiness probe are all fed from here.
+The log, the metrics, the readiness probe and the report all take it from here.
 """
 
 from dataclasses import dataclass

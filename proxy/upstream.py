@@ -1,4 +1,4 @@
-"""The way to the API server. Whatever goes wrong becomes a `Refusal`, which can be handed to the client as it is."""
+"""Sends requests to the API server. Each error becomes a `Refusal`, which can be handed to the client as it is."""
 
 import asyncio
 import contextlib
@@ -92,6 +92,7 @@ class Upstream:
         """Bounds the requests that merged requests fan out into. Returns the call that gives the slot back.
 
         If no request at all has ended for a second, those that run are taken to hang, and lose their slots.
+        `kube.throttle` would also free the slot of a page that is merely large, and so lift the bound on memory.
         """
         await self._slots.acquire()
         loop, is_held = asyncio.get_running_loop(), True

@@ -141,7 +141,7 @@ class MergedWatch:
 
     async def _write_until_the_end(self, reply: Reply) -> None:
         feed = self._feed
-        # With no scope it ends without an error, which would stop Kopf. The client's next request is told why.
+        # With no scope it ends without an error, which would stop Kopf. The client's next request gets the reason.
         # The followers end by themselves within a second of the deadline, which saves their connections for reuse.
         while not self._ending and self._gate.scope is not None and self._seconds_left() > (-1 if self._tasks else 0):
             feed.wake.clear()

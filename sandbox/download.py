@@ -24,7 +24,7 @@ async def from_conda(specs: tuple[str, ...], folder: Path, scratch: Path) -> Non
 
 
 def from_debian(package: str, folder: Path, scratch: Path) -> None:
-    """It fetches package lists of its own: the machine's may be missing or old, and only root can renew them."""
+    """Uses private package lists, since the machine's may be missing or old, and only root can update those."""
     (scratch / "lists/partial").mkdir(parents=True)
     apt = ("apt-get", "-o", f"Dir::State::Lists={scratch}/lists", "-o", f"Dir::Cache={scratch}/cache")
     # One broken source fails the update, though the others may well serve.

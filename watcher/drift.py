@@ -28,12 +28,12 @@ class Drift:
         self._mirror = Mirror(log, namespace, DRIFT, clock)
         self._unlisted = {NAMESPACE.name, *RBAC_KINDS}
         self._claimed: dict[str, dict[_Object, int]] = {}
-        """The signature of each object that a claim stands for. A consent goes by its manager's kind."""
+        """The signature of each object that a claim stands for. A consent is keyed by its manager's kind."""
         self._present: defaultdict[str, dict[_Object, int]] = defaultdict(dict)
         self._unanswered: defaultdict[str, dict[_Object, _Object]] = defaultdict(dict)
         """The consents that have no status of Tenantry's, each with its key in `_claimed`."""
         self._suspects: dict[str, set[_Object]] = {}
-        """What differed at the last look, and has ever since."""
+        """The objects that differed at the last look, and have not matched the claim since."""
         self._due: set[str] = set()
         self._woken = asyncio.Event()
         self._starts_over = True
@@ -54,7 +54,7 @@ class Drift:
         else:
             return
         if self._suspects.get(namespace):
-            # What was repaired and broke again has to reach the log anew, or nothing would bring the worker back.
+            # An object that is repaired and breaks again needs a new event, or no worker would look at it.
             self._suspects[namespace] &= self._differences(namespace)
         self._due.add(namespace)
         self._woken.set()

@@ -30,7 +30,7 @@ class Phase(Enum):
     STARTING = auto()
     WATCHING = auto()
     IDLE = auto()
-    """It has no objects and none are expected, so it is only listed at each resync."""
+    """The kind has no objects and none are expected, so it is only listed at each resync."""
     MISSING = auto()
     """The kind is not installed, so it has no objects."""
     OTHER_VERSION = auto()
@@ -241,7 +241,7 @@ class KindWatch:
         return version
 
     def _may_last(self) -> bool:
-        """Only a new watch notices that our rights are gone, and in a manager's namespace that ends access."""
+        """Watches of managers stay short: losing our rights there ends access, and only a new watch notices that."""
         return self._neighbours.is_packed and not (self._settings.is_manager(self.kind) and self._mirror.present())
 
     async def _record_all(self, kind: Kind, arrived: list[Body]) -> None:
@@ -277,7 +277,7 @@ class KindWatch:
 
     async def _update(self, kind: Kind | None, key: Key, facts: Facts | None, version: str) -> None:
         self._drift.note(self.kind, key, facts)
-        # Of RBAC, the log gets only the drift.
+        # Roles and bindings are not logged themselves. `drift` logs how they differ from the claim.
         await self._mirror.update(key, None if self.kind in RBAC_KINDS else facts, version, partial(self._read, kind))
 
     async def _read(self, kind: Kind | None, key: Key) -> tuple[Facts | None, str]:

@@ -38,5 +38,5 @@ class WatchSettings:
         return kind in self.sides and not self.sides[kind].is_consent
 
     def expects(self, kind: str, namespace: str) -> bool:
-        """Whether the kind is worth a watch there before any object of it has shown."""
+        """Whether the kind is worth a watch there before a list has found any object of it."""
         return self.may_manage(namespace) if self.is_manager(kind) else kind != ROLE.name

@@ -113,7 +113,7 @@ def unreachable(server: str, error: BaseException) -> Unavailable:
     if isinstance(error, aiohttp.ClientHttpProxyError):
         cause = f"the proxy answered {error.status}"
     elif isinstance(error, aiohttp.ClientResponseError | aiohttp.ClientPayloadError):
-        cause = "its answer broke off, or is not HTTP"  # Their own words quote what was read.
+        cause = "its answer broke off, or is not HTTP"  # aiohttp's message would quote the body.
     return Unavailable(f"cannot reach the API server at {server}: {cause}")
 
 

@@ -1,4 +1,4 @@
-"""Asks the API server what a ServiceAccount may do in one namespace. A Role there is right enough to ask."""
+"""Asks the API server what a ServiceAccount may do in one namespace. A Role in that namespace is enough to ask."""
 
 import re
 from typing import NamedTuple

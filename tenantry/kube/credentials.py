@@ -30,7 +30,7 @@ Header = tuple[str, str]
 
 @dataclass(frozen=True, repr=False)
 class Credentials:
-    """What a request needs to prove who sends it, and to know who answers."""
+    """The headers and TLS settings that authenticate a request and its server."""
 
     headers: tuple[Header, ...]
     route: Route
@@ -53,7 +53,7 @@ class Login:
 
     def read_again(self) -> None:
         """Takes up rotated tokens and certificates, unless the context has come to name another server."""
-        # A file that is caught half written leaves the old credentials in use. If they are spent, the 401 says so.
+        # A file that is caught half written leaves the old credentials in use. If those have expired, a 401 follows.
         with contextlib.suppress(KubeconfigError, ValueError, OSError):
             target = kubeconfig.read_again(self.target)
             if target.cluster.server == self.target.cluster.server:

@@ -1,4 +1,4 @@
-"""Definite answers from the API server. All that is not definite is `Unavailable`."""
+"""Definite answers from the API server. A timeout, an outage or a 5xx raises `Unavailable` instead."""
 
 from tenantry.model.errors import TenantryError, Unavailable
 

@@ -1,5 +1,6 @@
 """Port forwarding, for code that blocks. It reaches a port on a Pod's loopback, which the API server's proxy cannot.
 
+The official `kubernetes.stream.portforward` sends no header but the token, so it would drop a kubeconfig's `as`.
 Each connection is one WebSocket. A message starts with its channel, and each channel starts with the port's number.
 """
 
@@ -32,7 +33,7 @@ class Forwarder:
     def __init__(self, transport: Transport) -> None:
         self.kube, self._transport, self._loop = Kube(transport), transport, asyncio.get_running_loop()
         self.problem = ""
-        """What the kubelet said of the last connection, such as that nothing listens on the port."""
+        """The kubelet's error for the last connection, such as that nothing listens on the port."""
         self._relays: set[asyncio.Task[None]] = set()
 
     @classmethod

@@ -32,7 +32,7 @@ class NoKubeconfig(KubeconfigError):
 
 @dataclass(frozen=True)
 class Target:
-    """One cluster, and the user to be there."""
+    """The chosen cluster and user."""
 
     cluster: Cluster
     user: User

@@ -54,7 +54,7 @@ def in_cluster_server(token: Path, authority: Path) -> str:
 
 @dataclass(frozen=True, repr=False)
 class Route:
-    """All that a connection is made from. While it stays equal, open connections can be kept."""
+    """The address, proxy and TLS settings of a connection. While they stay the same, open connections can be kept."""
 
     server: str
     server_name: str = ""

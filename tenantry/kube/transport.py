@@ -1,7 +1,8 @@
-"""HTTP to one API server under one identity. It knows nothing of what is sent, and judges no answer.
+"""HTTP to one API server under one identity. It neither reads bodies nor raises for a status.
 
 Each method takes a `target`, which is an encoded path and query, and raises aiohttp's errors. The caller releases the
 answer. Nothing is sent without the kubeconfig's credentials, and after a 401 the next request has renewed ones.
+The official ApiClient cannot renew them itself: it has no hook for a 401, and loads its certificate only once.
 """
 
 import asyncio

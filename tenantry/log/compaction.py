@@ -33,7 +33,7 @@ class _Cut:
     last: int = 0
     gone: bool = False
     uid: str = ""
-    """Of the object that the last event saw, or of its tenancy's consent."""
+    """The uid of the object in the last event, or for an outcome that of the consent."""
     unreadable: list[int] = field(default_factory=list)
 
     @property

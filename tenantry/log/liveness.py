@@ -36,9 +36,9 @@ class Heartbeat(Frozen):
     serving: bool
     """Whether a change of any consent or manager here would be noticed."""
     follows: tuple[str, ...] = ()
-    """If it is not serving, the kinds of consent and manager whose changes it notices all the same."""
+    """If it is not serving, the kinds of consent and manager that it still watches."""
     skips: tuple[str, ...] = ()
-    """The kinds of manager that it leaves out though it is serving, since none may be here."""
+    """The kinds of manager that it does not watch, because --manager-namespaces permits none here."""
     by_pattern: bool = False
     """A glob or a selector found this namespace, so the installation has cluster-wide rights."""
     message: str = ""

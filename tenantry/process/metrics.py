@@ -1,4 +1,4 @@
-"""Every metric. No label holds a namespace or a name, so the number of series is bounded."""
+"""The metrics of watchers and workers. No label holds a namespace or a name, so the series are bounded."""
 
 from functools import partial
 

@@ -67,7 +67,7 @@ class RecordSettings:
 
 @dataclass(frozen=True)
 class Lookup:
-    """What a caller has said of the installation that is to answer. `tenantry.wiring.asking` finds it."""
+    """The options that select the installation to query. `tenantry.wiring.asking` finds it."""
 
     installation: str | None = None
     kubeconfig: str | None = None
