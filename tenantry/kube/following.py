@@ -33,8 +33,8 @@ class Following:
         failures = 0
         while True:
             try:
-                found, version = await self._list(kube)
                 with contextlib.suppress(Expired, TimeoutError):
+                    found, version = await self._list(kube)
                     async with asyncio.timeout(jittered(self.list_seconds)):
                         await self._watch(kube, health, found, version)
                 failures = 0
