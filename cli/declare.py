@@ -43,11 +43,6 @@ def register(app: typer.Typer, *commands: Command) -> None:
         app.command(command.__name__, cls=_Command, help=text, short_help=summary, epilog=epilog)(_flattened(command))
 
 
-def names_installation(invocation: typer.Context) -> bool:
-    """Whether the caller has said which installation is meant, by its name or by its database or log."""
-    return any(_is_given(invocation, name) for name in ("installation", "database_url", "nats_url"))
-
-
 def _is_given(invocation: typer.Context, parameter: str) -> bool:
     # Typer does not export the enum of sources, so they are told apart by name.
     source = invocation.get_parameter_source(parameter)
@@ -88,7 +83,7 @@ def _flattened(command: Command) -> Command:
     """Typer has no groups of options, so it is shown a function that has each group's options as its parameters."""
     declared = inspect.signature(command).parameters
     groups = {name: members for name, found in declared.items() if (members := _members(found.annotation))}
-    own = [found for name, found in declared.items() if name not in groups and name != "invocation"]
+    own = [found for name, found in declared.items() if name not in groups]
     parameters = [
         *(_with_variable(found).replace(kind=_KEYWORD) for found in itertools.chain(own, *groups.values())),
         inspect.Parameter("invocation", _KEYWORD, annotation=typer.Context),

@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import sys
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from typing import TypeVar
 
 from tenantry.admin.handover import steps
 from tenantry.admin.handover.adopt import Adopter
@@ -18,8 +19,19 @@ from tenantry.model.errors import TenantryError, UsageError
 from tenantry.process.pasting import in_text
 from tenantry.process.settings import LogSettings
 from tenantry.reconciler.domain.policy import Policy
-from tenantry.wiring.installation import find_installation
 from tenantry.wiring.log import find_nats
+
+T = TypeVar("T")
+
+
+def with_cluster(cluster: PinnedCluster, action: Callable[[Kube], Awaitable[T]]) -> T:
+    """Each call has an event loop of its own. Inside a loop, Ctrl-C would not interrupt the wait for an answer."""
+
+    async def run() -> T:
+        async with Kube.connect(cluster) as kube:
+            return await action(kube)
+
+    return asyncio.run(run())
 
 
 def hand_over(
@@ -33,16 +45,15 @@ def hand_over(
 ) -> bool:
     """Returns whether anything was found. `surveyor_for` gets True for the first look, when it may print a warning."""
 
-    # The question is asked between two event loops: inside one, Ctrl-C would not interrupt the wait for an answer.
-    async def look() -> list[Work]:
-        async with Kube.connect(cluster) as kube, surveyor_for(kube, True) as surveyor:
+    async def look(kube: Kube) -> list[Work]:
+        async with surveyor_for(kube, True) as surveyor:
             return await steps.survey_all(surveyor, namespace)
 
-    async def act() -> list[Work]:
-        async with Kube.connect(cluster) as kube, surveyor_for(kube, False) as surveyor:
+    async def act(kube: Kube) -> list[Work]:
+        async with surveyor_for(kube, False) as surveyor:
             return await steps.perform_all(surveyor, namespace, to_do)
 
-    surveyed = asyncio.run(look())
+    surveyed = with_cluster(cluster, look)
     to_do, failed = [work for work in surveyed if work.steps], [work for work in surveyed if work.problem]
     _show([work for work in surveyed if not (namespace and work.problem)])
     if not (to_do or failed):
@@ -52,7 +63,7 @@ def hand_over(
     elif to_do:
         if not yes:
             _ask(f"{verb.capitalize()} {_count(to_do)} on {cluster.context or 'this cluster'}?")
-        results = asyncio.run(act())
+        results = with_cluster(cluster, act)
         unfinished = [work for work in results if work.problem]
         _show([Work(work.namespace, problem=work.problem) for work in unfinished if not namespace])
         if finished := [work for work in results if not work.problem]:
@@ -61,14 +72,6 @@ def hand_over(
     if failed:
         raise TenantryError(f"cannot {verb} {_count(failed)}: {failed[0].problem if namespace else 'see above'}")
     return bool(to_do)
-
-
-def installation_in(cluster: PinnedCluster, namespace: str | None) -> str:
-    async def look() -> str:
-        async with Kube.connect(cluster) as kube:
-            return await find_installation(kube, namespace)
-
-    return asyncio.run(look())
 
 
 def _count(works: Sequence[Work]) -> str:

@@ -69,7 +69,6 @@ DatabaseUrl = Annotated[
 ]
 DryRun = Annotated[bool, Option("--dry-run", help="Write nothing to the cluster, and use separate records.")]
 _INSTALLATION = Option(metavar="NAME", help="The installation's name. By default, the one found, or `default`.")
-Installation = Annotated[str | None, _INSTALLATION]
 
 
 @dataclass(frozen=True)
@@ -99,12 +98,10 @@ class ClusterOptions:
 
 
 @dataclass(frozen=True)
-class SiteOptions(ClusterOptions):
+class FindOptions(ClusterOptions):
     """Where to look for an installation. With none of these, it is found."""
 
-    installation: Installation = None
-    database_url: DatabaseUrl = None
-    dry_run: DryRun = False
+    installation: Annotated[str | None, _INSTALLATION] = None
 
     def __post_init__(self) -> None:
         if self.installation is not None:
@@ -113,6 +110,16 @@ class SiteOptions(ClusterOptions):
     @property
     def lookup(self) -> Lookup:
         return Lookup(**vars(self))
+
+
+@dataclass(frozen=True)
+class DatabaseOptions(FindOptions):
+    database_url: DatabaseUrl = None
+
+
+@dataclass(frozen=True)
+class SiteOptions(DatabaseOptions):
+    dry_run: DryRun = False
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,8 @@ class _Forecast:
         effects = [effect for found in await each(sorted(tenants), ahead.effects_in) for effect in found]
         effects += await Bindings(reading, self._roles, changed, question.after.policy).effects()
         effects = await _with_stranded(reading, self._roles, effects)
-        return Plan(sorted(effects, key=lambda effect: effect.namespace), sorted(set(reading.unchecked)))
+        unchecked = [*reading.manifests.unchecked, *sorted(set(reading.unchecked))]
+        return Plan(sorted(effects, key=lambda effect: effect.namespace), unchecked)
 
     async def _changed_roles(self) -> dict[RoleKey, RoleChange]:
         changed: dict[RoleKey, RoleChange] = {}

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from tenantry.cli import values
-from tenantry.cli.options import At, Can, ClusterOptions, Format, Installation, LookupOptions, Output, refuse_csv
+from tenantry.cli.options import At, Can, FindOptions, Format, LookupOptions, Output, refuse_csv
 from tenantry.cli.output import Row, note, say, say_commands, show
 from tenantry.model.errors import UsageError
 from tenantry.process.pasting import in_answer
@@ -79,12 +79,11 @@ def _from_record(where: LookupOptions, namespace: str | None, can: str | None, a
 
 
 async def managers(
-    cluster: ClusterOptions,
+    where: FindOptions,
     manager: Annotated[str | None, Argument(metavar="MANAGER", help="Only this NAMESPACE or NAMESPACE/NAME.")] = None,
     namespace: Annotated[
         str | None, Option("--namespace", "-n", metavar="NS", help="Say which managers accept it.")
     ] = None,
-    installation: Installation = None,
     output: Output = Format.TABLE,
 ) -> None:
     """Show which controllers you could consent to, what each would get, and a consent to apply. Any user may.
@@ -98,8 +97,8 @@ async def managers(
     from tenantry.admin.managers import listing
     from tenantry.kube.client import Kube
 
-    async with Kube.connect(cluster.settings()) as kube:
-        rows, notes = await listing(kube, namespace, installation)
+    async with Kube.connect(where.settings()) as kube:
+        rows, notes = await listing(kube, namespace, where.installation)
     rows = [row for row in rows if manager in (None, row["manager"], f"{row['manager']}/{row['managerName']}")]
     note(*notes)
     if output is not Format.TABLE or not rows:

@@ -4,18 +4,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Annotated
 
-from typer import Context, Option
+from typer import Option
 
 from tenantry.cli import values
-from tenantry.cli.declare import names_installation
-from tenantry.cli.options import (
-    ClusterOptions,
-    DatabaseUrl,
-    InstallationOptions,
-    NatsOptions,
-    OneNamespace,
-    PolicyOptions,
-)
+from tenantry.cli.options import DatabaseOptions, FindOptions, NatsOptions, OneNamespace, PolicyOptions
 from tenantry.cli.output import note
 from tenantry.model.errors import UsageError
 
@@ -33,12 +25,7 @@ class HandoverOptions:
 
 
 def adopt(
-    handover: HandoverOptions,
-    installation: InstallationOptions,
-    cluster: ClusterOptions,
-    policy: PolicyOptions,
-    namespace: OneNamespace = None,
-    database_url: DatabaseUrl = None,
+    handover: HandoverOptions, where: DatabaseOptions, policy: PolicyOptions, namespace: OneNamespace = None
 ) -> None:
     """Take over the RBAC, label and list entry that argocd-operator left, where both sides agree. Access never lapses.
 
@@ -46,36 +33,30 @@ def adopt(
         tenantry adopt storefront --argocd full --dry-run
         tenantry adopt --all --yes
     """
-    target, name = handover.target(namespace), installation.installation
-    from tenantry.cli.handover import adopter, hand_over
-    from tenantry.wiring.installation import announce_cluster, overridden, workers_policy
+    target = handover.target(namespace)
+    from tenantry.cli.handover import adopter, hand_over, with_cluster
+    from tenantry.wiring.installation import announce_cluster, find_workers, overridden
 
-    pinned = announce_cluster(cluster.settings())
-    chosen, origin = overridden(name, policy, workers_policy(name, database_url, None))
+    pinned = announce_cluster(where.settings())
+    name, known, _ = with_cluster(pinned, lambda kube: find_workers(kube, where.lookup, target))
+    chosen, origin = overridden(name, policy, known)
     note(origin)
     hand_over("adopt", pinned, partial(adopter, chosen), target, dry_run=handover.dry_run, yes=handover.yes)
 
 
-def release(
-    invocation: Context,
-    handover: HandoverOptions,
-    installation: InstallationOptions,
-    cluster: ClusterOptions,
-    nats: NatsOptions,
-    namespace: OneNamespace = None,
-) -> None:
+def release(handover: HandoverOptions, where: FindOptions, nats: NatsOptions, namespace: OneNamespace = None) -> None:
     """Remove the RBAC, labels, list entries and status that Tenantry made. It needs only your kubeconfig.
 
     Example:
         tenantry release storefront
         tenantry release --all --dry-run
     """
-    target, name = handover.target(namespace), installation.installation
-    from tenantry.cli.handover import hand_over, installation_in, releaser
-    from tenantry.wiring.installation import announce_cluster
+    target = handover.target(namespace)
+    from tenantry.cli.handover import hand_over, releaser, with_cluster
+    from tenantry.wiring.installation import announce_cluster, find_installation
 
-    pinned = announce_cluster(cluster.settings())
-    name = name if names_installation(invocation) else installation_in(pinned, target)
+    pinned = announce_cluster(where.settings())
+    name = with_cluster(pinned, lambda kube: find_installation(kube, where.lookup, nats.nats_url, target))
     surveyor = partial(releaser, nats, name)
     if not hand_over("release", pinned, surveyor, target, dry_run=handover.dry_run, yes=handover.yes):
         note(f"Nothing there is marked as the installation {name}'s: is --installation right?")

@@ -2,20 +2,10 @@
 
 from typing import Annotated, Literal
 
-from typer import Context, Exit, Option
+from typer import Exit, Option
 
 from tenantry.cli import values
-from tenantry.cli.declare import names_installation
-from tenantry.cli.options import (
-    ClusterOptions,
-    DatabaseUrl,
-    DefaultNamespace,
-    Format,
-    InstallationOptions,
-    PolicyOptions,
-    ScopeOptions,
-    scope_option,
-)
+from tenantry.cli.options import DatabaseOptions, DefaultNamespace, Format, PolicyOptions, ScopeOptions, scope_option
 from tenantry.model.errors import UsageError
 from tenantry.reconciler.domain.policy import Policy
 
@@ -23,9 +13,7 @@ ACCESS_WOULD_CHANGE = 3
 
 
 def plan(
-    invocation: Context,
-    installation: InstallationOptions,
-    cluster: ClusterOptions,
+    where: DatabaseOptions,
     policy: PolicyOptions,
     filename: Annotated[
         list[str] | None,
@@ -35,7 +23,6 @@ def plan(
         list[str] | None,
         Option(metavar="FOLDER", help="The manifests before the change. What -f lacks of them is deleted. Repeatable."),
     ] = None,
-    database_url: DatabaseUrl = None,
     namespace: DefaultNamespace = None,
     watch_namespace: Annotated[list[str] | None, scope_option("The scope. By default, the chart's, or all.")] = None,
     delete: Annotated[bool, Option("--delete", help="As if these objects were deleted.")] = False,
@@ -66,15 +53,15 @@ def plan(
     found = found.since(before) if base else found
     import asyncio
 
-    from tenantry.cli.planning import plan_of, print_markdown, print_plan
+    from tenantry.cli.plan_output import print_markdown, print_plan
     from tenantry.model.scope import parse_scope
+    from tenantry.wiring.planning import plan_of
 
     given, source = ScopeOptions(watch_namespace).namespaces()
     scope = parse_scope(given, None, source) if given else None
     Policy().with_options(policy)  # A bad option is refused before the cluster is asked.
-    name = installation.installation if names_installation(invocation) else None
     found = found.as_deleted() if delete else found
-    result, basis = asyncio.run(plan_of(cluster.settings(), found, policy, name, database_url, scope))
+    result, basis = asyncio.run(plan_of(where.lookup, found, policy, scope))
     if output == "markdown":
         print_markdown(result, basis)
     else:

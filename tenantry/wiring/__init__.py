@@ -2,5 +2,6 @@
 
 `asking` chooses which installation answers. `remote` reaches the chart's through the API server. One on this machine
 has a `data_folder`, where `run` keeps its SQLite file and the address of its `private_nats`. `installation` says
-whose policy a command reasons with, and `services` starts the commands that keep running.
+whose policy a command reasons with. `planning`, `reviewing`, `sources` and `page` each prepare one command or two, and
+`services` starts the commands that keep running.
 """

@@ -30,11 +30,16 @@ def reaching(
         from tenantry.wiring.server import Server
 
         return contextlib.nullcontext(Server(lookup.server, lookup.installation))
-    if lookup.database_url or nats_url or (is_running(lookup) and not lookup.names_cluster):
+    if is_direct(lookup, nats_url):
         return contextlib.nullcontext()
     from tenantry.wiring.remote import looked_for
 
     return looked_for(lookup, namespace, is_here=is_here(lookup))
+
+
+def is_direct(lookup: Lookup, nats_url: str | None) -> bool:
+    """Whether the caller means a database and a log that it can open itself, so that no cluster need be searched."""
+    return bool(lookup.database_url or nats_url) or (is_running(lookup) and not lookup.names_cluster)
 
 
 def is_here(lookup: Lookup) -> bool:

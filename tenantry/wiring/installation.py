@@ -11,10 +11,12 @@ from tenantry.admin.installations import Published
 from tenantry.kube.client import Kube
 from tenantry.kube.credentials import PinnedCluster, pin
 from tenantry.model.errors import TenantryError, UsageError
+from tenantry.model.scope import Scope
 from tenantry.process.notes import note
 from tenantry.process.pasting import found_installation
-from tenantry.process.settings import ClusterSettings, RecordSettings, pod_namespace, records_name
+from tenantry.process.settings import ClusterSettings, Lookup, RecordSettings, pod_namespace
 from tenantry.reconciler.domain.policy import OPTIONS, SETTING, Policy, flag_of
+from tenantry.wiring.asking import is_direct
 from tenantry.wiring.data_folder import DataFolder
 
 Found = tuple[Policy, str]
@@ -28,15 +30,30 @@ def announce_cluster(settings: ClusterSettings) -> PinnedCluster:
     return pinned
 
 
-async def find_installation(kube: Kube, namespace: str | None = None, within: frozenset[str] | None = None) -> str:
-    """For a caller who named none: the default one if it runs on this machine, or else the one in the cluster."""
-    if any(DataFolder(records_name(installations.DEFAULT, dry)).is_in_use() for dry in (False, True)):
-        return installations.DEFAULT
+async def find_installation(
+    kube: Kube, lookup: Lookup, nats_url: str | None, namespace: str | None, within: frozenset[str] | None = None
+) -> str:
+    """The name of the installation that the caller means. With `within`, no other namespace is read."""
+    if lookup.installation or is_direct(lookup, nats_url):
+        return lookup.records.installation
     name = await installations.choose(kube, namespace, within)
     found_installation(name)
     if name != installations.DEFAULT:
         note(f"Installation: {name}, found in the cluster.")
     return name
+
+
+async def find_workers(
+    kube: Kube, lookup: Lookup, namespace: str | None, within: frozenset[str] | None = None
+) -> tuple[str, Found | None, Scope]:
+    """The installation's name, its workers' policy if that can be found, and its scope, which by default is all."""
+    name = await find_installation(kube, lookup, None, namespace, within)
+    # With a list of names nothing is listed across the cluster, and that includes the published settings.
+    published = None if within else (await installations.published(kube)).get(name)
+    known = _stored(name, lookup.database_url) if lookup.database_url or not published else None
+    if published and not known:
+        known = as_published(published), "that which the chart published in the cluster"
+    return name, known, published.scope if published else Scope()
 
 
 def from_options(installation: str, given: Mapping[str, object]) -> Policy:
@@ -54,13 +71,6 @@ def overridden(installation: str, given: Mapping[str, object], found: Found | No
         origin = "the defaults, since the workers' was found neither in a database nor published"
     flags = ", ".join(map(flag_of, given))
     return policy, f"Policy: {flags} as given, and otherwise {origin}." if given else f"Policy: {origin}."
-
-
-def workers_policy(installation: str, database_url: str | None, published: Published | None) -> Found | None:
-    stored = _stored(installation, database_url) if database_url or not published else None
-    if published and not stored:
-        return as_published(published), "that which the chart published in the cluster"
-    return stored
 
 
 def as_published(published: Published) -> Policy:

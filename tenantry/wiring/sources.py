@@ -77,8 +77,8 @@ async def _read_record(sources: Sources, lookup: Lookup, nats: NatsSettings, nam
     except NotInstalled as error:
         absent = error
     # One that was not installed with the chart is known by its claims.
-    if sources.kube and not (lookup.installation or lookup.database_url or nats.url):
-        lookup = replace(lookup, installation=await find_installation(sources.kube, namespace))
+    if sources.kube:
+        lookup = replace(lookup, installation=await find_installation(sources.kube, lookup, nats.url, namespace))
         sources.installation = lookup.records.installation
     if absent and not is_here(lookup):
         raise absent

@@ -9,6 +9,7 @@ from tenantry.model.errors import UsageError
 from tests.support import eventually
 from tests.support import manifests as m
 from tests.support.chart import render, scoped
+from tests.support.cluster import as_the_operator_left_it, metadata
 from tests.support.installation import ONLY_KUBECONFIG
 
 pytestmark = pytest.mark.long
@@ -63,10 +64,20 @@ def test_with_only_a_kubeconfig_each_command_finds_the_installation(own_control_
     checks = json.loads(tenantry.in_process("doctor", "-o", "json", env=bare).stdout)
     assert {check["name"]: check["result"] for check in checks}["strays"] == "Passed"
 
+    # Marked as another installation's, it would be kept up and revoked by no worker.
+    admin.apply(m.argocd("ops", ["idle"]))
+    admin.apply(m.namespace_management("idle", "ops"))
+    as_the_operator_left_it(admin, "ops", "idle")
+    values = scoped("shop", "idle", managers=["ops"]) | {"argocd": {"roleKind": "Role"}}
+    admin.apply(render(installation=tenantry.name, **values).named("ClusterRole", role["metadata"]["name"]))
+    said = tenantry.in_process("adopt", "--all", "--yes", env=bare).stderr
+    assert metadata(admin, "idle")["annotations"]["tenantry.dev/installation"] == tenantry.name
+    assert "Policy: that which the chart published" in said
+
     # With two, only a namespace's own claim can tell.
     admin.apply(published("second"))
     with pytest.raises(UsageError, match=r"second.*give --installation"):
         tenantry.in_process("release", "--all", "--yes", env=bare)
-    assert tenantry.in_process("explain", "idle", env=bare).exit_code == 0
+    assert tenantry.in_process("explain", "outside", env=bare).exit_code == 0
     assert "Released shop." in tenantry.in_process("release", "shop", "--yes", env=bare).stdout
     assert not admin.list(*m.ROLE_BINDING, "shop")

@@ -1,62 +1,22 @@
-"""Puts together the question that `plan` asks, and prints its answer: as rows, or as Markdown for a pull request."""
+"""Prints a plan: as rows, or as Markdown for a pull request."""
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 
-from tenantry.admin import installations
 from tenantry.admin.audit.rows import access_in_words, access_keys, manager_cell, manager_keys
 from tenantry.admin.diagnosis.answers import as_check
 from tenantry.admin.preview.effect import Effect
-from tenantry.admin.preview.forecast import Plan, forecast
-from tenantry.admin.preview.manifests import Manifests
-from tenantry.admin.preview.reading import Question, Setup
-from tenantry.cli.options import Format, PolicyOptions
+from tenantry.admin.preview.forecast import Plan
+from tenantry.cli.options import Format
 from tenantry.cli.output import Columns, Row, markdown, markdown_table, note, show, unless_reader_gone
-from tenantry.kube.client import Kube
-from tenantry.model.kinds import CLUSTER_ROLE
 from tenantry.model.names import some
-from tenantry.model.scope import Scope
 from tenantry.model.times import instant, to_second
-from tenantry.process.settings import ClusterSettings
-from tenantry.reconciler.domain.policy import OPTIONS
-from tenantry.wiring.installation import as_published, find_installation, overridden, workers_policy
 
 _MOST_CHARACTERS = 60_000
 """GitHub refuses a comment of more than 65,536."""
 _MOST_REMARKS = 20
 _KEYS = "change namespace manager managerName managerKind reason message rights labels rules endsAt checks stranded"
 _ORDER = ("Lose", "Gain", "None")
-
-
-async def plan_of(
-    cluster: ClusterSettings,
-    manifests: Manifests,
-    options: PolicyOptions,
-    name: str | None,
-    database_url: str | None,
-    scope: Scope | None,
-) -> tuple[Plan, list[str]]:
-    """The plan, and the sentences that say what it rests on. `name` and `scope` are None unless given."""
-    names = scope.names if scope and scope.is_explicit else None
-    async with Kube.connect(cluster) as kube:
-        name = name or await find_installation(kube, within=names)
-        # With a list of names nothing is listed across the cluster, and that includes the published settings.
-        published = None if names else (await installations.published(kube)).get(name)
-        known = workers_policy(name, database_url, published)
-        # The rendered chart holds the settings that an upgrade would bring.
-        roles = (body for address, body in manifests.bodies.items() if address[0] == CLUSTER_ROLE.name)
-        upgrade = installations.published_in(roles).get(name)
-        new = (as_published(upgrade), "that of the chart in the manifests") if upgrade else known
-        policy, origin = overridden(name, options, new)
-        before = Setup(known[0] if known else policy, scope or (published.scope if published else Scope()))
-        after = Setup(policy, upgrade.scope if upgrade and not scope else before.scope)
-        given = frozenset(type(policy).model_fields if upgrade else map(OPTIONS.__getitem__, options))
-        total = len(manifests.addresses)
-        basis = [origin, f"Scope: {after.scope}. Objects that bear on access: {total} of {total + manifests.others}."]
-        note(*basis)
-        plan = await forecast(kube, manifests, Question(before, after, known is not None, given), names)
-    return replace(plan, unchecked=[*manifests.unchecked, *plan.unchecked]), [f"Installation: {name}.", *basis]
 
 
 def print_plan(plan: Plan, output: Format) -> None:
