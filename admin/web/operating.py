@@ -6,10 +6,12 @@ fills up has the worker's pod evicted.
 
 import gzip
 import io
+import json
 from datetime import datetime
 
 from pydantic import TypeAdapter
 
+from tenantry.admin.audit.answers import warnings
 from tenantry.admin.audit.events import PAGE, Page
 from tenantry.admin.audit.question import Question
 from tenantry.admin.audit.rows import Answer, json_lines
@@ -53,5 +55,10 @@ async def _backup(stores: Stores, _: dict[str, str]) -> bytes:
     return buffer.getvalue()
 
 
-ANSWERS = {"diagnosis": _diagnosis, "log": _log, "backup": _backup}
+async def _warnings(stores: Stores, _: dict[str, str]) -> bytes:
+    with stores.database() as database:
+        return gzip.compress(json.dumps(warnings(database)).encode())
+
+
+ANSWERS = {"diagnosis": _diagnosis, "log": _log, "backup": _backup, "warnings": _warnings}
 """By route. Each returns JSON, compressed with gzip."""

@@ -2,6 +2,7 @@
 
 import contextlib
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, Literal
 
 from typer import Exit, Option
@@ -70,7 +71,7 @@ async def verify(where: LookupOptions, nats: NatsOptions, output: Output = Forma
     from tenantry.admin.audit.verify import comparing
     from tenantry.log.stream import Readable
     from tenantry.store import copies
-    from tenantry.wiring.asking import reaching
+    from tenantry.wiring.asking import announcing, reaching
     from tenantry.wiring.database import opened, source_of
     from tenantry.wiring.log import log_even_if_stopped
     from tenantry.wiring.remote_log import RemoteLog
@@ -86,9 +87,11 @@ async def verify(where: LookupOptions, nats: NatsOptions, output: Output = Forma
         log: Readable
         if server := stack.enter_context(reaching(where.lookup, nats.nats_url)):
             log, copy = RemoteLog(server), iter(server.answer("backup", {}))
+            stack.enter_context(announcing(partial(server.get, "warnings", {})))
         else:
             database = stack.enter_context(opened(where.lookup.records))
-            note(source_of(database), *warnings(database))
+            note(source_of(database))
+            stack.enter_context(announcing(partial(warnings, database)))
             name, copy = records_name(database.installation, database.dry_run), copies.parts(database)
             log = await stack.enter_async_context(log_even_if_stopped(nats.settings(), name))
         with progress_bar("Reading") as progress:

@@ -1,7 +1,7 @@
 """Chooses who answers a command: a `tenantry ui`, the chart's installation, or a database and a log of the caller's."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
@@ -75,6 +75,14 @@ def asking(listing: str, lookup: Lookup, **given: str | None) -> Iterator[Answer
     texts = {key: text for key, text in given.items() if text is not None}
     namespace = Question.of(texts, "--").namespace
     with reaching(lookup, namespace=namespace) as server, answering(server, listing, lookup, texts) as answer:
-        note(*answer.notes, *(said := answer.notice()))
-        yield answer
-        note(*(one for one in answer.notice() if one not in said))
+        note(*answer.notes)
+        with announcing(answer.notice):
+            yield answer
+
+
+@contextlib.contextmanager
+def announcing(notices: Callable[[], list[str]]) -> Iterator[None]:
+    """Prints the notices before the block, and after it those that have arisen meanwhile."""
+    note(*(said := notices()))
+    yield
+    note(*(one for one in notices() if one not in said))

@@ -1,11 +1,12 @@
 """`verify` names what was deleted, added or edited in SQL, and says what it could not check."""
 
 import json
+from unittest.mock import Mock
 
 from sqlalchemy import delete, func, insert, update
 
-from tenantry.store import tables
-from tests.integration.audit.stories import day, on, record
+from tenantry.store import freshness, tables
+from tests.integration.audit.stories import day, on, record, serve
 from tests.support.samples import put
 from tests.support.sql import on_both
 
@@ -49,6 +50,14 @@ def test_each_alteration_is_named(stage, engine):
         ("tenancies", "blog", "", "Changed"),
     ]
     assert "differ in state" in stage.tenantry.cli("verify", check=False).stdout
+
+
+def test_it_says_that_the_record_is_stale_also_through_a_server_or_if_that_begins_meanwhile(stage, monkeypatch):
+    record(stage)
+    monkeypatch.setattr(freshness, "doubt", Mock(side_effect=[None, (None, "a worker cannot read the log")]))
+    meanwhile = stage.tenantry.in_process("verify").stderr
+    served = stage.tenantry.cli("verify", "--server", serve(stage.tenantry)[1]).stderr
+    assert [said.count("This may be stale") for said in (meanwhile, served)] == [1, 1]
 
 
 def test_history_that_compaction_took_from_the_log_is_not_called_forged(stage):
