@@ -68,6 +68,7 @@ DatabaseUrl = Annotated[
     Option(metavar="URL", help="sqlite:///PATH or postgresql://HOST/NAME. By default, SQLite in your data folder."),
 ]
 DryRun = Annotated[bool, Option("--dry-run", help="Write nothing to the cluster, and use separate records.")]
+Preview = Annotated[bool, Option("--dry-run", help="Only show what would be done.")]
 _INSTALLATION = Option(metavar="NAME", help="The installation's name. By default, the one found, or `default`.")
 
 

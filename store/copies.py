@@ -15,7 +15,7 @@ from sqlalchemy import URL, Connection, MetaData, Table, delete, insert, select
 
 from tenantry.model.errors import TenantryError, UsageError
 from tenantry.store import replay, schema, tables
-from tenantry.store.database import Database
+from tenantry.store.database import Database, NoSchema
 
 Part = dict[str, Any]
 RECORD = (tables.history, tables.roles, tables.confinements, tables.tenancies, tables.objects)
@@ -72,8 +72,6 @@ def back_up(copy: Iterable[Part], path: Path) -> None:
 
 def restore(source: Database, target: Database, *, replace: bool) -> None:
     """In one transaction. Running workers lose their leases by it, join again, and read on from the copy's position."""
-    if schema.check(source, writing=False) != target.dry_run:
-        raise TenantryError("the records of a dry run and of a real one never mix: check --dry-run")
     schema.upgrade(target)
     with target.transaction() as sql:
         # The settings hold the policy in force, and an old one must not come back.
@@ -81,13 +79,27 @@ def restore(source: Database, target: Database, *, replace: bool) -> None:
         if not target.is_sqlite:
             sql.exec_driver_sql("SET LOCAL lock_timeout = 0")
             sql.exec_driver_sql(f"LOCK TABLE {', '.join(restored)} IN EXCLUSIVE MODE")
-        if replay.has_rows(sql) and not replace:
-            raise TenantryError(
-                f"the database at {target.address} already holds rows: give --replace, which drops any history that "
-                "neither the backup nor the log has"
-            )
+        _refuse_to_drop(sql, target, replace=replace)
         _fill(sql, restored, (part for part in parts(source) if part.get("table") in restored))
         sql.execute(delete(tables.workers))
+
+
+def check_restorable(source: Database, target: Database, *, replace: bool) -> None:
+    """Raises if the backup is damaged, or the target would refuse it. It writes nothing."""
+    with contextlib.suppress(NoSchema):
+        schema.check(target)
+        with target.transaction(write=False) as sql:
+            _refuse_to_drop(sql, target, replace=replace)
+    for _ in parts(source):
+        pass
+
+
+def _refuse_to_drop(sql: Connection, target: Database, *, replace: bool) -> None:
+    if replay.has_rows(sql) and not replace:
+        raise TenantryError(
+            f"the database at {target.address} already holds rows: give --replace, which drops any history that "
+            "neither the backup nor the log has"
+        )
 
 
 def url_of(file: Path) -> str:

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from tenantry.cli import values
-from tenantry.cli.options import DatabaseOptions, FindOptions, NatsOptions, OneNamespace, PolicyOptions
+from tenantry.cli.options import DatabaseOptions, FindOptions, NatsOptions, OneNamespace, PolicyOptions, Preview
 from tenantry.cli.output import note
 from tenantry.model.errors import UsageError
 
@@ -15,7 +15,7 @@ from tenantry.model.errors import UsageError
 @dataclass(frozen=True)
 class HandoverOptions:
     everywhere: Annotated[bool, Option("--all", help="Every namespace, in place of NS.")] = False
-    dry_run: Annotated[bool, Option("--dry-run", help="Only show what would be done.")] = False
+    dry_run: Preview = False
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False
 
     def target(self, namespace: str | None) -> str | None:

@@ -6,15 +6,20 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from tenantry.cli.options import DatabaseUrl, InstallationOptions, LookupOptions, NatsOptions, RecordOptions
+from tenantry.cli.options import DatabaseUrl, InstallationOptions, LookupOptions, NatsOptions, Preview
 from tenantry.cli.output import printable, progress_bar
 from tenantry.model.errors import UsageError
 from tenantry.model.times import duration
+from tenantry.process.settings import RecordSettings
 
 Replace = Annotated[bool, Option("--replace", help="Drop this installation's rows first, history included.")]
 
 
-def upgrade(records: RecordOptions) -> None:
+def upgrade(
+    installation: InstallationOptions,
+    database_url: DatabaseUrl = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="No preview: set up a dry run's own tables instead.")] = False,
+) -> None:
     """Create or migrate the tables. It is safe to repeat, even concurrently.
 
     Example:
@@ -23,10 +28,10 @@ def upgrade(records: RecordOptions) -> None:
     from tenantry.store import schema
     from tenantry.wiring.database import database_for
 
-    with database_for(records, create=True) as database:
+    with database_for(RecordSettings(installation.installation, database_url, dry_run), create=True) as database:
         before, head = schema.upgrade(database), schema.REVISIONS[-1]
     what = "is already at" if before == head else "was upgraded to" if before else "was set up at"
-    print(f"The database at {database.address} {what} schema {head}.")
+    print(f"The database{' of the dry run' * dry_run} at {database.address} {what} schema {head}.")
 
 
 def backup(where: LookupOptions, path: Annotated[Path, Argument(metavar="PATH", help="The new file.")]) -> None:
@@ -46,24 +51,30 @@ def backup(where: LookupOptions, path: Annotated[Path, Argument(metavar="PATH", 
 
 
 def restore(
-    records: RecordOptions,
+    installation: InstallationOptions,
     path: Annotated[Path, Argument(metavar="PATH", help="A file of `db backup`.")],
+    database_url: DatabaseUrl = None,
     replace: Replace = False,
+    dry_run: Preview = False,
 ) -> None:
     """Load a backup in one transaction. Running workers catch up from the log.
 
     Example:
         tenantry db restore tenantry-2027-03-01.db --replace
     """
-    from tenantry.store import copies
+    from tenantry.store import copies, schema
     from tenantry.store.database import Database
     from tenantry.wiring.database import database_for
 
     if not path.is_file():
         raise UsageError(f"there is no file {path}")
-    with Database(copies.url_of(path), records.installation) as source, database_for(records, create=True) as target:
-        copies.restore(source, target, replace=replace)
-    print(printable(f"Restored the installation {records.installation} from {path} into {target.address}."))
+    with Database(copies.url_of(path), installation.installation) as source:
+        # The backup of a dry run goes into a dry run's records.
+        records = RecordSettings(source.installation, database_url, schema.check(source, writing=False))
+        with database_for(records, create=not dry_run) as target:
+            (copies.check_restorable if dry_run else copies.restore)(source, target, replace=replace)
+    what = f"the {'dry run' if records.dry_run else 'installation'} {records.installation}"
+    print(printable(f"{'Would restore' if dry_run else 'Restored'} {what} from {path} into {target.address}."))
 
 
 async def replay(
@@ -84,7 +95,7 @@ async def replay(
 
     async with log_even_if_stopped(nats.settings(), installation.installation) as log:
         await log.state()  # With no log to replay, no database is made.
-        with database_for(RecordOptions(installation.installation, database_url), create=True) as database:
+        with database_for(RecordSettings(installation.installation, database_url), create=True) as database:
             schema.upgrade(database)
             with progress_bar("Replaying") as progress:
                 done = await rebuild(log, database, replace=replace, progress=progress)

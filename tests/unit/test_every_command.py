@@ -11,7 +11,11 @@ from typer.testing import CliRunner
 
 from tenantry.cli.main import app, main
 from tenantry.sandbox.stack import clean_environment
+from tenantry.store import projection, schema
+from tenantry.store.database import Database
+from tenantry.store.membership import Cursor
 from tests.support.process import COMMAND, ROOT
+from tests.support.samples import outcome
 
 
 def leaves(group, path=()):
@@ -167,6 +171,30 @@ def test_bad_usage_is_one_line_that_names_the_cause(line, env, named, tenantry):
     assert (code, printed, error.count("\n")) == (2, "", 1)
     assert named in error
     assert error.rstrip("\n").isprintable()
+
+
+@pytest.mark.parametrize("is_dry", [False, True], ids=["real", "dry"])
+def test_a_dry_run_of_a_restore_writes_nothing_and_fails_as_the_restore_would(is_dry, tenantry, tmp_path):
+    def files():
+        return {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
+
+    with Database(f"sqlite:///{tmp_path}/copy.db", "default", dry_run=is_dry) as backup:
+        schema.upgrade(backup)
+        with backup.transaction() as sql:
+            projection.record_outcomes(sql, [(outcome("shop", granted=True), Cursor("", 1))])
+    before, (code, printed, _) = files(), tenantry("db restore copy.db --dry-run")
+    assert (code, printed[:13], files()) == (0, "Would restore", before)
+    assert tenantry("db restore copy.db")[1].startswith("Restored the dry run" if is_dry else "Restored the install")
+    before = files()
+    assert "give --replace" in tenantry("db restore copy.db --dry-run")[2]
+    assert (tenantry("db restore copy.db --dry-run --replace")[0], files()) == (0, before)
+
+
+def test_setting_up_a_dry_run_never_migrates_a_real_database(tenantry, tmp_path):
+    with Database(url := f"sqlite:///{tmp_path}/real.db", "default") as real:
+        schema.upgrade(real, schema.REVISIONS[1])
+        assert "the two never mix" in tenantry(f"db upgrade --dry-run --database-url {url}")[2]
+        assert schema.upgrade(real) == schema.REVISIONS[1]
 
 
 @pytest.mark.parametrize(
