@@ -85,7 +85,7 @@ def test_observing_takes_nothing_away_and_shows_who_uses_the_operator(admin, sit
 def test_the_steps_that_onboard_wrote_confine_it_to_its_tenant(admin, site):
     move = site.user.folder / "move"
     steps = re.findall(r"^ +((?:kubectl|helm|tenantry) .*)", (move / "README.md").read_text(), re.MULTILINE)
-    apply, check, site.confined, site.remove = (
+    apply, check, site.confined, site.keep, site.remove = (
         f"cd move && {line.replace('CHART', str(workloads.OPERATOR))}" for line in steps
     )
     site.release.install(**yaml.safe_load((move / "tenantry-values.yaml").read_text())).wait()
@@ -114,6 +114,7 @@ def test_an_upgrade_that_needs_one_more_kind_gets_it_in_the_tenant_alone(admin, 
 
 
 def test_the_way_back_is_to_leave_the_filter_out(admin, site):
+    site.user.types(site.keep)
     site.deploy(f"{site.plain} --set jobs=true")
     site.user.types(site.remove)
     workloads.wait_for_the_pod(admin, site.bystander, "confined")

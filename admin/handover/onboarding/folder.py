@@ -50,11 +50,20 @@ Run the commands in this folder. Replace what is in capitals.
 
 ## The way back
 
-Deploy it without the filter. Once that has rolled out, remove the rest:
+{keep}Deploy it without the filter. Once that has rolled out, remove the rest:
 
    ```sh
    kubectl delete --ignore-not-found -f apply/
    ```
+"""
+# Helm reads this annotation from the live object at an upgrade. In the manifests it would also outlast an uninstall.
+_KEEP = """\
+First tell Helm to leave the Manager and the roles, which the old Pods need until they have ended:
+
+   ```sh
+   kubectl annotate --overwrite {files} helm.sh/resource-policy=keep
+   ```
+
 """
 
 
@@ -74,6 +83,7 @@ def files_of(move: Move, check: str) -> dict[str, str]:
         "manager": ("Which namespaces may become tenants. Each also needs a Consent.", [additions.manager(operator)]),
     }
     files = {f"apply/{name}.yaml": _document(why, _for_helm(move, bodies)) for name, (why, bodies) in parts.items()}
+    readme = _readme(move, check, [name for name, text in files.items() if text])
     ceiling = {"clusterRoles": operator.granted} | ({"labels": [operator.label]} if operator.label else {})
     spec = {"manager": {"namespace": operator.home, "name": operator.name}, "ceiling": ceiling}
     reads, tenants = [(one, move.reads_of(one)) for one in operator.accounts], set(move.tenants)
@@ -91,7 +101,7 @@ def files_of(move: Move, check: str) -> dict[str, str]:
         f"cover {operator.home} and each namespace that has a Consent in apply/.",
         [additions.values(operator)],
     )
-    files |= {"narrower-role.yaml": "---\n".join(_proposals(move)), "README.md": _readme(move, check)}
+    files |= {"narrower-role.yaml": "---\n".join(_proposals(move)), "README.md": readme}
     return {name: text for name, text in files.items() if text}
 
 
@@ -170,17 +180,19 @@ def _confine_command(move: Move) -> list[str]:
     return ["confine", f"--name={operator.name}", f"--image={operator.options.image}", *flags]
 
 
-def _readme(move: Move, check: str) -> str:
-    home, words = move.operator.home, _confine_command(move)
+def _readme(move: Move, check: str, rendered: list[str]) -> str:
+    """`rendered` are the files whose objects `confine` adds too."""
+    home, words, keep = move.operator.home, _confine_command(move), ""
     if release := _release(move):
         # As Helm's own field manager, or Helm 4 would later meet a conflict over the fields that it changes.
         apply = "kubectl apply --server-side --field-manager=helm -f apply/"
         upgrade = ["helm", "upgrade", plain(release), "CHART", "-n", home, "--reuse-values", "--post-renderer=tenantry"]
         deploy = shlex.join([*upgrade, *(f"--post-renderer-args={word}" for word in words)])
+        keep = _KEEP.format(files=" ".join(f"-f {name}" for name in rendered))
     else:
         apply = "kubectl apply -f apply/"
         deploy = f"{shlex.join(['tenantry', *words, '-n', home, '-f', 'MANIFESTS'])} | kubectl apply -n {home} -f -"
     # A wildcard is not emphasis, and a name is not HTML.
     warnings = "".join(f"- {text}\n" for text in move.warnings()).translate({ord(c): f"\\{c}" for c in "\\*<["})
     accounts = some(move.operator.accounts)
-    return _README.format(accounts=accounts, warnings=warnings, apply=apply, check=check, deploy=deploy)
+    return _README.format(accounts=accounts, warnings=warnings, apply=apply, check=check, deploy=deploy, keep=keep)

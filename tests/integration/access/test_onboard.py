@@ -162,7 +162,7 @@ def test_a_chart_is_observed_confined_upgraded_and_taken_back_with_helm(own_cont
         "allow": ["s*", "1e3"]
     }
     assert "'--post-renderer-args=--allow=s*,1e3'" in steps[2], "Helm 3 does not change a Manager that it takes over"
-    apply, check, deploy, remove = (line.replace("CHART", "../chart") for line in steps)
+    apply, check, deploy, *prepare, remove = (line.replace("CHART", "../chart") for line in steps)
     served = dict.fromkeys(tenants, ("Tenant", "Observed"))
     assert found(told, "bystander", "settings", *tenants) == served | {"settings": ("Reads", "Observed")}
     [proposal] = told["narrower"]
@@ -202,7 +202,12 @@ def test_a_chart_is_observed_confined_upgraded_and_taken_back_with_helm(own_cont
     admin.apply(workloads.deployment("bystander", 1))
     assert [(row["namespace"], row["basis"]) for row in losses(tenantry, account)] == [("bystander", "Guessed")]
 
-    shell(tenantry, f"{plain} && cd move && {remove}")
+    for line in prepare:
+        shell(tenantry, line, "move")
+    shell(tenantry, plain)
+    assert admin.get(*m.MANAGER, "workloads", "ops"), "the old Pod follows its list until the rollout ends"
+    assert admin.get(*m.ROLE, "tenantry:ops:workloads:own", "ops")
+    shell(tenantry, remove, "move")
     eventually(lambda: admin.can(account, "list", "pods") and not admin.list(*m.ROLE_BINDING, "shop"), 90)
     assert "initContainers" not in admin.get(*DEPLOYMENT, "workloads", "ops")["spec"]["template"]["spec"]
     assert webhook_is_called("bystander") and len(admin.get(*WEBHOOKS, "a")["webhooks"]) == 1
