@@ -38,8 +38,6 @@ class Question:
     """Whether `before` has the workers' policy. If not, it has the same as `after`."""
     given: frozenset[str] = frozenset()
     """The fields of the policy that the caller has set."""
-    has_grants: bool = False
-    """Whether a claim shows that the installation is at work."""
 
     @property
     def is_unanchored(self) -> bool:
@@ -48,12 +46,12 @@ class Question:
 
     def implied_by(self, grants: Iterable[Grant]) -> "Question":
         """With a policy under which these grants are possible, as far as the caller has not set it."""
-        policy, has_grants = self.after.policy, self.has_grants
+        policy = self.after.policy
         for grant in grants:
-            policy, has_grants = kind_of(grant.manager).policy_behind(grant, policy), True
+            policy = kind_of(grant.manager).policy_behind(grant, policy)
         policy = policy.model_copy(update={field: getattr(self.after.policy, field) for field in self.given})
         before, after = (replace(setup, policy=policy) for setup in (self.before, self.after))
-        return replace(self, before=before, after=after, has_grants=has_grants)
+        return replace(self, before=before, after=after)
 
 
 class Reading:

@@ -46,7 +46,7 @@ class TenantForecast:
         question = self.question
         now = await self._situation(namespace, question.before, is_after=False)
         then = await self._situation(namespace, question.after, is_after=True)
-        if not question.is_known and (question.has_grants or await self._is_served(now)):
+        if not question.is_known:
             # The defaults make nothing grantable, and would have a new grant pass for no change.
             question = question.implied_by(_asked(question.after.policy, now, then))
         before, after = _in_the_end(now, question.before.policy), _in_the_end(then, question.after.policy)
@@ -147,13 +147,6 @@ class TenantForecast:
             if selects(labels_of(self._namespace(name, await self.reading.get(NAMESPACE, name, name), is_after))):
                 selected.add(name)
         return selected.__contains__
-
-    async def _is_served(self, situation: Situation) -> bool:
-        """Whether the installation has written the status of a manager here."""
-        places = {(registry.kind_of(one).manager, one.namespace) for one in situation.managers}
-        bodies = [body for place in places for body in await self.reading.inside(*place)]
-        writers = {report.installation for body in bodies for report in conditions.reports_of(body).values()}
-        return self.question.before.policy.installation in writers
 
     def _doubts(self, now: Situation, then: Situation, effects: list[Effect]) -> Iterator[str]:
         """What could change access in this namespace, though no effect shows it."""

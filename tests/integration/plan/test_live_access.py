@@ -78,6 +78,8 @@ def test_a_new_consent_and_a_new_role_are_gains_though_the_policy_is_not_known(s
     wider = plan([m.manager(site.ops, [site.shop, site.bank], grants={"op": site.ops, "other": "admin"})])
     assert wider.changes == in_both(site, "Gain", "Success")
     assert "is grantable (taken to be so)" in wider.stderr
+    first = plan([m.consent(site.idle, site.ops)], "--installation", "new")
+    assert (first.exit_code, first.changes) == (3, {("Gain", site.idle, "Success")})
 
 
 def test_a_loss_after_a_grace_is_shown_as_ending(site, plan):
@@ -212,7 +214,7 @@ def test_a_granted_role_that_cannot_be_read_is_a_failure_and_no_clean_bill(site,
 def test_no_change_is_qualified_by_each_thing_that_was_not_examined(site, plan, tmp_path):
     def gaps(objects, *options):
         done = plan(objects, *options)
-        assert (done.exit_code, done.changes - {("None", site.idle, "NotGrantable")}) == (0, set())
+        assert (done.exit_code, done.changes - {("None", "kube-public", "ProtectedNamespace")}) == (0, set())
         return " ".join(line for line in done.stderr.splitlines() if line.startswith("Not checked"))
 
     folder = saved(tmp_path / "more", [site.manager])
@@ -224,7 +226,7 @@ def test_no_change_is_qualified_by_each_thing_that_was_not_examined(site, plan, 
     assert "Application tenants" in gaps([m.application(site.gitops, "tenants")])
     assert m.MANAGED_BY in gaps([m.manifest(m.NAMESPACE, site.idle, labels={m.MANAGED_BY: site.gitops})])
     assert site.installation.name in gaps([site.consents[1]], "--delete", "--installation", "mistyped")
-    assert "the workers' policy" in gaps([site.manager, m.consent(site.idle, site.ops)], "--installation", "new")
+    assert "the workers' policy" in gaps([site.manager, m.consent("kube-public", site.ops)])
 
 
 def test_an_expiry_that_is_set_moved_or_removed_is_a_change(site, plan, admin):
