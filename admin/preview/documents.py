@@ -176,7 +176,9 @@ def _not_yaml(source: str, text: str, error: yaml.MarkedYAMLError) -> UsageError
     line, began = error.problem_mark.line + 1 if error.problem_mark else 1, error.context_mark
     if isinstance(error, _PastLimit):
         return UsageError(f"{source}:{line}: {error.problem}")
-    cause = f"{error.problem}" + (f", {error.context} from line {began.line + 1}" if began and error.context else "")
+    # A password that begins with * is taken for the name of an alias.
+    cause = re.sub(r"(?<=undefined alias).*", "", str(error.problem))
+    cause += f", {error.context} from line {began.line + 1}" if began and error.context else ""
     # The parser may stop a line after the character that misled it.
     near = "\n".join(text.split("\n")[max(line - 2, 0) : line])
     if odd := "a tab: YAML is indented with spaces" if re.search(r"^ *\t", near, re.MULTILINE) else lookalike(near):

@@ -110,9 +110,10 @@ def test_a_bad_manifest_is_refused_with_its_file_and_line(data, message):
     assert (f"in.yaml:{message}" if message[0].isdigit() else message) in str(raised.value)
 
 
-def test_an_error_does_not_quote_a_secret():
+@pytest.mark.parametrize("password", ['"hunter2', "*hunter2"])
+def test_an_error_does_not_quote_a_secret(password):
     with pytest.raises(UsageError) as raised:
-        read('apiVersion: v1\nkind: Secret\nstringData:\n  password: "hunter2\n')
+        read(f"apiVersion: v1\nkind: Secret\nstringData:\n  password: {password}\n")
     assert "hunter2" not in str(raised.value)
 
 
