@@ -3,7 +3,7 @@
 from typing import Any
 
 from tenantry.admin import installations
-from tenantry.admin.diagnosis.answers import piped
+from tenantry.admin.diagnosis.commands import consent_to
 from tenantry.admin.installations import Listed
 from tenantry.kube.client import Kube
 from tenantry.kube.errors import ApiError
@@ -13,7 +13,6 @@ from tenantry.model.events import Terms
 from tenantry.model.facts import Ceiling
 from tenantry.model.kinds import NAMESPACE
 from tenantry.model.rules import brief, merged
-from tenantry.model.shapes import Body
 from tenantry.reconciler.managers import registry
 
 _WHOLE = 10**6
@@ -46,7 +45,9 @@ async def listing(kube: Kube, namespace: str | None, name: str | None) -> tuple[
 
 
 def _row(source: Listed, offered: Offered, namespace: str | None) -> dict[str, Any]:
-    manager, wide, consent = offered.manager, offered.cluster_wide, _consent(offered, namespace)
+    manager, wide = offered.manager, offered.cluster_wide
+    name = f"{manager.namespace}-{manager.name}"[:253].rstrip("-.")
+    consent, command = consent_to(manager, namespace, name, Terms(ceiling=_ceiling(offered)))
     rights = [
         {
             "serviceAccount": f"{manager.namespace}/{one.right.service_account}",
@@ -68,18 +69,13 @@ def _row(source: Listed, offered: Offered, namespace: str | None) -> dict[str, A
         "clusterWide": [one.sentence for one in wide or ()],
         "stale": source.doubt or None,
         "consent": consent,
-        "commands": [f"{piped(consent)} kubectl create -f -"],
+        "commands": [command],
     }
 
 
-def _consent(offered: Offered, namespace: str | None) -> Body:
-    """A consent whose ceiling is what the manager gets now. The ceiling has rules only if all are known."""
-    manager, kind, held = offered.manager, registry.kind_of(offered.manager), offered.holdings
+def _ceiling(offered: Offered) -> Ceiling:
+    """What the manager gets now. It has rules only if all are known."""
+    held = offered.holdings
     rules = merged(rule._replace(urls=()) for one in held for rule in one.rules or ())
-    ceiling = Ceiling(
-        cluster_roles=tuple(sorted({one.right.role for one in held})),
-        labels=offered.labels,
-        rules=rules if all(one.rules for one in held) else None,
-    )
-    spec = kind.naming(manager) | kind.bounding(Terms(ceiling=ceiling))
-    return kind.consent.manifest(f"{manager.namespace}-{manager.name}"[:253].rstrip("-."), namespace, spec=spec)
+    roles = tuple(sorted({one.right.role for one in held}))
+    return Ceiling(cluster_roles=roles, labels=offered.labels, rules=rules if all(one.rules for one in held) else None)

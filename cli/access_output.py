@@ -1,6 +1,7 @@
 """Prints what `access` found. What it left out goes to standard error, in every format."""
 
-from tenantry.admin.access.answers import Found, Reach, WayIn
+from tenantry.admin.access.answers import Found, WayIn
+from tenantry.admin.access.overview import Reach
 from tenantry.admin.access.reading import Rbac
 from tenantry.admin.audit.rows import KEYS
 from tenantry.cli.options import Format

@@ -1,13 +1,13 @@
-"""From bindings to what `access` shows: one row for each way in, or one for each subject."""
+"""Picks the bindings that let a subject from outside act in a namespace, or do one thing there."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache, lru_cache, partial
 from typing import Any
 
-from tenantry.admin.access.agreement import Origin, Source
-from tenantry.admin.access.built_in import is_shipped
+from tenantry.admin.access.agreement import Origin
+from tenantry.admin.access.default_rbac import is_shipped
 from tenantry.admin.access.powers import STEPPING_STONES, equivalents
 from tenantry.model.bindings import Binding, Subject
 from tenantry.model.catalog import ESCALATIONS, Catalog
@@ -66,20 +66,6 @@ class Found:
         return bool(self.omitted[_BY_NAME] or self.omitted[_INDIRECT])
 
 
-@dataclass
-class Reach:
-    """The namespaces that one subject reaches, also through its groups. Its own namespace never counts."""
-
-    subject: Subject
-    cluster_wide: set[str] = field(default_factory=set)
-    """Names of ClusterRoleBindings."""
-    agreed: set[str] = field(default_factory=set)
-    foreign: set[str] = field(default_factory=set)
-    """`agreed` and `foreign` hold namespaces, and may share some."""
-    total: int | None = None
-    """None if it reaches all namespaces, and those could not be counted."""
-
-
 def ways_in(
     bindings: Iterable[Binding],
     origin: Callable[[Binding, Subject], Origin],
@@ -131,30 +117,3 @@ def _judge(
     if not request.name and any(allows(unnamed, other) for other in (request, *dict(others))):
         return _BY_NAME
     return _INDIRECT if escalations or any(part_held(rules, power) for power in STEPPING_STONES) else None
-
-
-def overview(ways: Iterable[WayIn], namespaces: Collection[str] | None) -> list[Reach]:
-    """Workloads come before people, and among them those that reach the most namespaces without an agreement."""
-    own: dict[Subject, Reach] = {}
-    for way in ways:
-        reach = own.setdefault(way.subject, Reach(way.subject))
-        if way.binding.namespace is None:
-            reach.cluster_wide.add(way.binding.name)
-        else:
-            (reach.agreed if way.origin.source is Source.AGREED else reach.foreign).add(way.binding.namespace)
-    reaches = [_with_groups(subject, own, namespaces) for subject in own]
-    return sorted(
-        reaches, key=lambda one: (not one.subject.is_workload, not one.cluster_wide, -len(one.foreign), one.subject)
-    )
-
-
-def _with_groups(subject: Subject, own: dict[Subject, Reach], namespaces: Collection[str] | None) -> Reach:
-    whole = Reach(subject, agreed=own[subject].agreed)
-    for part in (own[member] for member in subject.with_groups() if member in own):
-        whole.cluster_wide |= part.cluster_wide
-        whole.foreign |= part.foreign - {subject.home}
-    if not whole.cluster_wide:
-        whole.total = len(whole.agreed | whole.foreign)
-    elif namespaces is not None:
-        whole.total = len(namespaces) - (subject.home in namespaces)
-    return whole

@@ -3,7 +3,8 @@
 import difflib
 from collections.abc import Collection, Iterable
 
-from tenantry.model.catalog import Catalog, Resource
+from tenantry.admin.access import built_in
+from tenantry.model.catalog import Catalog, Resource, is_built_in
 from tenantry.model.errors import UsageError
 from tenantry.model.kinds import NAMESPACE
 from tenantry.model.names import quoted
@@ -24,6 +25,16 @@ def words_of(text: str) -> list[str]:
             'or "patch deployments.apps web"'
         )
     return words
+
+
+def catalog_for(question: str, rules: Iterable[Rule]) -> Catalog:
+    """For a question about the past: the built-in resources, and the custom ones that it or the rules name."""
+    plural, _, group = words_of(question)[1].partition("/")[0].lower().partition(".")
+    named = {(one, target.partition("/")[0]) for rule in rules for one in rule.groups for target in rule.resources}
+    custom = sorted(pair for pair in {(group, plural), *named} if ANY not in pair and not is_built_in(pair[0]))
+    # An add-on may not be installed, and its `gateways` must not make another group's ambiguous.
+    shipped = (one for one in built_in.resources() if is_built_in(one.group))
+    return Catalog([*shipped, *(built_in.resource(*pair) for pair in custom)])
 
 
 def request_of(text: str, catalog: Catalog, rules: Collection[Rule]) -> Request:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from tenantry.admin.audit import answers, review, spans
+from tenantry.admin.audit import answers, coverage, review, spans
 from tenantry.admin.audit.question import Question
 from tenantry.admin.audit.rows import KEYS, Answer
 from tenantry.store.database import Database
@@ -28,4 +28,4 @@ LISTINGS = {
 
 def ask(name: str, database: Database, asked: Question) -> Answer:
     keys = KEYS["past tenants" if name == "tenants" and asked.at else name]
-    return replace(LISTINGS[name].answer(database, asked), keys=keys, warnings=partial(answers.warnings, database))
+    return replace(LISTINGS[name].answer(database, asked), keys=keys, warnings=partial(coverage.warnings, database))

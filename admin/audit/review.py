@@ -12,12 +12,14 @@ from functools import lru_cache
 from tenantry.admin.access.agreement import Source
 from tenantry.admin.access.powers import powers
 from tenantry.admin.audit import spans
-from tenantry.admin.audit.answers import reach_of
+from tenantry.admin.audit.coverage import reach_of
 from tenantry.admin.audit.question import Question
 from tenantry.admin.audit.roles import NOT_RECORDED, Roles, Version, in_words
 from tenantry.admin.audit.rows import Answer, Row, approval_keys, manager_keys
 from tenantry.admin.audit.spans import Span
-from tenantry.admin.diagnosis.answers import Fix, do, kubectl, on, removal
+from tenantry.admin.diagnosis.answers import Fix, do
+from tenantry.admin.diagnosis.commands import kubectl, on
+from tenantry.admin.diagnosis.real_access import removal
 from tenantry.model.facts import ManagerRef
 from tenantry.model.marks import APPROVED_BY
 from tenantry.model.proxy_report import LONGEST_SILENCE, NO_NAMESPACE

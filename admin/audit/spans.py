@@ -11,9 +11,9 @@ from itertools import cycle, pairwise
 
 from tenantry.admin.access.agreement import Origin, Source
 from tenantry.admin.access.answers import Found, ways_in
-from tenantry.admin.access.built_in import catalog_for
-from tenantry.admin.access.question import request_of
-from tenantry.admin.audit.answers import notes_at, unconfined
+from tenantry.admin.access.question import catalog_for, request_of
+from tenantry.admin.audit.answers import unconfined
+from tenantry.admin.audit.coverage import notes_at
 from tenantry.admin.audit.history import Period, Unconfined, periods
 from tenantry.admin.audit.question import Question
 from tenantry.admin.audit.roles import NOT_RECORDED, Roles, Version

@@ -5,5 +5,6 @@ once, in the worker's pod if need be. sources.py notes each failed read and lets
 what it could not check. Nothing here writes or prints.
 
 Start with explain.py, which shows the worker's own decision on what evidence.py gathers, or with the table of checks in
-doctor.py. answers.py has the shapes that both return, and fixes.py has the fix for each reason.
+doctor.py. answers.py has the shapes that both return, fixes.py the fix for each reason, and commands.py the commands in
+those.
 """

@@ -3,7 +3,8 @@
 import contextlib
 from collections.abc import Sequence
 
-from tenantry.admin.diagnosis.answers import Examined, do, failed, kubectl, on, patch
+from tenantry.admin.diagnosis.answers import Examined, do, failed
+from tenantry.admin.diagnosis.commands import kubectl, on, patch
 from tenantry.admin.diagnosis.fixes import beside_operator
 from tenantry.admin.diagnosis.sources import Survey
 from tenantry.kube.discovery import items_if_served

@@ -1,24 +1,20 @@
-"""The checks of `doctor` on what people have set up: the CRDs, managers, labels, grants and accounts."""
+"""The checks of `doctor` on what people have set up: the CRDs, managers, labels and accounts."""
 
-from datetime import datetime
 from functools import partial
 
 from tenantry.admin.diagnosis import notes
-from tenantry.admin.diagnosis.answers import Examined, Fix, do, failed, kubectl, on, resource, restart, skipped
-from tenantry.admin.diagnosis.fixes import watch
-from tenantry.admin.diagnosis.sources import Sources, Survey, needed
+from tenantry.admin.diagnosis.answers import Examined, Fix, do, failed, restart, skipped
+from tenantry.admin.diagnosis.commands import kubectl, on, resource
+from tenantry.admin.diagnosis.sources import Sources, Survey
 from tenantry.kube import discovery
 from tenantry.kube.client import Kube
 from tenantry.kube.errors import OtherVersion
-from tenantry.model import events
-from tenantry.model.conditions import timestamp
 from tenantry.model.extract import namespace_facts
 from tenantry.model.facts import ManagerRef, Right
 from tenantry.model.findings import account_missing, missing_accounts, role_missing
 from tenantry.model.kinds import CLUSTER_ROLE, SERVICE_ACCOUNT
 from tenantry.model.names import is_namespace, is_object_name, some
-from tenantry.model.reasons import Reason
-from tenantry.reconciler.domain import allow_rules, omissions
+from tenantry.reconciler.domain import allow_rules
 from tenantry.reconciler.managers import registry
 
 
@@ -53,42 +49,6 @@ async def labels(survey: Survey) -> Examined:
     tenants = [one for one in survey.rows.labelled if survey.is_current(one.name)]
     found = [failed(note.message, note.fix) for tenant in tenants for note in notes.foreign_labels(tenant, policy)]
     return Examined(len(tenants), "namespaces with a label that gives access", "none was set by hand", found)
-
-
-async def unwatched_grants(survey: Survey) -> Examined:
-    sources, granted = survey.sources, [one for one in survey.rows.outcomes if one.granted]
-    needed(sources.watchers, "NATS")
-    found, tenants_of = [], dict[str, set[str]]()
-    for outcome in granted:
-        for side in (one for one in (outcome.namespace, outcome.tenancy.manager.namespace) if not sources.watched(one)):
-            tenants_of.setdefault(side, set()).add(outcome.namespace)
-    for side, tenants in sorted(tenants_of.items()):
-        fix = watch(sources, side)
-        if side in tenants:
-            message = f"{side} is not watched, but the access given there remains, and is not repaired"
-            release = f"{fix.text}. If it has left for good, run `tenantry release {side}` instead"
-            fix = fix.model_copy(update={"text": release})
-        else:
-            message = f"{side} is not watched, but its manager still has access to {some(sorted(tenants))}"
-        found.append(failed(message, fix))
-    return Examined(len(granted), "grants", "both sides of each are watched", found)
-
-
-async def endings(survey: Survey) -> Examined:
-    granted = [one for one in survey.rows.outcomes if one.granted]
-    going: dict[tuple[ManagerRef, Reason], dict[str, datetime]] = {}
-    for one in granted:
-        if one.ending and omissions.is_in_grace(one.ending, events.now()):
-            going.setdefault((one.tenancy.manager, one.ending.cause), {})[one.namespace] = one.ending.listed_until
-    found = [
-        failed(
-            f"{manager} loses {len(times)} tenant{'s' * (len(times) > 1)} at {timestamp(min(times.values()))} "
-            f"({cause}): {some(sorted(times))}",
-            do("If that was not meant, revert the change to the manager by then. To end them now, deny them by name"),
-        )
-        for (manager, cause), times in going.items()
-    ]
-    return Examined(len(granted), "grants", "no manager is about to lose one by an omission", found)
 
 
 async def accounts(survey: Survey) -> Examined:

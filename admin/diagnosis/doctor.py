@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
-from tenantry.admin.diagnosis import argocd, configuration, finalizers, pipeline, real_access, rights, strays
+from tenantry.admin.diagnosis import argocd, configuration, confinement, finalizers, grants, pipeline, rights, strays
 from tenantry.admin.diagnosis.answers import Check, Examined, do, failed
 from tenantry.admin.diagnosis.record import DATABASE, NATS
 from tenantry.admin.diagnosis.sources import CLUSTER, Sources, Survey
@@ -27,12 +27,12 @@ CHECKS: dict[str, Callable[[Survey], Awaitable[Examined]]] = {
     "lag": pipeline.lag,
     "setAside": pipeline.set_aside,
     "retries": pipeline.retries,
-    "grants": configuration.unwatched_grants,
-    "endings": configuration.endings,
+    "grants": grants.unwatched_grants,
+    "endings": grants.endings,
     "strays": strays.check,
-    "confined": real_access.confined,
-    "revocations": real_access.revocations,
-    "degraded": real_access.degraded,
+    "confined": confinement.confined,
+    "revocations": grants.revocations,
+    "degraded": grants.degraded,
     "operator": argocd.operator,
     "clusterSecret": argocd.cluster_secrets,
     "respectRBAC": argocd.respect_rbac,

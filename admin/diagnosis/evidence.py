@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
+from tenantry.admin.diagnosis.commands import on
 from tenantry.admin.diagnosis.record import Problem, Rows
 from tenantry.admin.diagnosis.sources import Sources
 from tenantry.kube.client import Body, Kube
@@ -9,13 +10,15 @@ from tenantry.kube.errors import Forbidden
 from tenantry.log.liveness import Watchers
 from tenantry.model import events, marks
 from tenantry.model.errors import TenantryError, Unavailable
-from tenantry.model.events import TenancyChanged
-from tenantry.model.facts import ManagerFacts, ManagerRef
+from tenantry.model.events import Tenancy, TenancyChanged
+from tenantry.model.facts import ConsentFacts, Ending, ManagerFacts, ManagerRef
 from tenantry.model.kinds import ROLE, ROLE_BINDING
 from tenantry.process.timing import together
+from tenantry.reconciler.domain.decision import Offer, Verdict
 from tenantry.reconciler.domain.prechecks import places_to_read
 from tenantry.reconciler.domain.situation import Place, Situation, place_of
 from tenantry.reconciler.managers.protocol import ManagerKind
+from tenantry.reconciler.managers.registry import kind_of
 from tenantry.reconciler.tenant.from_cluster import LiveReader
 from tenantry.reconciler.tenant.from_sql import known_situation
 from tenantry.store.memo import Memo
@@ -51,6 +54,58 @@ class Evidence:
         sources = self.sources
         has_sources = self.is_live and sources.rows and sources.stored_policy and sources.watchers is not None
         return bool(has_sources) and not self.situation.is_unsure_of(manager)
+
+
+@dataclass(frozen=True)
+class Case:
+    """One tenancy, with all that is known around it."""
+
+    evidence: Evidence
+    tenancy: Tenancy
+    consent: ConsentFacts | None
+    manager: ManagerFacts | None
+    verdicts: tuple[Verdict, ...]
+    """The verdicts of all the namespace's tenancies."""
+
+    @property
+    def namespace(self) -> str:
+        return self.evidence.situation.namespace
+
+    @property
+    def sides(self) -> tuple[tuple[str, str], tuple[str, str]]:
+        """The namespace and the kind of the consent, and then of the manager."""
+        named = self.tenancy.manager
+        return (self.namespace, self.tenancy.consent_kind), (named.namespace, named.kind)
+
+    @property
+    def unfollowed(self) -> list[tuple[str, str]]:
+        """The sides that no watcher follows. It is empty if NATS is out of reach."""
+        sources = self.evidence.sources
+        sides = () if sources.watchers is None else self.sides
+        return [side for side in sides if not sources.watched(side[0]) or sources.failure_on(*side)]
+
+    @property
+    def ending(self) -> Ending | None:
+        """The deadline that a worker has set."""
+        found = self.evidence.situation.recorded_endings(
+            self.evidence.sources.installation, self.tenancy.manager.as_named
+        )
+        return min(found, key=lambda ending: ending.at, default=None)
+
+    @property
+    def asked(self) -> Offer:
+        named = self.tenancy.manager
+        # For a manager that was not read, this is what any manager of its kind asks for.
+        manager = self.manager or ManagerFacts(kind=named.kind, namespace=named.namespace, name=named.name or "any")
+        offer = kind_of(named).offer(manager, self.evidence.sources.policy)
+        return offer if self.manager else Offer(labels=offer.labels)
+
+    def on_consent(self, verb: str, *words: str) -> str:
+        return on(verb, self.tenancy.consent_kind, self.namespace, self.tenancy.consent, *words)
+
+    def on_manager(self, verb: str, *words: str) -> str:
+        manager = self.manager.ref if self.manager else self.tenancy.manager
+        return on(verb, manager.kind, manager.namespace, manager.name, *words)
 
 
 class _Reader(LiveReader):

@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime, timedelta
 
 from tenantry.admin.diagnosis import held
-from tenantry.admin.diagnosis.answers import Examined, Fix, Note, do, failed, kubectl, patch
+from tenantry.admin.diagnosis.answers import Examined, Fix, Note, do, failed
+from tenantry.admin.diagnosis.commands import kubectl, patch
 from tenantry.admin.diagnosis.evidence import Evidence
 from tenantry.admin.diagnosis.held import Held, needs_a_controller
 from tenantry.admin.diagnosis.record import Problem

@@ -2,20 +2,18 @@
 
 import shlex
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import timedelta
 
-from tenantry.admin.diagnosis.answers import DOCTOR, Fix, Setting, do, kubectl, on, patch, piped, restart
-from tenantry.admin.diagnosis.evidence import Evidence
+from tenantry.admin.diagnosis.answers import Fix, Setting, do, restart
+from tenantry.admin.diagnosis.commands import DOCTOR, consent_to, kubectl, on, patch
+from tenantry.admin.diagnosis.evidence import Case
 from tenantry.admin.diagnosis.sources import Sources
 from tenantry.log.liveness import WatcherState
 from tenantry.model.conditions import timestamp
-from tenantry.model.events import Tenancy, Terms
-from tenantry.model.facts import ConsentFacts, Ending, ManagerFacts, ManagerRef
+from tenantry.model.events import Terms
 from tenantry.model.names import quoted, some
 from tenantry.model.patterns import compile_patterns
 from tenantry.model.reasons import Reason
-from tenantry.reconciler.domain.decision import Offer, Verdict
 from tenantry.reconciler.domain.outcomes import terms_of
 from tenantry.reconciler.managers.argocd import FEATURE
 from tenantry.reconciler.managers.ceiling import as_spec, raised
@@ -23,64 +21,6 @@ from tenantry.reconciler.managers.registry import kind_of
 
 _RETRY = "The worker tries again by itself, within a minute"
 FOLLOWS_AGAIN = "The watcher follows the other kinds meanwhile, and takes this one up again by itself"
-
-
-@dataclass(frozen=True)
-class Case:
-    """One tenancy, with all that is known around it."""
-
-    evidence: Evidence
-    tenancy: Tenancy
-    consent: ConsentFacts | None
-    manager: ManagerFacts | None
-    verdicts: tuple[Verdict, ...]
-    """The verdicts of all the namespace's tenancies."""
-
-    @property
-    def namespace(self) -> str:
-        return self.evidence.situation.namespace
-
-    @property
-    def sides(self) -> tuple[tuple[str, str], tuple[str, str]]:
-        """The namespace and the kind of the consent, and then of the manager."""
-        named = self.tenancy.manager
-        return (self.namespace, self.tenancy.consent_kind), (named.namespace, named.kind)
-
-    @property
-    def unfollowed(self) -> list[tuple[str, str]]:
-        """The sides that no watcher follows. It is empty if NATS is out of reach."""
-        sources = self.evidence.sources
-        sides = () if sources.watchers is None else self.sides
-        return [side for side in sides if not sources.watched(side[0]) or sources.failure_on(*side)]
-
-    @property
-    def ending(self) -> Ending | None:
-        """The deadline that a worker has set."""
-        found = self.evidence.situation.recorded_endings(
-            self.evidence.sources.installation, self.tenancy.manager.as_named
-        )
-        return min(found, key=lambda ending: ending.at, default=None)
-
-    @property
-    def asked(self) -> Offer:
-        named = self.tenancy.manager
-        # For a manager that was not read, this is what any manager of its kind asks for.
-        manager = self.manager or ManagerFacts(kind=named.kind, namespace=named.namespace, name=named.name or "any")
-        offer = kind_of(named).offer(manager, self.evidence.sources.policy)
-        return offer if self.manager else Offer(labels=offer.labels)
-
-    def on_consent(self, verb: str, *words: str) -> str:
-        return on(verb, self.tenancy.consent_kind, self.namespace, self.tenancy.consent, *words)
-
-    def on_manager(self, verb: str, *words: str) -> str:
-        manager = self.manager.ref if self.manager else self.tenancy.manager
-        return on(verb, manager.kind, manager.namespace, manager.name, *words)
-
-
-def create_consent(namespace: str, name: str, manager: ManagerRef, terms: Terms | None = None) -> str:
-    kind = kind_of(manager)
-    spec = kind.naming(manager) | kind.bounding(terms or Terms())
-    return f"{piped(kind.consent.manifest(name, namespace, spec=spec))} kubectl create -f -"
 
 
 def watch(sources: Sources, namespace: str, kind: str = "") -> Fix:
@@ -249,7 +189,7 @@ def _consent_again(case: Case, first: str = "") -> Fix:
         text += ". This keeps the old expiry, which has passed, so it gives nothing until you move spec.expires"
     elif terms and terms != Terms():
         text += ", within the old ceiling and expiry"
-    return do(text, create_consent(case.namespace, tenancy.consent, tenancy.manager, terms))
+    return do(text, consent_to(tenancy.manager, case.namespace, tenancy.consent, terms or Terms())[1])
 
 
 def _recreate(case: Case) -> Fix:

@@ -1,7 +1,8 @@
 """What else in a namespace bears on the question, though Tenantry did not make it."""
 
 from tenantry.admin.diagnosis import strays
-from tenantry.admin.diagnosis.answers import Note, do, kubectl, on
+from tenantry.admin.diagnosis.answers import Note, do
+from tenantry.admin.diagnosis.commands import kubectl, on
 from tenantry.admin.diagnosis.evidence import Evidence
 from tenantry.kube import discovery
 from tenantry.kube.client import Kube

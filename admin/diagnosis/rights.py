@@ -5,7 +5,8 @@ import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from tenantry.admin.diagnosis.answers import Check, Examined, do, failed, piped, restart, skipped
+from tenantry.admin.diagnosis.answers import Check, Examined, do, failed, restart, skipped
+from tenantry.admin.diagnosis.commands import piped
 from tenantry.admin.diagnosis.sources import EVERYWHERE, Survey, needed
 from tenantry.kube import discovery
 from tenantry.kube.client import Body, Kube

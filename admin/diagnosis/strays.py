@@ -6,7 +6,8 @@ copied it there, or has a name that Tenantry never gives. A binding among them g
 
 from collections.abc import Iterable, Iterator
 
-from tenantry.admin.diagnosis.answers import Check, Examined, Fix, do, failed, on
+from tenantry.admin.diagnosis.answers import Check, Examined, Fix, do, failed
+from tenantry.admin.diagnosis.commands import on
 from tenantry.admin.diagnosis.sources import EVERYWHERE, Survey, needed
 from tenantry.kube.client import Body
 from tenantry.model import authorship, marks

@@ -11,7 +11,7 @@ from datetime import datetime
 
 from pydantic import TypeAdapter
 
-from tenantry.admin.audit.answers import warnings
+from tenantry.admin.audit.coverage import warnings
 from tenantry.admin.audit.events import PAGE, Page
 from tenantry.admin.audit.question import Question
 from tenantry.admin.audit.rows import Answer, json_lines

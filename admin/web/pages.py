@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
-from tenantry.admin.audit import answers, review
+from tenantry.admin.audit import answers, coverage, review
 from tenantry.admin.audit.history import Period, in_order_of_time, periods
 from tenantry.admin.audit.question import Question
 from tenantry.admin.audit.roles import ALWAYS, Roles
@@ -146,7 +146,7 @@ def _refuse_unknown(visit: Visit, known: Iterable[Standing]) -> None:
         name = "/".join(filter(None, (asked.manager_namespace, asked.manager_name)))
         names = {f"{one.manager.namespace}/{one.manager.name}" for one in known}
         hint = "".join(f". Perhaps you mean {one}" for one in difflib.get_close_matches(name, names, n=1))
-        raise answers.NoRecord(f"there is no record of a manager {name}{' at that time' if asked.at else ''}{hint}")
+        raise coverage.NoRecord(f"there is no record of a manager {name}{' at that time' if asked.at else ''}{hint}")
 
 
 def namespace(visit: Visit) -> Context:
@@ -158,7 +158,7 @@ def namespace(visit: Visit) -> Context:
     history = visit.table("page", found, KEYS["history"], map(history_row, found))
     start = history.shown[-1].start.changed_at if found else end
     return {
-        "answer": answers.reach_of(database, replace(asked, until=asked.at if asked.since else None)),
+        "answer": coverage.reach_of(database, replace(asked, until=asked.at if asked.since else None)),
         "standings": visit.table_of("current", sorted([*visit.chosen(every), *outside], key=lambda one: one.order)),
         "wide": visit.cluster_wide(),
         "history": history,
@@ -236,7 +236,7 @@ PAGES: dict[str, tuple[str, Callable[[Visit], Context], tuple[str, ...]]] = {
 
 def view(name: str, visit: Visit) -> tuple[Context, Answer]:
     """What the template needs, and the notices of the page and of each export from it, as an answer with no rows."""
-    notes = answers.notes_at(visit.database, visit.asked.at)
+    notes = coverage.notes_at(visit.database, visit.asked.at)
     context = PAGES[name][1](visit)
-    own, warnings = context.pop("answer", Answer(())), answers.warnings(visit.database)
+    own, warnings = context.pop("answer", Answer(())), coverage.warnings(visit.database)
     return context, Answer((), [*notes, *own.notes], own.gaps, lambda: warnings)

@@ -12,7 +12,7 @@ from itertools import islice
 
 from aiohttp import web
 
-from tenantry.admin.audit.answers import NoRecord
+from tenantry.admin.audit.coverage import NoRecord
 from tenantry.admin.audit.listings import LISTINGS, ask
 from tenantry.admin.audit.question import Question, as_meant
 from tenantry.admin.audit.rows import KEYS, Answer, Row, json_lines, watcher_rows

@@ -7,7 +7,9 @@ from enum import Enum
 
 from tenantry.admin.audit.rows import Row, manager_keys
 from tenantry.admin.diagnosis import real_access
-from tenantry.admin.diagnosis.answers import DOCTOR, Fix, do, mending, on, removal
+from tenantry.admin.diagnosis.answers import Fix, do
+from tenantry.admin.diagnosis.commands import DOCTOR, on
+from tenantry.admin.diagnosis.real_access import mending, removal
 from tenantry.model.events import TenancyChanged
 from tenantry.model.facts import ManagerRef
 from tenantry.model.findings import Remaining

@@ -38,6 +38,7 @@ def access(
     import asyncio
 
     from tenantry.admin.access import answers, question
+    from tenantry.admin.access.overview import overview
     from tenantry.admin.access.reading import Rbac, for_tenant, read_rbac
     from tenantry.cli import access_output
     from tenantry.kube.client import Kube
@@ -59,7 +60,7 @@ def access(
     if namespace:
         access_output.print_ways(namespace, found.ways, output, empty)
     else:
-        access_output.print_overview(answers.overview(found.ways, rbac.namespaces), output, empty)
+        access_output.print_overview(overview(found.ways, rbac.namespaces), output, empty)
     access_output.print_omissions(found, rbac)
     if rbac.unread:
         raise Exit(1)

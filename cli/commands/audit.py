@@ -66,7 +66,7 @@ async def verify(where: LookupOptions, nats: NatsOptions, output: Output = Forma
     Example:
         tenantry verify
     """
-    from tenantry.admin.audit.answers import warnings
+    from tenantry.admin.audit.coverage import warnings
     from tenantry.admin.audit.rows import KEYS
     from tenantry.admin.audit.verify import comparing
     from tenantry.log.stream import Readable

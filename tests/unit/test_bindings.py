@@ -2,7 +2,7 @@
 
 import pytest
 
-from tenantry.admin.access.built_in import is_shipped
+from tenantry.admin.access.default_rbac import is_shipped
 from tenantry.model.bindings import binding_of
 from tenantry.model.findings import foreign_binding, missing_accounts
 from tests.support.rbac import bind, group, user

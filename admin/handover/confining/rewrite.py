@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from tenantry.admin.access import built_in
+from tenantry.admin.access import built_in, default_rbac
 from tenantry.admin.handover.confining import additions, risks, sidecar
 from tenantry.admin.handover.confining.objects import CRD, WEBHOOKS, WORKLOADS, account_of, is_a, is_hook, pod_of, title
 from tenantry.admin.handover.confining.operator import Operator, Options
@@ -82,7 +82,7 @@ def _operators(objects: list[Body], default: str, options: Options, cluster_kind
     for body in (body for body in objects if is_a(body, ROLE, CLUSTER_ROLE)):
         if sum(one.combinations for one in rules_of(body)) > _MOST_COMBINATIONS:
             raise UsageError(f"the rules of {plain(title(body))} spell out more than {_MOST_COMBINATIONS} rights")
-    cluster_roles = built_in.ROLES | effective_rules([body for body in objects if is_a(body, CLUSTER_ROLE)])
+    cluster_roles = default_rbac.ROLES | effective_rules([body for body in objects if is_a(body, CLUSTER_ROLE)])
     roles = {(namespace_of(body), body["metadata"]["name"]): rules_of(body) for body in objects if is_a(body, ROLE)}
 
     def read(body: Body) -> Binding:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tenantry.admin.access import built_in
+from tenantry.admin.access import default_rbac
 from tenantry.admin.access.reading import Rbac, read_rbac
 from tenantry.admin.handover.confining import sidecar
 from tenantry.admin.handover.confining.objects import WEBHOOKS, WORKLOADS, account_of, is_a, pod_of
@@ -123,7 +123,7 @@ async def _read_operator(kube: Kube, asked: Asked, rbac: Rbac) -> Operator:
         # No chart holds Kubernetes' own roles, so `confine` will not know their rules.
         role = rbac.cluster_roles.get(binding.role, {}) if binding.role_kind == "ClusterRole" else {}
         is_built_in = marks.labels_of(role).get("kubernetes.io/bootstrapping") == "rbac-defaults"
-        return replace(binding, rules=built_in.ROLES.get(binding.role)) if is_built_in else binding
+        return replace(binding, rules=default_rbac.ROLES.get(binding.role)) if is_built_in else binding
 
     workloads = [body for kind in WORKLOADS for body in await _typed(kube, kind, asked.home)]
     shared = {tie for body in workloads if account_of(body) == asked.account for tie in ties(body)}

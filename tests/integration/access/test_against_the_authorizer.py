@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tenantry.admin.access.answers import overview, ways_in
+from tenantry.admin.access.answers import ways_in
+from tenantry.admin.access.overview import overview
 from tenantry.admin.access.question import request_of
 from tenantry.admin.access.reading import read_rbac
 from tenantry.kube.client import Kube

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import pytest
 import yaml
 
-from tenantry.admin.access import built_in
+from tenantry.admin.access import built_in, default_rbac
 from tenantry.kube.catalog import read_catalog
 from tenantry.kube.client import Kube
 from tenantry.model.catalog import is_built_in
@@ -277,7 +277,7 @@ async def test_what_confine_knows_of_a_cluster_is_true(admin, tenantry):
     assert {
         str(one): one.is_namespaced for one in served.resources if is_built_in(one.group)
     }.items() <= offline.items()
-    for name, rules in built_in.ROLES.items():
+    for name, rules in default_rbac.ROLES.items():
         assert merged(rules_of(admin.get(*m.CLUSTER_ROLE, name))) == merged(rules)
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import pytest
 
-from tenantry.admin.diagnosis.explain import state_in_status
 from tenantry.admin.diagnosis.fixes import FIXES
+from tenantry.admin.diagnosis.reported import state_in_status
 from tenantry.model.conditions import conditions_of
 from tenantry.model.marks import ARGOCD_MANAGED_BY
 from tenantry.model.reasons import REVOKED, Reason, State
