@@ -97,7 +97,7 @@ class _Forecast:
             for body in await self._reading.everywhere(CONSENT):
                 if registry.consent_facts(CONSENT.name, body).bounds_rules:
                     tenants.add(body["metadata"]["namespace"])
-        if question.before != question.after:
+        if question.before != question.after or self._reading.removed_kinds:
             tenants.update(tenant for tenant, _ in await self._pairs())
         elif homes:
             tenants.update(tenant for tenant, home in await self._pairs() if home in homes)

@@ -62,6 +62,12 @@ class Manifests:
         return replace(self, deleted=deleted, base=base.bodies, unchecked=(*self.unchecked, *base.unchecked))
 
 
+def definitions() -> dict[Address, Kind]:
+    """The CRDs of the managers and the consents. Deleting one deletes every object of its kind."""
+    kinds = (side.kind for side in registry.sides().values())
+    return {("CustomResourceDefinition", "", f"{kind.plural}.{kind.group}"): kind for kind in kinds}
+
+
 def load(paths: Sequence[str], default_namespace: str | None, *, is_base: bool = False) -> Manifests:
     documents, skipped = files.read(paths)
     found = select(documents, default_namespace, is_base=is_base)
@@ -75,9 +81,13 @@ def select(documents: Iterable[Document], default_namespace: str | None, *, is_b
     for document in documents:
         try:
             if not (kind := _kind(document)):
-                others += 1
-                if _DEPLOYERS.fullmatch(f"{document.value['apiVersion']}/{document.value['kind']}"):
-                    deployers.append(f"{document.value['kind']} {metadata_of(document.value).get('name')}")
+                address = document.value["kind"], "", as_text(metadata_of(document.value).get("name"))
+                if address in definitions():
+                    bodies[address] = {}
+                else:
+                    others += 1
+                if _DEPLOYERS.fullmatch(f"{document.value['apiVersion']}/{address[0]}"):
+                    deployers.append(f"{address[0]} {address[2]}")
                 continue
             address, body = _checked(document, kind, default_namespace)
         except UsageError as error:

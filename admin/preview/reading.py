@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from tenantry.admin.preview.manifests import Address, Manifests, applied
+from tenantry.admin.preview.manifests import Address, Manifests, applied, definitions
 from tenantry.kube.client import Body, Kube
 from tenantry.kube.discovery import items_if_served
 from tenantry.kube.errors import Forbidden
@@ -61,6 +61,7 @@ class Reading:
         self.unchecked: list[str] = []
         """What could not be read, and what follows from that."""
         self.kube = kube
+        self.removed_kinds = {kind for address, kind in definitions().items() if address in manifests.deleted}
         self._lists: dict[tuple[Kind, str | None], asyncio.Task[dict[str, list[Body]]]] = {}
         self._changed: dict[tuple[str, str], list[Address]] = {}
         for address in manifests.addresses:
@@ -112,7 +113,7 @@ class Reading:
             else:
                 base = self.manifests.base.get(address)
                 bodies[name] = applied(bodies.get(name), manifest, timestamp(self.now), base)
-        return list(bodies.values())
+        return [] if kind in self.removed_kinds else list(bodies.values())
 
     def _listed_everywhere(self, kind: Kind) -> dict[str, list[Body]] | None:
         task = self._lists.get((kind, None))

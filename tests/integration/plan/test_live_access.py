@@ -71,6 +71,9 @@ def test_deleting_a_manager_with_live_tenants_is_a_loss(site, plan):
     done = plan([site.manager], "--delete")
     assert (done.exit_code, done.changes) == (3, in_both(site, "Lose", "ManagerMissing"))
     assert [right["role"] for right in done.rows[0]["rights"]] == [site.ops]
+    for kind, reason in (("managers", "ManagerMissing"), ("consents", "ConsentDeleted")):
+        crd = m.manifest(("apiextensions.k8s.io/v1", "CustomResourceDefinition"), f"{kind}.tenantry.dev")
+        assert (plan([crd], "--delete").changes, plan([crd]).exit_code) == (in_both(site, "Lose", reason), 0)
 
 
 def test_a_new_consent_and_a_new_role_are_gains_though_the_policy_is_not_known(site, plan):
