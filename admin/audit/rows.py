@@ -8,7 +8,6 @@ from typing import Any
 
 from tenantry.admin.audit.history import Period, Unconfined
 from tenantry.log.liveness import ALL_NAMESPACES, Heartbeat, Watchers, by_namespace
-from tenantry.model.bindings import Bound
 from tenantry.model.events import TenancyChanged, Version
 from tenantry.model.facts import ManagerRef, Right
 from tenantry.model.findings import Remaining
@@ -90,7 +89,7 @@ def _sides_of(outcome: TenancyChanged) -> Row:
     return _sides(outcome.namespace, outcome.tenancy.manager, outcome.tenancy.consent, outcome.tenancy.consent_kind)
 
 
-def access_keys(manager: ManagerRef, rights: Iterable[Right | Bound], labels: Iterable[str]) -> Row:
+def access_keys(manager: ManagerRef, rights: Iterable[Right], labels: Iterable[str]) -> Row:
     return {
         "rights": [
             {

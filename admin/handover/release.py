@@ -23,13 +23,10 @@ from tenantry.model.reasons import Reason
 from tenantry.process.timing import each
 from tenantry.reconciler.domain.diff import namespace_patch
 from tenantry.reconciler.domain.policy import Policy
+from tenantry.reconciler.domain.situation import Place, place_of
 from tenantry.reconciler.effects import cluster_secret, rbac, scope_config
 from tenantry.reconciler.effects.listing import Marked
 from tenantry.reconciler.managers import registry
-from tenantry.reconciler.managers.registry import consent_facts
-
-Place = tuple[str, str]
-"""A kind of manager, and the namespace that holds its list."""
 
 _CLUSTER_SECRETS = "argocd.argoproj.io/secret-type=cluster"
 
@@ -37,16 +34,13 @@ _CLUSTER_SECRETS = "argocd.argoproj.io/secret-type=cluster"
 class Ledger:
     """Records the end of a tenancy on the log. No worker does so for a namespace that is no longer watched."""
 
-    def __init__(self, log: Log, watchers: dict[str, liveness.Heartbeat]) -> None:
-        self._log, self._watchers = log, watchers
+    def __init__(self, log: Log, watchers: liveness.Watchers) -> None:
+        self._log, self.is_watched = log, watchers.watched
 
     @classmethod
     async def open(cls, log: Log) -> "Ledger":
         await log.state()
-        return cls(log, liveness.by_namespace(await log.heartbeats.read(), events.now()))
-
-    def is_watched(self, namespace: str) -> bool:
-        return liveness.Watchers(self._watchers).watched(namespace)
+        return cls(log, liveness.Watchers(liveness.by_namespace(await log.heartbeats.read(), events.now())))
 
     async def namespaces(self) -> set[str]:
         return {outcome.namespace for outcome, _ in await self._unended(None)}
@@ -133,12 +127,11 @@ class Releaser:
             for item in await items_if_served(kube, kind, namespace)
             if self._has_our_status(item)
         ]
-        places: set[Place] = {(grant.manager.kind, grant.manager.namespace) for grant in claimed}
+        places = {place_of(grant.manager) for grant in claimed}
         places.update((parts[0], parts[1]) for facts in owned if len(parts := facts.manager.split("/")) == 3)
         for kind, item in signed:
             if kind not in self._managers and any(report.true for report in conditions.reports_of(item).values()):
-                named = consent_facts(kind.name, item).manager
-                places.add((named.kind, named.namespace))
+                places.add(place_of(registry.consent_facts(kind.name, item).manager))
         if tenant is None or self._listed_in is not None:
             places |= (await self._find_lists()).get(namespace, set())
         unlisting = await self._unlisting(namespace, places)
@@ -182,10 +175,9 @@ class Releaser:
         if any(CONFIG_MAP.name in step.target for step in unlisting):
             yield "note: if no worker runs, restart the operator that reads that ConfigMap yourself"
 
-    def _is_ours(self, kind: Kind, rbac: Body) -> bool:
-        return bool(owned_facts(kind.name, rbac, self._installation)) or authorship.set_finalizer(
-            rbac, self._installation
-        )
+    def _is_ours(self, kind: Kind, body: Body) -> bool:
+        installation = self._installation
+        return bool(owned_facts(kind.name, body, installation)) or authorship.set_finalizer(body, installation)
 
     def _has_our_status(self, body: Body) -> bool:
         return any(report.installation == self._installation for report in conditions.reports_of(body).values())

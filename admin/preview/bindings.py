@@ -13,9 +13,9 @@ from tenantry.admin.preview.roles import RoleChange, RoleKey, Roles
 from tenantry.kube.client import Body
 from tenantry.kube.errors import Forbidden
 from tenantry.model import marks
-from tenantry.model.bindings import Binding, Bound, binding_of
+from tenantry.model.bindings import Binding, binding_of
 from tenantry.model.errors import TenantryError, UsageError
-from tenantry.model.facts import ManagerFacts, ManagerRef
+from tenantry.model.facts import ManagerFacts, ManagerRef, Right
 from tenantry.model.kinds import CLUSTER_ROLE_BINDING, ROLE, ROLE_BINDING
 from tenantry.model.rules import brief
 from tenantry.process.timing import each
@@ -23,7 +23,7 @@ from tenantry.reconciler.domain.policy import Policy
 from tenantry.reconciler.managers import registry
 
 BINDINGS = {kind.name: kind for kind in (ROLE_BINDING, CLUSTER_ROLE_BINDING)}
-Holders = dict[ManagerRef, set[Bound]]
+Holders = dict[ManagerRef, set[Right]]
 
 
 class Bindings:
@@ -88,7 +88,7 @@ class Bindings:
                     found += change.effects(binding.namespace or EVERYWHERE, manager, _in_order(kept))
         return found
 
-    async def _comes_or_goes(self, binding: Binding, manager: ManagerRef, held: set[Bound], *, comes: bool) -> Effect:
+    async def _comes_or_goes(self, binding: Binding, manager: ManagerRef, held: set[Right], *, comes: bool) -> Effect:
         scope, role = _role_of(binding)
         try:
             rules = (await self._roles.rules_in(scope))[comes].get(role)
@@ -113,11 +113,13 @@ class Bindings:
         if body is None:
             return found
         binding = binding_of(body)
+        fields: Body = {"binding": binding.name, "role_kind": binding.role_kind, "role": binding.role}
         for home in dict.fromkeys(subject.home for subject in binding.subjects if subject.is_workload):
             for manager in await self._managers_in(home):
                 named = {one.service_account for one in registry.kind_of(manager).offer(manager, self._policy).rights}
                 for account in binding.accounts_reached(manager.namespace, named, with_common=True):
-                    held = Bound(binding.name, account, binding.role_kind, binding.role)
+                    # It is not validated, since someone else's binding may have any name.
+                    held = Right.model_construct(service_account=account, **fields)
                     found.setdefault(manager.ref, set()).add(held)
         return found
 
@@ -147,5 +149,5 @@ def _address(body: Body) -> Address:
     return binding.kind, binding.namespace or "", binding.name
 
 
-def _in_order(held: set[Bound]) -> tuple[Bound, ...]:
+def _in_order(held: set[Right]) -> tuple[Right, ...]:
     return tuple(sorted(held, key=lambda one: one.service_account))

@@ -6,8 +6,7 @@ from enum import StrEnum
 from typing import Literal
 
 from tenantry.admin.diagnosis.held import Held
-from tenantry.model.bindings import Bound
-from tenantry.model.facts import ManagerRef
+from tenantry.model.facts import ManagerRef, Right
 from tenantry.model.rules import Rule
 from tenantry.reconciler.domain.decision import Step
 
@@ -35,7 +34,7 @@ class Effect:
     manager: ManagerRef
     reason: str
     message: str
-    rights: tuple[Bound, ...] = ()
+    rights: tuple[Right, ...] = ()
     labels: tuple[str, ...] = ()
     rules: tuple[Rule, ...] = ()
     """What is gained or lost through a change to a role or to someone else's binding."""
@@ -43,6 +42,6 @@ class Effect:
     """For a loss that is put off: when it would happen if the manifests were applied now."""
     steps: tuple[Step, ...] = ()
     """The steps of the decision behind it. A change to a role or to someone else's binding has none."""
-    kept: tuple[Bound, ...] | None = None
+    kept: tuple[Right, ...] | None = None
     """For a loss that could strand objects: the rights that the manager would still have there."""
     stranded: tuple[Held, ...] = ()

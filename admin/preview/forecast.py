@@ -13,11 +13,10 @@ from tenantry.admin.preview.tenant import TenantForecast
 from tenantry.kube.client import Body, Kube
 from tenantry.kube.errors import Forbidden
 from tenantry.model import events
-from tenantry.model.bindings import Bound
 from tenantry.model.catalog import Resource
 from tenantry.model.errors import TenantryError
 from tenantry.model.extract import namespace_facts
-from tenantry.model.facts import Grant
+from tenantry.model.facts import Grant, Right
 from tenantry.model.kinds import CLUSTER_ROLE, CONSENT, NAMESPACE, ROLE
 from tenantry.model.rules import ANY, Request, Rule, allows
 from tenantry.process.timing import each
@@ -169,7 +168,7 @@ async def _with_stranded(reading: Reading, roles: Roles, effects: list[Effect]) 
     return [effect if effect.kept is None else completed(effect) for effect in effects]
 
 
-def _rules(rights: Sequence[Bound], cluster_roles: Mapping[str, Rules]) -> Rules:
+def _rules(rights: Sequence[Right], cluster_roles: Mapping[str, Rules]) -> Rules:
     """A Role that a worker makes is taken to allow everything, and so is any role if the roles cannot be read."""
     if any(right.role_kind != CLUSTER_ROLE.name or not cluster_roles for right in rights):
         return _EVERYTHING

@@ -7,8 +7,7 @@ from tenantry.admin.preview.effect import Cause, Effect
 from tenantry.admin.preview.reading import Reading
 from tenantry.kube.client import Body
 from tenantry.model import marks
-from tenantry.model.bindings import Bound
-from tenantry.model.facts import ManagerRef, Requirement
+from tenantry.model.facts import ManagerRef, Requirement, Right
 from tenantry.model.kinds import CLUSTER_ROLE, ROLE
 from tenantry.model.rules import Rule, beyond, brief, rules_of
 from tenantry.model.shapes import as_object, as_objects
@@ -31,7 +30,7 @@ class RoleChange:
         is_deleted = before is not None and after is None
         return cls(gained, lost, is_deleted) if gained or lost or is_deleted else None
 
-    def effects(self, namespace: str, manager: ManagerRef, held: tuple[Bound, ...]) -> Iterator[Effect]:
+    def effects(self, namespace: str, manager: ManagerRef, held: tuple[Right, ...]) -> Iterator[Effect]:
         """The effects on the accounts that hold the role both before and after."""
         role = f"{held[0].role_kind} {held[0].role}"
         if self.lost or self.is_deleted:

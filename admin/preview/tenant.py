@@ -1,6 +1,6 @@
 """What would change in one namespace: the worker's own decision, made before and after, beside what is granted."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,7 +10,6 @@ from tenantry.admin.preview.roles import RoleChange, RoleKey, Roles
 from tenantry.kube.client import Body
 from tenantry.kube.errors import Forbidden
 from tenantry.model import conditions
-from tenantry.model.bindings import Bound
 from tenantry.model.events import Tenancy
 from tenantry.model.extract import namespace_facts
 from tenantry.model.facts import Grant, ManagerRef, NamespaceFacts, OwnedFacts, Right
@@ -29,7 +28,7 @@ from tenantry.reconciler.domain.situation import Situation
 from tenantry.reconciler.domain.steps import STEP_OF, failed_by
 from tenantry.reconciler.managers import registry
 
-Access = tuple[tuple[Bound, ...], tuple[str, ...]]
+Access = tuple[tuple[Right, ...], tuple[str, ...]]
 """Rights and labels."""
 
 
@@ -65,7 +64,7 @@ class TenantForecast:
         self.reading.unchecked += self._doubts(now, then, effects)
         # A drain gives the controller the time to clear its finalizers.
         drained = {manager for manager, grant in _grants(at_first).items() if grant.ending and grant.ending.draining}
-        kept = {manager: _bound(grant.rights) for manager, grant in _grants(after).items()}
+        kept = {manager: grant.rights for manager, grant in _grants(after).items()}
         return [
             replace(one, kept=kept.get(one.manager, ())) if one.change == "Lose" and one.manager not in drained else one
             for one in effects
@@ -152,8 +151,7 @@ class TenantForecast:
         """What could change access in this namespace, though no effect shows it."""
         policy, name = self.question.after.policy, now.namespace
         for gain in (effect for effect in effects if effect.change == "Gain" and effect.steps):
-            rights = tuple(Right(**vars(one)) for one in gain.rights)
-            if registry.kind_of(gain.manager).permitted(Offer(rights, gain.labels), gain.manager, policy)[1]:
+            if registry.kind_of(gain.manager).permitted(Offer(gain.rights, gain.labels), gain.manager, policy)[1]:
                 yield f"whether all that {gain.manager} asks for is grantable (taken to be so)"
         if not self.question.is_known and any(STEP_OF.get(effect.reason) == "policy" for effect in effects):
             yield "whether the workers' policy refuses what the assumed one does: give --database-url"
@@ -177,7 +175,7 @@ class TenantForecast:
                 if kind != CLUSTER_ROLE.name and role in earlier.get(manager, ()) and role in wanted.roles:
                     old, new = (rules_of({"rules": roles[role]}) for roles in (earlier[manager], wanted.roles))
                     change = RoleChange.between(old, new)
-                yield from change.effects(namespace, manager, _bound(rights)) if change else ()
+                yield from change.effects(namespace, manager, tuple(rights)) if change else ()
 
 
 def _in_the_end(situation: Situation, policy: Policy) -> Decision:
@@ -198,15 +196,11 @@ def _asked(policy: Policy, *situations: Situation) -> Iterator[Grant]:
             yield Grant(manager=manager.ref, rights=offer.rights, labels=offer.labels)
 
 
-def _bound(rights: Iterable[Right]) -> tuple[Bound, ...]:
-    return tuple(Bound(one.binding, one.service_account, one.role_kind, one.role) for one in rights)
-
-
 def _beyond(grant: Grant, *others: Grant | None) -> Access:
     """What `grant` has, and at least one of the others lacks."""
     rights = (right for right in grant.rights if not all(other and right in other.rights for other in others))
     labels = (label for label in grant.labels if not all(other and label in other.labels for other in others))
-    return _bound(rights), tuple(labels)
+    return tuple(rights), tuple(labels)
 
 
 def _effect(change: Change, namespace: str, manager: ManagerRef, verdict: Verdict, access: Access = ((), ())) -> Effect:
@@ -238,7 +232,7 @@ def _expiries(namespace: str, before: Decision, after: Decision) -> Iterator[Eff
             is_sooner = new and (old is None or new < old)
             old_text, new_text = (conditions.timestamp(time) if time else "no set time" for time in (old, new))
             why = Cause.EXPIRY_MOVED, f"{one.tenancy.consent} would expire at {new_text}, in place of {old_text}"
-            access = _bound(one.given.rights), one.given.labels
+            access = one.given.rights, one.given.labels
             yield Effect("Lose" if is_sooner else "Gain", namespace, one.tenancy.manager, *why, *access, ends_at=new)
 
 

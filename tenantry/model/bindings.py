@@ -83,16 +83,6 @@ class Binding:
         return list(dict.fromkeys(found))
 
 
-@dataclass(frozen=True)
-class Bound:
-    """A role that one ServiceAccount of a manager's namespace holds. Unlike a Right, it may have any name."""
-
-    binding: str
-    service_account: str
-    role_kind: str
-    role: str
-
-
 def binding_of(body: Body, rules: tuple[Rule, ...] | None = None) -> Binding:
     metadata, role = body["metadata"], body["roleRef"]
     namespace = metadata.get("namespace")

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from tenantry.admin.audit.question import Question
 from tenantry.admin.audit.rows import Answer
 from tenantry.process.notes import note
-from tenantry.process.settings import Lookup, records_name
-from tenantry.wiring.data_folder import DataFolder
+from tenantry.process.settings import Lookup
+from tenantry.wiring.data_folder import folders_of
 
 if TYPE_CHECKING:
     from tenantry.wiring.server import Server
@@ -44,15 +44,12 @@ def is_direct(lookup: Lookup, nats_url: str | None) -> bool:
 
 def is_here(lookup: Lookup) -> bool:
     """Whether this machine has the installation. A stopped one may be of any cluster, so it never answers for one."""
-    return is_running(lookup) or (not lookup.names_cluster and any(one.path.exists() for one in _folders(lookup)))
+    has_folder = any(folder.path.exists() for folder in folders_of(lookup.records.installation))
+    return is_running(lookup) or (has_folder and not lookup.names_cluster)
 
 
 def is_running(lookup: Lookup) -> bool:
-    return any(folder.is_in_use() for folder in _folders(lookup))
-
-
-def _folders(lookup: Lookup) -> list[DataFolder]:
-    return [DataFolder(records_name(lookup.records.installation, dry_run)) for dry_run in (False, True)]
+    return any(folder.is_in_use() for folder in folders_of(lookup.records.installation))
 
 
 @contextlib.contextmanager

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from platformdirs import user_data_path
 
 from tenantry.model.errors import TenantryError
+from tenantry.process.settings import records_name
 
 
 class DataFolder:
@@ -52,6 +53,11 @@ class DataFolder:
             return (self.path / "nats.url").read_text()
         except OSError:
             return None
+
+
+def folders_of(installation: str) -> list[DataFolder]:
+    """Its own, and its dry run's."""
+    return [DataFolder(records_name(installation, dry_run)) for dry_run in (False, True)]
 
 
 def _try_lock(descriptor: int, mode: int) -> bool:

@@ -4,6 +4,7 @@ In the policy, flags and variables win. The rest comes from the first of: a data
 the chart published, a database on this machine (which may be left over from a trial), and the defaults.
 """
 
+import contextlib
 from collections.abc import Mapping
 
 from tenantry.admin import installations
@@ -17,7 +18,7 @@ from tenantry.process.pasting import found_installation
 from tenantry.process.settings import ClusterSettings, Lookup, RecordSettings, pod_namespace
 from tenantry.reconciler.domain.policy import OPTIONS, SETTING, Policy, flag_of
 from tenantry.wiring.asking import is_direct
-from tenantry.wiring.data_folder import DataFolder
+from tenantry.wiring.data_folder import folders_of
 
 Found = tuple[Policy, str]
 """A policy, and where it came from."""
@@ -50,7 +51,7 @@ async def find_workers(
     name = await find_installation(kube, lookup, None, namespace, within)
     # With a list of names nothing is listed across the cluster, and that includes the published settings.
     published = None if within else (await installations.published(kube)).get(name)
-    known = _stored(name, lookup.database_url) if lookup.database_url or not published else None
+    known = _stored(RecordSettings(name, lookup.database_url)) if lookup.database_url or not published else None
     if published and not known:
         known = as_published(published), "that which the chart published in the cluster"
     return name, known, published.scope if published else Scope()
@@ -81,23 +82,15 @@ def as_published(published: Published) -> Policy:
         raise TenantryError(f"the settings that the chart gives {published.installation} are wrong: {error}") from error
 
 
-def _stored(installation: str, database_url: str | None) -> Found | None:
-    for dry_run in (False, True):
-        records = RecordSettings(installation, database_url, dry_run)
-        if not (database_url or DataFolder(records.name).path.exists()):
-            continue  # There is no database, as in CI, so do not spend time on importing SQLAlchemy.
-        from tenantry.store import schema
-        from tenantry.store.database import NoSchema
-        from tenantry.wiring.database import database_for
+def _stored(records: RecordSettings) -> Found | None:
+    if not (records.database_url or any(folder.path.exists() for folder in folders_of(records.installation))):
+        return None  # There is no database, as in CI, so do not spend time on importing SQLAlchemy.
+    from tenantry.store import schema
+    from tenantry.store.database import NoSchema
+    from tenantry.wiring.database import opened
 
-        with database_for(records) as database:
-            try:
-                is_dry = schema.check(database, writing=False)
-            except NoSchema:
-                continue
-            with database.transaction(write=False) as sql:
-                text = schema.read_setting(sql, SETTING)
-        if text:
-            whose = "a dry run" if is_dry else "the workers"
+    with contextlib.suppress(NoSchema), opened(records) as database, database.transaction(write=False) as sql:
+        if text := schema.read_setting(sql, SETTING):
+            whose = "a dry run" if database.dry_run else "the workers"
             return Policy.model_validate_json(text), f"that of {whose}, from {database.address}"
     return None
