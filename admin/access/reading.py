@@ -129,7 +129,7 @@ async def read_rbac(kube: Kube, namespace: str | None = None) -> Rbac:
 
 
 async def for_tenant(kube: Kube, rbac: Rbac, request: Request | None) -> Rbac:
-    """Makes up for the cluster-wide RBAC that a tenant may not read. It stays unread if they may not ask either."""
+    """Adds what the authorizer says of the cluster-wide RBAC that a tenant may not read, if they may ask it."""
     (situation,), sources = rbac.situations.values(), await catalogs(kube)
     assert situation.tenant
     alike = [request, *dict(equivalents(request, rbac.catalog, cluster_wide=True))] if request else []

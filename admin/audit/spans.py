@@ -53,7 +53,7 @@ class Span:
     """What a check found, where Tenantry did not make the binding."""
     is_intended: bool = False
     lasts: bool = False
-    """The span has ended, but the binding is in a later one, or was not seen to go."""
+    """The span has ended, but the binding may still exist: a later span has it, or its end was not seen."""
 
     @property
     def is_open(self) -> bool:

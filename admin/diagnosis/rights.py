@@ -135,7 +135,7 @@ async def of_watchers(survey: Survey) -> Examined:
         watcher = watchers.get(scope or ALL_NAMESPACES)
         is_named = survey.watcher_account or (scope in survey.namespaces and not survey.sources.is_remote)
         if watcher and watcher.state is WatcherState.WATCHING and not is_named:
-            continue  # It proves its rights by watching, and the caller may be a worker, which should have none.
+            continue  # A watcher that is watching has its rights, and the caller's own would say nothing of them.
         extra = filter(None, map(kinds.get, watcher.kinds if watcher else ()))
         sides = [kind for kind in survey.served if not watcher or kind.name in watcher.kinds]
         needs[scope] = watcher_needs([*sides, *extra], scope)

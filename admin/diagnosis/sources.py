@@ -77,6 +77,7 @@ class Sources(Record):
         return next((error for key, _, error in failing if key == tenant), None)
 
     async def ask(self, what: str, question: Callable[[Kube], Awaitable[T]]) -> T | None:
+        """The cluster's answer, or None if there is no cluster. A failure gives None too, and is noted as `what`."""
         try:
             return await question(self.kube) if self.kube else None
         except TenantryError as error:
@@ -87,7 +88,7 @@ class Sources(Record):
         self.problems.setdefault(what, BEYOND_RIGHTS if isinstance(error, Forbidden) else Problem.of(error))
 
     def unread(self) -> list[str]:
-        """Each cause once, after all that it kept from being read."""
+        """A line for each cause, which names all that could not be read because of it."""
         by_cause: dict[str, list[str]] = {}
         for what, problem in self.problems.items():
             by_cause.setdefault(problem.message, []).append(what)
@@ -140,7 +141,7 @@ class Survey:
 
     @property
     def watched(self) -> set[str]:
-        """The namespaces of running watchers, and those that the caller named. A missing one is a finding already."""
+        """The namespaces of running watchers and those that the caller named, without any that does not exist."""
         running = {
             EVERYWHERE if one.namespace == ALL_NAMESPACES else one.namespace
             for one in (self.sources.watchers or {}).values()

@@ -136,8 +136,8 @@ class Releaser:
             places |= (await self._find_lists()).get(namespace, set())
         unlisting = await self._unlisting(namespace, places)
 
-        # Off the lists first, or an operator stops over a namespace that it cannot read. The claim goes last:
-        # it is how a second try finds the rest.
+        # The namespace leaves the lists first, since an operator may stop if it cannot read a listed one.
+        # The claim is removed last, so that a second run can find what is left.
         steps = list(unlisting)
         steps += [Step("delete", f"{one.kind} {one.name}", partial(rbac.remove, kube, namespace, one)) for one in owned]
         for kind, item in signed:
@@ -217,7 +217,7 @@ class Releaser:
         steps = []
         for manager_kind, home in sorted(places):
             if manager_kind not in self._list_kinds or not is_namespace(home):
-                continue  # A mark that someone has edited.
+                continue  # Someone has edited the mark that names the manager.
             try:
                 holders = await self._lists(manager_kind, home)
             except Forbidden as error:

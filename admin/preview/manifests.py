@@ -126,7 +126,7 @@ def _kind(document: Document) -> Kind | None:
 
 
 def _is_meant(kind: Kind, document: Document, group: str) -> bool:
-    """Other projects have a Manager too, but not in a group like ours, nor with a spec just like ours."""
+    """Whether the document is a misspelt `kind`. Another project's Manager has a different group and spec."""
     ours, spec = kind.group, schemas.fields_of(kind).get("spec", {})
     if not (group and ours):
         return not group

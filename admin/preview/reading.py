@@ -35,7 +35,7 @@ class Question:
     before: Setup
     after: Setup
     is_known: bool
-    """Whether `before` has the workers' policy. If not, it has the same as `after`."""
+    """Whether the workers' policy was found. If not, `before` has the same policy as `after`."""
     given: frozenset[str] = frozenset()
     """The fields of the policy that the caller has set."""
 
@@ -45,7 +45,7 @@ class Question:
         return bool(self.given) and not self.is_known
 
     def implied_by(self, grants: Iterable[Grant]) -> "Question":
-        """With a policy under which these grants are possible, as far as the caller has not set it."""
+        """The question with a policy that permits these grants. The options that the caller gave still win."""
         policy = self.after.policy
         for grant in grants:
             policy = kind_of(grant.manager).policy_behind(grant, policy)

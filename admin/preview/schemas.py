@@ -66,7 +66,7 @@ def fields_of(kind: Kind) -> dict[str, Schema]:
 
 
 def problems(value: Any, schema: Schema, at: tuple[str | int, ...] = ()) -> Iterator[Problem]:
-    """Ask only for the first: the later checks take for granted what the earlier ones found."""
+    """Take only the first problem, since each later check assumes that the earlier ones passed."""
     if "type" not in schema:
         return
     # The API server would store such a pattern or name, and it would match nothing.

@@ -46,7 +46,7 @@ class TenantForecast:
         now = await self._situation(namespace, question.before, is_after=False)
         then = await self._situation(namespace, question.after, is_after=True)
         if not question.is_known:
-            # The defaults make nothing grantable, and would have a new grant pass for no change.
+            # By default nothing is grantable, so a new grant would look like no change.
             question = question.implied_by(_asked(question.after.policy, now, then))
         before, after = _in_the_end(now, question.before.policy), _in_the_end(then, question.after.policy)
         claimed = {grant.manager: grant for grant in now.claim(question.before.policy.installation).grants}
@@ -133,7 +133,7 @@ class TenantForecast:
         return {name: found.get(name, ()) for name in names}
 
     def _namespace(self, name: str, live: Body | None, is_after: bool) -> Body:
-        """A consent in a namespace that is still to be made counts as if it had been."""
+        """The Namespace before or after the change. One that does not exist yet is taken to exist."""
         body = live or {"metadata": {"name": name, "labels": {"kubernetes.io/metadata.name": name}}}
         deleting = body | {"metadata": body["metadata"] | {"deletionTimestamp": conditions.timestamp(self.reading.now)}}
         return next(iter(self.reading.after(NAMESPACE, name, [body])), deleting) if is_after else body

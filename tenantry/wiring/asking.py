@@ -43,7 +43,7 @@ def is_direct(lookup: Lookup, nats_url: str | None) -> bool:
 
 
 def is_here(lookup: Lookup) -> bool:
-    """Whether this machine has the installation. A stopped one may be of any cluster, so it never answers for one."""
+    """Whether this machine has the installation. A stopped one does not count if the caller names a cluster."""
     has_folder = any(folder.path.exists() for folder in folders_of(lookup.records.installation))
     return is_running(lookup) or (has_folder and not lookup.names_cluster)
 

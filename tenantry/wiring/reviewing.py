@@ -42,7 +42,7 @@ def review_of(lookups: Sequence[Lookup], texts: Mapping[str, str]) -> Answer:
 
 
 def _names_record(lookup: Lookup) -> bool:
-    """A record that the caller names may be of any cluster, so none is read beside it."""
+    """Whether the caller names a record. That may be of any cluster, so no cluster is then read."""
     return bool(lookup.server or lookup.database_url)
 
 

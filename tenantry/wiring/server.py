@@ -129,7 +129,7 @@ def _at(url: str) -> urllib3.HTTPConnectionPool:
 
 
 def _through(tunnel: Tunnel) -> urllib3.HTTPConnectionPool:
-    """It uses a pair of sockets, since any user of this machine could connect to a port."""
+    """A pool whose connections are socket pairs. A local port would be open to every user of this machine."""
 
     class Connection(HTTPConnection):
         def connect(self) -> None:

@@ -33,7 +33,7 @@ class Options:
 
 @dataclass(frozen=True)
 class Account:
-    """One ServiceAccount. No two share the name of a role."""
+    """One ServiceAccount, with its present bindings and the rules of its new roles."""
 
     home: str
     name: str
@@ -67,7 +67,7 @@ def rules_in(bindings: Iterable[Binding]) -> list[Rule]:
 
 
 def _is_grantable(binding: Binding) -> bool:
-    """Whether tenants can give the same, by its rules or by its ClusterRole's name."""
+    """Whether a consent can replace it: its rules are known, or its ClusterRole can be granted by name."""
     return bool(binding.rules) or (binding.rules is None and binding.role_kind == "ClusterRole")
 
 
@@ -128,7 +128,7 @@ class Operator:
 
     @property
     def label(self) -> str | None:
-        """The key of the label on each tenant, by which the webhooks tell them."""
+        """The key of the label that each tenant gets, so that the webhooks can select the tenants."""
         return f"{self.home}.tenantry.dev/{_short(self.name, 63)}" if self.webhooks else None
 
     @cached_property
@@ -193,7 +193,7 @@ class Operator:
     def _in_served(self, name: str, own: list[Binding], *, has_others: bool) -> dict[str, list[Binding]]:
         """By namespace, the RoleBindings with which it serves tenants today, as opposed to reading a setting there.
 
-        Those namespaces are the ones in its scope setting. If it has only RoleBindings, they are those it may allow.
+        It serves the namespaces in its scope setting. With no such setting and only RoleBindings, --allow decides.
         """
         pods = (pod_of(body) for body in self.objects if is_a(body, *WORKLOADS) and account_of(body) == name)
         values = (value for pod in pods for one in pod["containers"] for value in self.unscoped(one).settings.values())

@@ -64,7 +64,7 @@ def _key(body: Body, namespace: str) -> tuple[object, ...]:
 
 
 def _only_namespace(objects: list[Body]) -> str:
-    """Helm tells a post-renderer no namespace. But a ClusterRoleBinding has to name that of its account."""
+    """Takes the namespace from the bindings' subjects, since Helm does not pass it to a post-renderer."""
     homeless = [body for body in objects if is_a(body, *WORKLOADS) and not body["metadata"].get("namespace")]
     names = set(map(account_of, homeless)) or {account_of(body) for body in objects if is_a(body, *WORKLOADS)}
     bindings = (body for body in objects if is_a(body, CLUSTER_ROLE_BINDING, ROLE_BINDING))
@@ -133,7 +133,7 @@ def _refuse(operator: Operator) -> None:
 def _take_away(operator: Operator) -> None:
     for binding in dict.fromkeys(one for account in operator.accounts for one in account.old):
         names = [account.name for account in operator.accounts if binding in account.old]
-        # The binding stays, perhaps with no subject. `kubectl apply` would leave one that is only missing as it was.
+        # The binding is emptied and not dropped, since `kubectl apply` does not delete what its input lacks.
         binding.body["subjects"] = [
             one for one in binding.body["subjects"] if not _reaches(binding, one, operator.home, names)
         ]
@@ -160,7 +160,7 @@ def _following(operator: Operator, hook: Body) -> list[Body]:
         term = {"key": key, "operator": "In", "values": [operator.home]}
         return copy.deepcopy(hook | {"namespaceSelector": selector | {"matchExpressions": [*terms, term]}})
 
-    # No selector holds back an object of a cluster-scoped kind, so the second must not match those too.
+    # A namespaceSelector does not apply to cluster-scoped kinds, so both webhooks would be called for those.
     rules = [rule | {"scope": "Namespaced"} for rule in hook.get("rules") or () if rule.get("scope") != "Cluster"]
     second = limited("kubernetes.io/metadata.name") | {"name": _AT_HOME + hook["name"], "rules": rules}
     return [limited(operator.label), *([second] if rules else [])]

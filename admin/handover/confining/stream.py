@@ -133,5 +133,5 @@ def _node(value: Any, before: Any, node: yaml.Node | None) -> yaml.Node:
 
 
 def _name(item: object) -> str:
-    """What an item of a list is known by after a change."""
+    """The key by which an item of a changed list is matched with the item that it was."""
     return repr(item.get("name", item) if isinstance(item, dict) else item)

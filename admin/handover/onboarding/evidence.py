@@ -77,7 +77,7 @@ def written_kinds(rules: Collection[Rule], catalog: Catalog) -> list[Resource]:
 
 
 def in_object(metadata: Body, kind: Resource, names: set[str], *, is_own_kind: bool) -> Iterator[Finding]:
-    """A name that many controllers have counts only on the controller's own kinds."""
+    """What one object shows. A common field manager, such as `manager`, counts only on the controller's own kinds."""
     writers = {entry.get("manager") for entry in metadata.get("managedFields") or ()} & names
     if writers := writers if is_own_kind else writers - _COMMON_NAMES:
         yield Finding(metadata["namespace"], TENANT, OBSERVED, f"the field manager {min(writers)} wrote to {kind}")
@@ -98,7 +98,7 @@ def kinds_of(rules: Collection[Rule], catalog: Catalog, named: Sequence[str]) ->
     2. any custom kinds that it watches;
     3. built-in kinds whose status it writes, as a controller of Deployments does.
 
-    Rules for every group tell nothing.
+    Rules for every API group are ignored.
     """
     if named:
         return Kinds([_resolve(text, catalog) for text in named], [])

@@ -1,4 +1,4 @@
-"""The role that the proxy's report suggests. It is only ever proposed: what a controller has not done yet, it may."""
+"""The role that the proxy's report suggests. It is only a proposal, since a rare task may not have come up yet."""
 
 from collections.abc import Iterable
 from datetime import datetime

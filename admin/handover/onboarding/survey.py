@@ -57,7 +57,7 @@ async def read_move(kube: Kube, asked: Asked) -> Move:
     operator = await _read_operator(kube, asked, rbac)
     own = [one for one in rbac.bindings if one.accounts_reached(asked.home, operator.account_names)]
     rules = {*rules_in(own), *(rule for account in operator.accounts for rule in account.tenant_rules)}
-    # Its kinds may be among those, and the namespaces that hold them would be overlooked.
+    # An API that does not answer may serve the controller's kinds, whose namespaces would then be overlooked.
     broken = [name for name in rbac.undiscovered if any(name.partition("/")[0] in one.groups for one in rules)]
     if broken and not asked.kinds:
         raise TenantryError(f"{broken[0]} does not say what it serves: mend it, or name the kinds with --kind")
