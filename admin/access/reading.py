@@ -3,10 +3,10 @@
 """
 
 from collections import defaultdict
-from collections.abc import Awaitable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import starmap
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tenantry.admin.access import as_tenant
 from tenantry.admin.access.agreement import Origin, origin_of
@@ -20,19 +20,17 @@ from tenantry.model.bindings import Binding, Subject, binding_of
 from tenantry.model.catalog import Catalog
 from tenantry.model.errors import TenantryError, UsageError
 from tenantry.model.extract import namespace_facts, owned_facts
-from tenantry.model.facts import ConsentFacts, ManagerFacts, NamespaceFacts
+from tenantry.model.facts import NamespaceFacts
 from tenantry.model.kinds import CLUSTER_ROLE, CLUSTER_ROLE_BINDING, NAMESPACE, ROLE, ROLE_BINDING, Kind
 from tenantry.model.names import is_namespace
 from tenantry.model.rules import Request, Rule, rules_of
 from tenantry.process.clock import SYSTEM_CLOCK
 from tenantry.process.timing import together
 from tenantry.reconciler.domain.decision import RoleRules
-from tenantry.reconciler.domain.situation import Situation
+from tenantry.reconciler.domain.situation import Situation, place_of
 from tenantry.reconciler.managers import registry
 
 T = TypeVar("T")
-_Sides = dict[tuple[Kind, str], list[Body]]
-"""Managers or consents, by kind and namespace. A list that could not be read has no entry."""
 
 
 @dataclass(frozen=True)
@@ -59,8 +57,10 @@ class Rbac:
 
 
 class _Reader:
-    def __init__(self, kube: Kube) -> None:
-        self.kube, self.unread, self.refused = kube, list[str](), set[str | None]()
+    def __init__(self, kube: Kube, only: str | None) -> None:
+        """`only` is the namespace that is asked about. With None, each kind is listed once across the cluster."""
+        self.kube, self.only, self.unread, self.refused = kube, only, list[str](), set[str | None]()
+        self._sides: dict[tuple[Kind, str | None], dict[str, list[Any]] | None] = {}
 
     async def attempt(self, what: str, namespace: str | None, consequence: str, reading: Awaitable[T]) -> T | None:
         try:
@@ -73,8 +73,8 @@ class _Reader:
     async def items(self, kind: Kind, namespace: str | None, consequence: str) -> list[Body] | None:
         return await self.attempt(_title(kind, namespace), namespace, consequence, self.kube.items(kind, namespace))
 
-    async def namespaces(self, only: str | None) -> list[Body] | None:
-        if only is None:
+    async def namespaces(self) -> list[Body] | None:
+        if (only := self.only) is None:
             return await self.items(NAMESPACE, None, "they are not counted, and no binding is shown as agreed")
 
         async def get() -> list[Body]:
@@ -84,28 +84,22 @@ class _Reader:
 
         return await self.attempt(f"Namespace {only}", only, "no binding is shown as agreed", get())
 
-    async def sides(self, kinds: set[tuple[Kind, str]], *, at_once: bool) -> _Sides:
-        """The managers or consents of each kind in each namespace. `at_once` lists a kind across the cluster."""
-        found: _Sides = {key: [] for key in kinds}
-        for kind, namespace in {(kind, None if at_once else namespace) for kind, namespace in kinds}:
-            listing = discovery.items_if_served(self.kube, kind, namespace)
-            bodies = await self.attempt(
-                _title(kind, namespace), namespace, "Tenantry's record of a grant is trusted", listing
-            )
-            if bodies is None:
-                found = {key: one for key, one in found.items() if key[0] != kind or namespace not in (None, key[1])}
-            for body in bodies or ():
-                found.get((kind, body["metadata"]["namespace"]), []).append(body)
-        return found
+    async def side(self, kind: Kind, namespace: str) -> list[Any] | None:
+        """The facts of the managers or the consents of one kind there. None if they could not be read."""
+        if (key := (kind, self.only and namespace)) not in self._sides:
+            listing = discovery.items_if_served(self.kube, *key)
+            bodies = await self.attempt(_title(*key), key[1], "Tenantry's record of a grant is trusted", listing)
+            self._sides[key] = None if bodies is None else _by_namespace(bodies, registry.sides()[kind.name].read)
+        return None if (found := self._sides[key]) is None else found[namespace]
 
 
 async def read_rbac(kube: Kube, namespace: str | None = None) -> Rbac:
     """All that bears on one namespace, or on every one. An outage raises, since nothing can be concluded from it."""
     await discovery.check_server(kube)
-    reader, unchecked = _Reader(kube), "every binding to one is shown, whatever it allows"
+    reader, unchecked = _Reader(kube, namespace), "every binding to one is shown, whatever it allows"
     (catalog, undiscovered), namespaces, cluster_bindings, local_bindings, cluster_roles, roles = await together(
         read_catalog(kube),
-        reader.namespaces(namespace),
+        reader.namespaces(),
         reader.items(CLUSTER_ROLE_BINDING, None, "cluster-wide access is not shown"),
         reader.items(ROLE_BINDING, namespace, "only cluster-wide access is shown"),
         reader.items(CLUSTER_ROLE, None, unchecked),
@@ -119,9 +113,9 @@ async def read_rbac(kube: Kube, namespace: str | None = None) -> Rbac:
         kind, name = body["roleRef"]["kind"], body["roleRef"]["name"]
         known, home = rules[kind], body["metadata"]["namespace"] if kind == ROLE.name else None
         bindings.append(binding_of(body, None if known is None else known.get((home, name), ())))
-    tenants = [namespace_facts(body) for body in namespaces or ()]
+    tenants, inside = map(namespace_facts, namespaces or ()), _by_namespace(local_bindings or (), dict)
     offered = {body["metadata"]["name"]: rules_of(body) for body in cluster_roles or ()}
-    situations = await _read_situations(reader, tenants, local_bindings or (), offered, at_once=namespace is None)
+    situations = {one.name: await _situation(reader, one, inside[one.name], offered) for one in tenants}
     by_name = {body["metadata"]["name"]: body for body in cluster_roles or ()}
     names = None if namespaces is None else frozenset(situations)
     is_tenants = cluster_bindings is None and namespace not in (None, *reader.refused)
@@ -142,44 +136,33 @@ async def for_tenant(kube: Kube, rbac: Rbac, request: Request | None) -> Rbac:
     return replace(rbac, bindings=[*starmap(as_tenant.as_binding, wide.items()), *local], unread=[])
 
 
-async def _read_situations(
-    reader: _Reader, tenants: list[NamespaceFacts], bindings: Iterable[Body], roles: RoleRules, *, at_once: bool
-) -> dict[str, Situation]:
-    """Both sides are read only where a Namespace's claim names a grant."""
-    granted = {
-        tenant.name: {
-            (kind, grant.manager.namespace)
-            for grant in tenant.claim.grants
-            if (kind := registry.of_manager(grant.manager.kind)) and is_namespace(grant.manager.namespace)
-        }
-        for tenant in tenants
-    }
-    wanted = {(kind.consent, name) for name, homes in granted.items() for kind, _ in homes}
-    wanted |= {(kind.manager, home) for homes in granted.values() for kind, home in homes}
-    sides, inside = await reader.sides(wanted, at_once=at_once), defaultdict(list)
-    facts = {key: [registry.sides()[key[0].name].read(body) for body in bodies] for key, bodies in sides.items()}
-    for body in bindings:
-        inside[body["metadata"]["namespace"]].append(body)
+async def _situation(reader: _Reader, tenant: NamespaceFacts, bindings: list[Body], roles: RoleRules) -> Situation:
+    """Both sides are read only where the Namespace's claim names a grant."""
+    grants, consents, managers = tenant.claim.grants, {}, {}
+    for manager in (grant.manager for grant in grants):
+        if (kind := registry.of_manager(manager.kind)) and is_namespace(manager.namespace):
+            consents[manager.kind] = await reader.side(kind.consent, tenant.name)
+            managers[place_of(manager)] = await reader.side(kind.manager, manager.namespace)
+    owned = (owned_facts(ROLE_BINDING.name, body, tenant.installation or "") for body in bindings)
+    return Situation(
+        tenant.name,
+        SYSTEM_CLOCK.now(),
+        watched=lambda _: True,
+        tenant=tenant,
+        consents=tuple(one for found in consents.values() for one in found or ()),
+        managers=tuple(one for found in managers.values() for one in found or ()),
+        owned=tuple(filter(None, owned)),
+        roles=roles or {right.role: None for grant in grants for right in grant.rights},
+        unread=frozenset(place for place, found in managers.items() if found is None),
+        unread_consents=frozenset(name for name, found in consents.items() if found is None),
+    )
 
-    def situation(tenant: NamespaceFacts) -> Situation:
-        name, homes = tenant.name, granted[tenant.name]
-        keys = {key for kind, home in homes for key in ((kind.consent, name), (kind.manager, home))}
-        read = [one for key in keys for one in facts.get(key, ())]
-        owned = (owned_facts(ROLE_BINDING.name, body, tenant.installation or "") for body in inside[name])
-        return Situation(
-            name,
-            SYSTEM_CLOCK.now(),
-            watched=lambda _: True,
-            tenant=tenant,
-            consents=tuple(one for one in read if isinstance(one, ConsentFacts)),
-            managers=tuple(one for one in read if isinstance(one, ManagerFacts)),
-            owned=tuple(filter(None, owned)),
-            roles=roles or {right.role: None for grant in tenant.claim.grants for right in grant.rights},
-            unread=frozenset((kind.manager.name, home) for kind, home in homes if (kind.manager, home) not in sides),
-            unread_consents=frozenset(kind.manager.name for kind, _ in homes if (kind.consent, name) not in sides),
-        )
 
-    return {tenant.name: situation(tenant) for tenant in tenants}
+def _by_namespace(bodies: Iterable[Body], read: Callable[[Body], T]) -> dict[str, list[T]]:
+    found = defaultdict(list)
+    for body in bodies:
+        found[body["metadata"]["namespace"]].append(read(body))
+    return found
 
 
 def _rules_by_name(roles: list[Body] | None) -> dict[tuple[str | None, str], tuple[Rule, ...]] | None:

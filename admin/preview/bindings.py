@@ -9,7 +9,7 @@ from functools import partial
 from tenantry.admin.preview.effect import EVERYWHERE, Cause, Effect
 from tenantry.admin.preview.manifests import UNPLACED, Address
 from tenantry.admin.preview.reading import Reading
-from tenantry.admin.preview.roles import RoleChange, RoleKey, Roles
+from tenantry.admin.preview.roles import RoleChange, RoleKey
 from tenantry.kube.client import Body
 from tenantry.kube.errors import Forbidden
 from tenantry.model import marks
@@ -27,8 +27,8 @@ Holders = dict[ManagerRef, set[Right]]
 
 
 class Bindings:
-    def __init__(self, reading: Reading, roles: Roles, changed: Mapping[RoleKey, RoleChange], policy: Policy) -> None:
-        self._reading, self._roles, self._changed, self._policy = reading, roles, changed, policy
+    def __init__(self, reading: Reading, changed: Mapping[RoleKey, RoleChange], policy: Policy) -> None:
+        self._reading, self._changed, self._policy = reading, changed, policy
         self._managers: dict[str | None, list[ManagerFacts]] = {}
 
     async def effects(self) -> list[Effect]:
@@ -91,7 +91,7 @@ class Bindings:
     async def _comes_or_goes(self, binding: Binding, manager: ManagerRef, held: set[Right], *, comes: bool) -> Effect:
         scope, role = _role_of(binding)
         try:
-            rules = (await self._roles.rules_in(scope))[comes].get(role)
+            rules = (await self._reading.rules_in(scope))[comes].get(role)
             allowed = "does not exist" if rules is None else f"allows: {brief(rules)}"
         except Forbidden:
             rules, allowed = None, "could not be read"

@@ -8,7 +8,7 @@ from tenantry.admin.preview.bindings import Bindings
 from tenantry.admin.preview.effect import Effect
 from tenantry.admin.preview.manifests import UNPLACED, Manifests
 from tenantry.admin.preview.reading import Question, Reading
-from tenantry.admin.preview.roles import RoleChange, RoleKey, Roles, Rules
+from tenantry.admin.preview.roles import RoleChange, RoleKey, Rules, changes
 from tenantry.admin.preview.tenant import TenantForecast
 from tenantry.kube.client import Body, Kube
 from tenantry.kube.errors import Forbidden
@@ -49,7 +49,7 @@ async def forecast(kube: Kube, manifests: Manifests, question: Question, names: 
 
 class _Forecast:
     def __init__(self, reading: Reading, question: Question) -> None:
-        self._reading, self._question, self._roles = reading, question, Roles(reading)
+        self._reading, self._question = reading, question
         self._addresses = reading.manifests.addresses
 
     async def plan(self) -> Plan:
@@ -59,10 +59,10 @@ class _Forecast:
         bodies = await self._namespaces(tenants) if tenants or not question.is_known else []
         if not question.is_known:
             question = question.implied_by(grant for body in bodies for grant in self._claimed(body))
-        ahead = TenantForecast(reading, question, self._roles, changed, bodies)
+        ahead = TenantForecast(reading, question, changed, bodies)
         effects = [effect for found in await each(sorted(tenants), ahead.effects_in) for effect in found]
-        effects += await Bindings(reading, self._roles, changed, question.after.policy).effects()
-        effects = await _with_stranded(reading, self._roles, effects)
+        effects += await Bindings(reading, changed, question.after.policy).effects()
+        effects = await _with_stranded(reading, effects)
         unchecked = [*reading.manifests.unchecked, *sorted(set(reading.unchecked))]
         return Plan(sorted(effects, key=lambda effect: effect.namespace), unchecked)
 
@@ -74,7 +74,7 @@ class _Forecast:
                 self._reading.unchecked.append("the Roles that name no namespace (give -n)")
             elif not scope or self._reading.reaches(scope):
                 try:
-                    changed |= await self._roles.changes_in(scope)
+                    changed |= changes(scope, *await self._reading.rules_in(scope))
                 except Forbidden as error:
                     if not scope and await self._holding({name for _, namespace, name in written if not namespace}):
                         raise
@@ -140,12 +140,12 @@ class _Forecast:
         return [grant for grant in grants if registry.of_manager(grant.manager.kind)]
 
 
-async def _with_stranded(reading: Reading, roles: Roles, effects: list[Effect]) -> list[Effect]:
+async def _with_stranded(reading: Reading, effects: list[Effect]) -> list[Effect]:
     """The effects, where each loss names the objects whose finalizers its controller could no longer clear."""
     if not (losses := [effect for effect in effects if effect.kept is not None]):
         return effects
     try:
-        before, after = await roles.rules_in("")
+        before, after = await reading.rules_in("")
     except Forbidden:
         before, after = {}, {}
 

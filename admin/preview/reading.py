@@ -9,12 +9,13 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from tenantry.admin.preview.manifests import Address, Manifests, applied, definitions
+from tenantry.admin.preview.roles import Rules, effective_rules
 from tenantry.kube.client import Body, Kube
 from tenantry.kube.discovery import items_if_served
 from tenantry.kube.errors import Forbidden
 from tenantry.model.conditions import timestamp
 from tenantry.model.facts import Grant
-from tenantry.model.kinds import NAMESPACE, Kind
+from tenantry.model.kinds import CLUSTER_ROLE, NAMESPACE, ROLE, Kind
 from tenantry.model.scope import Scope
 from tenantry.process.timing import each
 from tenantry.reconciler.domain.policy import Policy
@@ -63,6 +64,7 @@ class Reading:
         self.kube = kube
         self.removed_kinds = {kind for address, kind in definitions().items() if address in manifests.deleted}
         self._lists: dict[tuple[Kind, str | None], asyncio.Task[dict[str, list[Body]]]] = {}
+        self._rules: dict[str, list[dict[str, Rules]]] = {}
         self._changed: dict[tuple[str, str], list[Address]] = {}
         for address in manifests.addresses:
             self._changed.setdefault(address[:2], []).append(address)
@@ -89,6 +91,13 @@ class Reading:
             return list(filter(None, await each(sorted(self.names), lambda name: self.get(kind, name, name))))
         found = await each(sorted(self.names), lambda namespace: self.inside(kind, namespace))
         return [body for bodies in found for body in bodies]
+
+    async def rules_in(self, namespace: str) -> list[dict[str, Rules]]:
+        """The rules of each role by its name, before and after. "" stands for the ClusterRoles. Raises Forbidden."""
+        if namespace not in self._rules:
+            live = await self.inside(kind := ROLE if namespace else CLUSTER_ROLE, namespace)
+            self._rules[namespace] = [effective_rules(live), effective_rules(self.laid_over(kind, namespace, live))]
+        return self._rules[namespace]
 
     async def unless_forbidden(self, consequence: str, read: Callable[[], Awaitable[list[Body]]]) -> list[Body]:
         try:

@@ -1,16 +1,13 @@
-"""How the manifests would change the rules of Roles and ClusterRoles, those that aggregate others included."""
+"""The rules of roles after aggregation, and what a change to them means for whoever holds one. Pure."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from tenantry.admin.preview.effect import Cause, Effect
-from tenantry.admin.preview.reading import Reading
-from tenantry.kube.client import Body
 from tenantry.model import marks
 from tenantry.model.facts import ManagerRef, Requirement, Right
-from tenantry.model.kinds import CLUSTER_ROLE, ROLE
 from tenantry.model.rules import Rule, beyond, brief, rules_of
-from tenantry.model.shapes import as_object, as_objects
+from tenantry.model.shapes import Body, as_object, as_objects
 
 Rules = tuple[Rule, ...]
 RoleKey = tuple[str, str]
@@ -42,29 +39,10 @@ class RoleChange:
             yield Effect("Gain", namespace, manager, Cause.ROLE_WIDENED, message, held, rules=self.gained)
 
 
-class Roles:
-    """Each method raises Forbidden if the roles cannot be listed."""
-
-    def __init__(self, reading: Reading) -> None:
-        self._reading = reading
-        self._rules: dict[str, tuple[dict[str, Rules], dict[str, Rules]]] = {}
-
-    async def changes_in(self, namespace: str) -> dict[RoleKey, RoleChange]:
-        before, after = await self.rules_in(namespace)
-        names = (name for name in before.keys() | after.keys() if before.get(name) != after.get(name))
-        found = {(namespace, name): RoleChange.between(before.get(name), after.get(name)) for name in names}
-        return {key: change for key, change in found.items() if change}
-
-    async def rules_in(self, namespace: str) -> tuple[dict[str, Rules], dict[str, Rules]]:
-        """The rules of each role by its name, before and after. "" stands for the ClusterRoles."""
-        if namespace not in self._rules:
-            kind = ROLE if namespace else CLUSTER_ROLE
-            live = await self._reading.inside(kind, namespace)
-            self._rules[namespace] = (
-                effective_rules(live),
-                effective_rules(self._reading.laid_over(kind, namespace, live)),
-            )
-        return self._rules[namespace]
+def changes(namespace: str, before: Mapping[str, Rules], after: Mapping[str, Rules]) -> dict[RoleKey, RoleChange]:
+    names = (name for name in before.keys() | after.keys() if before.get(name) != after.get(name))
+    found = {(namespace, name): RoleChange.between(before.get(name), after.get(name)) for name in names}
+    return {key: change for key, change in found.items() if change}
 
 
 def effective_rules(roles: list[Body]) -> dict[str, Rules]:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from tenantry.admin.preview.effect import Cause, Change, Effect
 from tenantry.admin.preview.reading import Question, Reading, Setup
-from tenantry.admin.preview.roles import RoleChange, RoleKey, Roles
+from tenantry.admin.preview.roles import RoleChange, RoleKey
 from tenantry.kube.client import Body
 from tenantry.kube.errors import Forbidden
 from tenantry.model import conditions
@@ -36,7 +36,6 @@ Access = tuple[tuple[Right, ...], tuple[str, ...]]
 class TenantForecast:
     reading: Reading
     question: Question
-    roles: Roles
     changed: Mapping[RoleKey, RoleChange]
     namespaces: Sequence[Body]
     """The Namespaces that the plan may affect. Among them a manager's other tenants are counted."""
@@ -126,7 +125,7 @@ class TenantForecast:
         grants = (*_asked(policy, situation), *situation.claim(policy.installation).grants)
         names = {right.role for grant in grants for right in grant.rights}
         try:
-            found = (await self.roles.rules_in(""))[is_after]
+            found = (await self.reading.rules_in(""))[is_after]
         except Forbidden as error:
             self.reading.unchecked.append(f"whether the roles fit the ceiling in {situation.namespace} ({error})")
             return dict.fromkeys(names)
