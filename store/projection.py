@@ -128,7 +128,6 @@ def _observe(
     for key, (event, data) in observations.items():
         namespace, kind, name = key
         columns = _object_columns(event)
-        intent, manager = columns["intent"], columns["manager_namespace"]
         # A deleted Namespace keeps its row, by which a worker knows that a 403 from there means that it is gone.
         if isinstance(event, ObjectSeen) or kind == NAMESPACE.name:
             seen.append(columns | {"body": data.decode()})
@@ -137,8 +136,15 @@ def _observe(
         if not is_for_tenancy(kind):
             continue
         row = before.get(key)
-        is_manager = manager is None if intent else row is not None and row.manager_namespace is None
-        triggers.append(_trigger_for(namespace, kind, row.intent if row else "", intent, is_manager))
+        intent = columns["intent"]
+        named = columns["manager_namespace"] if intent else row and row.manager_namespace
+        may_be_manager = named is None and kind not in (NAMESPACE.name, DRIFT)
+        if may_be_manager:
+            # Triggering its tenants here would miss a consent that another worker is committing beside this.
+            triggers.append(Trigger(Key(queue.MANAGER, namespace, kind), Priority.REVOKE))
+        # What came and went within one batch has no row, so it counts both as a manager and as a consent.
+        if not (may_be_manager and (intent or row)):
+            triggers.append(Trigger(Key(queue.TENANT, namespace), _urgency(kind, row.intent if row else "", intent)))
         if isinstance(event, ObjectSeen) and isinstance(consent := event.object, ConsentFacts):
             # A change to a known consent may have wiped its condition Degraded.
             if consent.degraded or consent.expires or row:
@@ -192,15 +198,11 @@ def _outcome_columns(outcome: TenancyChanged) -> dict[str, Any]:
     }
 
 
-def _trigger_for(namespace: str, kind: str, before: str, after: str, is_manager: bool) -> Trigger:
+def _urgency(kind: str, before: str, after: str) -> Priority:
     """`before` and `after` are the object's intent, which is empty where it does not exist."""
-    tenant = Key(queue.TENANT, namespace)
-    if is_manager and kind not in (NAMESPACE.name, DRIFT):
-        # Triggering its tenants here would miss a consent that another worker is committing beside this.
-        return Trigger(Key(queue.MANAGER, namespace, kind), Priority.REVOKE)
     if kind == DRIFT or (after and before == after) or (kind == NAMESPACE.name and after and not before):
-        return Trigger(tenant, Priority.ECHO)
-    return Trigger(tenant, Priority.GRANT if after and not before else Priority.REVOKE)
+        return Priority.ECHO
+    return Priority.GRANT if after and not before else Priority.REVOKE
 
 
 def record_outcomes(connection: Connection, outcomes: Sequence[tuple[TenancyChanged, Cursor]]) -> list[Trigger]:

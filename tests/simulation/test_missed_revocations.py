@@ -4,6 +4,7 @@ from functools import partial
 
 import pytest
 
+from tests.simulation import network
 from tests.simulation.network import API, HANGS, LOG, SLOW, Trouble
 from tests.simulation.removed_fixes import without
 from tests.simulation.simulation import Broken, simulation
@@ -159,6 +160,29 @@ def test_a_copied_claim_does_not_hand_a_tenant_to_an_instance_whose_bindings_hav
         sim.mark(MALL, annotations=sim.get(SHOP)["metadata"]["annotations"])
         sim.run(10)
         assert sim.has_access("deploy", "mall") and not sim.has_access("gitops", "mall")
+
+
+def test_a_manager_that_came_and_went_while_its_partition_lagged_leaves_no_access():
+    def hold_up_the_next_event(call):
+        if (call.service, call.verb, call.resource) == (LOG, "event", None):
+            sim.network.traps.clear()
+            return sim.strike(call, network.LATE, 10)
+        return None
+
+    instance = argocd("gitops", ["shop"])
+    with simulation(resync_seconds=1200) as sim:
+        sim.apply(m.manifest(m.NAMESPACE, "gitops"), SHOP)
+        sim.run(5)
+        sim.network.traps.append(hold_up_the_next_event)
+        sim.apply(instance)
+        sim.run(1)
+        sim.apply(namespace_management("shop", "gitops"))
+        sim.run(7)
+        assert sim.has_access("gitops", "shop")
+        sim.delete(instance)
+        sim.run(1)
+        sim.workers[0].freeze(2)  # It then finds both of the manager's events in one batch.
+        sim.run_until(lambda: not sim.has_access("gitops", "shop"), within=15)
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
