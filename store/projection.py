@@ -12,16 +12,10 @@ from tenantry.log.stream import LogState, epoch_start
 from tenantry.model import events
 from tenantry.model.events import ConfinementChanged, LogCompacted, ObjectSeen, Observation, RoleChanged, TenancyChanged
 from tenantry.model.facts import ConsentFacts, NamespaceFacts, WatchedFacts
-from tenantry.model.kinds import (
-    CLUSTER_ROLE,
-    DRIFT,
-    NAMESPACE,
-    RBAC_KINDS,
-    is_for_tenancy,
-)
+from tenantry.model.kinds import CLUSTER_ROLE, DRIFT, NAMESPACE, RBAC_KINDS, is_for_tenancy
 from tenantry.model.names import is_namespace, plain
 from tenantry.model.reasons import State
-from tenantry.model.subjects import partition_of
+from tenantry.model.subjects import OBSERVATION, namespace_in, partition_of
 from tenantry.store import confinements, queue, records, roles, watched
 from tenantry.store.bodies import parsed
 from tenantry.store.membership import Cursor
@@ -68,9 +62,21 @@ class Projected:
     watched: list[Observation] = field(default_factory=list)
     set_aside: list[dict[str, Any]] = field(default_factory=list)
 
+    def add(self, other: "Projected") -> None:
+        self.triggers += other.triggers
+        self.applied += other.applied
+        self.overtaken |= other.overtaken
+        self.watched += other.watched
+        self.set_aside += other.set_aside
 
-def project(connection: Connection, log: str, batches: Sequence[Batch], *, dry_run: bool = False) -> Projected:
-    """Applies each batch whose cursor has not moved. A dry run skips the log's outcomes, since it records its own."""
+
+def project(
+    connection: Connection, log: str, batches: Sequence[Batch], *, dry_run: bool = False, rejected: str | None = None
+) -> Projected:
+    """Applies each batch whose cursor has not moved. A dry run skips the log's outcomes, since it records its own.
+
+    An event that cannot be read is set aside. So are all of them if `rejected` says why the database refused them.
+    """
     result = Projected()
     observations: dict[tuple[str, str, str], tuple[Observation, bytes]] = {}
     outcomes: list[tuple[TenancyChanged, Cursor]] = []
@@ -85,10 +91,12 @@ def project(connection: Connection, log: str, batches: Sequence[Batch], *, dry_r
         result.applied += len(batch.records)
         for sequence, subject, data, _ in batch.records:
             try:
+                if rejected is not None:
+                    raise events.Unreadable(f"the database rejects it: {rejected}")
                 event = events.parse(log, subject, data)
             except events.Unreadable as error:
-                aside = {"epoch": epoch, "sequence": sequence, "subject": plain(subject, 600), "problem": str(error)}
-                result.set_aside.append(aside)
+                texts = {"subject": _in_ascii(subject), "problem": _in_ascii(error)}
+                result.set_aside.append({"epoch": epoch, "sequence": sequence, **texts})
                 continue
             if isinstance(event, TenancyChanged):
                 outcomes.append((event, Cursor(epoch, sequence)))
@@ -110,7 +118,16 @@ def project(connection: Connection, log: str, batches: Sequence[Batch], *, dry_r
         tenants = records.triggers_for_tenants_of(connection, home)
         result.triggers += [trigger._replace(priority=Priority.RESYNC) for trigger in tenants]
     upsert(connection, set_aside, result.set_aside, replace=False)
+    # An observation that was set aside may have been a withdrawal, so the cluster has to be asked.
+    unseen = (one["subject"] for one in result.set_aside if OBSERVATION in one["subject"].split(".")[4:5])
+    for namespace in filter(is_namespace, set(map(namespace_in, unseen))):
+        result.triggers += records.triggers_to_verify(connection, namespace)
     return result
+
+
+def _in_ascii(text: object) -> str:
+    """A character that the database cannot store may be the very problem."""
+    return plain(text, 600).encode("ascii", "backslashreplace").decode()
 
 
 def _observe(

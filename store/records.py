@@ -257,6 +257,12 @@ def triggers_for_tenants_of(
     ]
 
 
+def triggers_to_verify(connection: Connection, namespace: str) -> list[Trigger]:
+    """A live read of each grant with a side in this namespace, for when the log may have missed a withdrawal."""
+    own = Trigger(Key(queue.TENANT, namespace), Priority.REVOKE, verify=True)
+    return [*triggers_for_tenants_of(connection, namespace, verify=True), own]
+
+
 def triggers_for_everything(connection: Connection, namespace: str | None = None) -> list[Trigger]:
     """Triggers all tenancy work that SQL knows of: everywhere, or with one side in this namespace."""
     here = select(objects.c.namespace).where(within(objects, namespace))

@@ -56,7 +56,7 @@ from tenantry.store import confinements, expiries, freshness, membership, querie
 from tenantry.store.checks import count_findings, failing_proxies
 from tenantry.store.database import Database, DatabaseUnavailable, NoSchema, Rejected
 from tenantry.store.membership import LeaseLost
-from tenantry.store.queue import Key, Lease, Priority, Result, Trigger
+from tenantry.store.queue import Lease, Priority, Result, Trigger
 from tenantry.store.records import TenantRecord
 
 _UNCLAIMED_SECONDS = 7 * 24 * 3600
@@ -292,6 +292,5 @@ def _trigger_for_coverage(changes: dict[str, bool], now: float, sql: Connection)
         triggers = [trigger for namespace in changes for trigger in records.triggers_for_everything(sql, namespace)]
     for namespace in (name for name, forbidden in changes.items() if forbidden and name != ALL_NAMESPACES):
         # With namespaced rights, a 403 may be the only sign that a namespace was deleted.
-        triggers += records.triggers_for_tenants_of(sql, namespace, verify=True)
-        triggers.append(Trigger(Key(queue.TENANT, namespace), Priority.REVOKE, verify=True))
+        triggers += records.triggers_to_verify(sql, namespace)
     queue.trigger(sql, triggers, now)

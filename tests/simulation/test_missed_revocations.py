@@ -4,6 +4,7 @@ from functools import partial
 
 import pytest
 
+from tenantry.model import events
 from tests.simulation import network
 from tests.simulation.network import API, HANGS, LOG, SLOW, Trouble
 from tests.simulation.removed_fixes import without
@@ -183,6 +184,21 @@ def test_a_manager_that_came_and_went_while_its_partition_lagged_leaves_no_acces
         sim.run(1)
         sim.workers[0].freeze(2)  # It then finds both of the manager's events in one batch.
         sim.run_until(lambda: not sim.has_access("gitops", "shop"), within=15)
+
+
+@pytest.mark.parametrize("side", [consent("shop", "search"), manager("search")], ids=["consent", "manager"])
+def test_a_withdrawal_whose_event_cannot_be_read_is_carried_out(monkeypatch, side):
+    def as_a_later_version(log, subject, data, parse=events.parse):
+        return parse(log, subject, b'{"version": 99}' if b"ObjectGone" in data else data)
+
+    with simulation(resync_seconds=1200) as sim:
+        granted(sim, "search", "shop")
+        sim.run(5)
+        with monkeypatch.context() as patches:
+            patches.setattr(events, "parse", as_a_later_version)
+            sim.delete(side)
+            sim.run_until(lambda: not sim.has_access("search", "shop"), within=10)
+        sim.repeat_on_log(next(one for one in sim.stream.records if b"ObjectGone" in one.data))
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
