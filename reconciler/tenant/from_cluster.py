@@ -84,8 +84,8 @@ class LiveReader:
 
         Without `rbac`, the Roles and RoleBindings are not read, but taken from the claim.
 
-        Raises if the Namespace or its RBAC cannot be read. A manager or a kind of consent that cannot be read holds
-        up no other: it is noted in the situation, and keeps its access but gains none.
+        Raises if the Namespace, or the RBAC in it, cannot be read. A manager or a kind of consent that cannot be read
+        holds up no other: it is noted in the situation, and keeps its access but gains none.
 
         Two objects cannot be read at one instant, and a consent read before its deletion must not meet a rule
         read after its creation. So a grant needs both sides to be still what was known before the reading
@@ -145,13 +145,16 @@ class LiveReader:
 
     async def _read_once(self, known: Situation, needs: _Needs) -> Live:
         namespace, kinds, places = known.namespace, sorted(needs.kinds), sorted(needs.places)
-        began = self._clock.monotonic()
+        began, rbac_kinds = self._clock.monotonic(), (ROLE, ROLE_BINDING) if needs.rbac else ()
         body, consents, managers, rbac = await together(
             self.namespace(namespace),
             each(kinds, lambda kind: _or_error(self.consents(registry.named(kind), namespace))),
             each(places, lambda place: _or_error(self.managers(place))),
-            each((ROLE, ROLE_BINDING) if needs.rbac else (), lambda kind: self._owned(kind, namespace, needs.thorough)),
+            each(rbac_kinds, lambda kind: _or_error(self._owned(kind, namespace, needs.thorough))),
         )
+        # The worker's rights inside a namespace may go with it, so only one that exists has to answer.
+        if body and (error := next((found for found in rbac if isinstance(found, TenantryError)), None)):
+            raise error
         now, answers = self._clock.now(), dict(zip(places, managers, strict=True))
         refused = [place for place, found in answers.items() if isinstance(found, Forbidden)]
         unread = {place: found for place, found in answers.items() if not isinstance(found, list | Forbidden)}
@@ -160,11 +163,11 @@ class LiveReader:
             now=now,
             tenant=namespace_facts(body) if body else None,
             managers=tuple(manager for found in managers if isinstance(found, list) for manager in found),
-            owned=tuple(owned for found in rbac for owned in found),
+            owned=tuple(owned for found in rbac for owned in found) if body else (),
             forbidden={place: known.forbidden.get(place, now) for place in refused},
             unread=frozenset(unread),
         )
-        if needs.rbac and not needs.thorough:
+        if body and needs.rbac and not needs.thorough:
             situation = replace(situation, owned=situation.owned + await self._unlabelled(situation))
         bodies, failed = dict[tuple[str, str], Body](), dict[str, TenantryError]()
         for name, found in zip(kinds, consents, strict=True):

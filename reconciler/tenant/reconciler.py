@@ -226,6 +226,9 @@ class TenantReconciler:
         """The worker may not read the tenant, so none of its grants can be kept up."""
         known, since = start.known, start.memo.refused_since or start.known.now
         memo, lasted = replace(start.memo, refused_since=since), known.now - since
+        if not known.is_watched:
+            # No watcher would have seen a deletion, and no request without a right there tells it from a lost right.
+            error = Forbidden(403, f"{error} (if the namespace was deleted, run `tenantry release {known.namespace}`)")
         if lasted >= _FORBIDDEN_BLIP:
             verdicts = start.expected.verdicts
             await self._report_failed(start, [v for v in verdicts if v.granted or failures.had_access(known, v)], error)

@@ -9,6 +9,7 @@ from tests.simulation.simulation import Broken, simulation
 from tests.support import consent, manager
 from tests.support import manifests as m
 from tests.support.agreement import LISTED
+from tests.support.rbac import bind, role, rule
 
 SHOP, CONSENT = m.manifest(m.NAMESPACE, "shop"), consent("shop", "search")
 ALLOWING, OMITTING = (
@@ -161,6 +162,27 @@ def test_a_worker_with_one_binding_holds_it_through_a_drain_and_lets_go_even_aft
         sim.run_until(lambda: not sim.workers)
         sim.start_worker(account=WORKER)
         sim.run_until(lambda: not sim.get(SHOP), within=40)
+
+
+def test_a_deleted_namespace_outside_the_scope_is_gone_only_once_the_api_server_says_so():
+    with simulation(workers=0, watchers=0) as sim:
+        sim.start_watcher(["search"])
+        watcher = sim.start_watcher(["shop"])
+        sim.apply(role("all", rule("*", "*", "*")), *(bind("own", name, "all", WORKER) for name in ("shop", "search")))
+        sim.start_worker(account=WORKER)
+        agree(sim)
+        watcher.stop()
+        sim.run(30)
+        sim.excuse(Trouble(API, 403, role="worker", namespace="shop"), 200)  # Its binding there goes too.
+        sim.delete(SHOP)
+        sim.run(100)
+        (row,) = sim.tenants("shop")
+        assert (row.state, row.granted, sim.get(SHOP), is_listed(sim)) == ("Failed", True, None, False)
+        assert "tenantry release shop" in row.message
+        sim.apply(role("namespaces", rule("get", "namespaces")), bind("namespaces", None, "namespaces", WORKER))
+        sim.run_until(lambda: sim.history("shop")[-1].reason == "NamespaceDeleted", within=31)
+        assert sim.history("shop")[-1].revoked
+        sim.start_watcher()
 
 
 @pytest.mark.parametrize(
