@@ -1,6 +1,5 @@
 """What the checks of real access read from SQL, and the queries for their findings."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sqlalchemy import Connection, case, func, select
@@ -9,8 +8,8 @@ from tenantry.model.events import ConfinementChanged, RoleChanged, TenancyChange
 from tenantry.model.facts import ManagerFacts, ManagerRef
 from tenantry.model.health import Health, ProxyHealth
 from tenantry.model.reasons import Reason
-from tenantry.store import confinements, queue, records, roles
-from tenantry.store.bodies import bodies, parsed
+from tenantry.store import confinements, queue, records, roles, survey
+from tenantry.store.bodies import bodies, parsed, within
 from tenantry.store.membership import Cursor
 from tenantry.store.memo import Memo
 from tenantry.store.queries import in_order
@@ -33,7 +32,7 @@ class ManagersRecord:
 
 
 def load_managers(connection: Connection, kind: str, namespace: str) -> ManagersRecord:
-    managers = [one for one in records.load_managers(connection, [namespace]) if one.kind == kind and not one.deleting]
+    managers = [one for one in survey.managers(connection, namespace, kind) if not one.deleting]
     by_ceiling = tenancies.c.reason.in_((str(Reason.CEILING_EXCEEDED), str(Reason.RULES_UNREADABLE)))
     outcomes = (
         bodies(tenancies)
@@ -54,8 +53,7 @@ class ChecksRecord:
     managers: list[ManagerFacts]
     entries: dict[str, list[TenancyChanged]]
     """For each tenancy that holds nothing, its latest entries in history, newest first."""
-    health: dict[tuple[str, str], Mapping[str, Health]]
-    """By kind and namespace, what the managers' own check left in the queue."""
+    health: dict[ManagerRef, Health]
     confinements: dict[ManagerRef, ConfinementChanged]
 
 
@@ -65,17 +63,18 @@ def load_tenant(connection: Connection, namespace: str) -> ChecksRecord:
     for outcome in findings(connection, namespace):
         record.outcomes.setdefault(outcome.tenancy.key, (outcome, Cursor("", 0)))
     outcomes = {key: outcome for key, (outcome, _) in record.outcomes.items()}
-    homes = sorted({outcome.tenancy.manager.namespace for outcome in outcomes.values()})
     latest = bodies(history, namespace).order_by(history.c.time.desc()).limit(_MOST_ENTRIES)
     entries = {
         key: list(parsed(connection, TenancyChanged, latest.filter_by(key=key)))
         for key, outcome in outcomes.items()
         if not outcome.granted
     }
-    memos = select(work).where(work.c.kind == queue.MANAGER_CHECK, work.c.namespace.in_(homes))
-    found = {(row.name, row.namespace): Memo.from_row(row).health for row in connection.execute(memos)}
+    # A consent may name no namespace, and to these queries that would mean all of them.
+    homes = sorted({outcome.tenancy.manager.namespace for outcome in outcomes.values()} - {""})
+    managers = [one for home in homes for one in survey.managers(connection, home)]
+    found = {manager: one for home in homes for manager, one in health(connection, home).items()}
     confined = {one.manager: one for home in homes for one in confinements.in_force(connection, namespace=home)}
-    return ChecksRecord(record, records.load_managers(connection, homes), entries, found, confined)
+    return ChecksRecord(record, managers, entries, found, confined)
 
 
 def findings(connection: Connection, namespace: str | None = None) -> list[TenancyChanged]:
@@ -83,11 +82,12 @@ def findings(connection: Connection, namespace: str | None = None) -> list[Tenan
     return in_order(parsed(connection, TenancyChanged, bodies(tenancies, namespace).where(HAS_FINDING)))
 
 
-def health(connection: Connection) -> dict[ManagerRef, Health]:
-    """What the last check of each manager found."""
+def health(connection: Connection, namespace: str | None = None) -> dict[ManagerRef, Health]:
+    """What the last check of each manager found. `namespace` is the managers' own."""
+    checks = select(work).filter_by(kind=queue.MANAGER_CHECK).where(within(work, namespace))
     return {
         ManagerRef(kind=row.name, namespace=row.namespace, name=name): found
-        for row in connection.execute(select(work).filter_by(kind=queue.MANAGER_CHECK).order_by(work.c.namespace))
+        for row in connection.execute(checks.order_by(work.c.namespace))
         for name, found in Memo.from_row(row).health.items()
     }
 

@@ -9,7 +9,7 @@ from functools import cache, lru_cache, partial
 from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter, ValidationError
-from sqlalchemy import Connection, Executable, Text, bindparam, or_, select, union
+from sqlalchemy import Connection, Executable, Text, bindparam, case, or_, select, union
 
 from tenantry.model.events import ObjectSeen, Observation, TenancyChanged
 from tenantry.model.facts import (
@@ -23,7 +23,7 @@ from tenantry.model.facts import (
 )
 from tenantry.model.kinds import DRIFT, NAMESPACE
 from tenantry.model.rules import Rule
-from tenantry.store import memo, queue, roles
+from tenantry.store import memo, queue, roles, survey
 from tenantry.store.bodies import within
 from tenantry.store.membership import Cursor
 from tenantry.store.queue import Key, Priority, Trigger
@@ -153,41 +153,12 @@ def _record(rows: list[Any], outcomes: list[Any]) -> TenantRecord:
     return record
 
 
-def load_managers(connection: Connection, namespaces: Sequence[str]) -> list[ManagerFacts]:
-    record = TenantRecord()
-    for rows in _by_namespace(connection, _MANAGERS, namespaces).values():
-        for seen in filter(None, (_parse_manager(row.body) for row in rows)):
-            record.add(seen)
-    return record.managers
-
-
 @lru_cache(maxsize=64)
 def _parse_manager(body: str) -> ObjectSeen | None:
     try:
         return ObjectSeen.model_validate_json(body)
     except ValidationError:
         return None
-
-
-def load_served(connection: Connection, manager_kind: str, namespace: str) -> dict[ManagerRef, list[str]]:
-    """Each manager's tenants whose access has no deadline."""
-    query = select(tenancies.c.manager_name, tenancies.c.namespace).distinct()
-    query = query.filter_by(manager_namespace=namespace, manager_kind=manager_kind).where(GRANTED, ~tenancies.c.ending)
-    tenants = defaultdict(list)
-    for manager, tenant in connection.execute(query).all():
-        tenants[manager].append(tenant)
-    return {ManagerRef(kind=manager_kind, namespace=namespace, name=name): found for name, found in tenants.items()}
-
-
-def load_endings(connection: Connection, manager_kind: str, namespace: str) -> dict[ManagerRef, dict[str, Ending]]:
-    """Each manager's tenants whose access has a deadline."""
-    query = select(tenancies.c.body).filter_by(manager_namespace=namespace, manager_kind=manager_kind)
-    found: dict[ManagerRef, dict[str, Ending]] = {}
-    for body in connection.scalars(query.where(GRANTED, tenancies.c.ending)):
-        with contextlib.suppress(ValidationError):
-            if (outcome := TenancyChanged.model_validate_json(body)).ending:
-                found.setdefault(outcome.tenancy.manager, {})[outcome.namespace] = outcome.ending
-    return found
 
 
 def load_for_rules(connection: Connection, managers: Sequence[ManagerFacts], names: Set[str]) -> list[NamespaceFacts]:
@@ -207,40 +178,62 @@ def load_scope(connection: Connection) -> tuple[list[str], set[str]]:
     return list(connection.scalars(seen)), set(connection.scalars(union(queued, granted)))
 
 
+@dataclass
+class Tenants:
+    """The namespaces that consent to one manager, by their last outcomes."""
+
+    listed: set[str] = field(default_factory=set)
+    managed: set[str] = field(default_factory=set)
+    ending: dict[str, Ending] = field(default_factory=dict)
+    """Those of the managed whose access has a deadline."""
+    waiting: dict[str, str] = field(default_factory=dict)
+    """Those that have no access, with the reason of each."""
+
+    @property
+    def served(self) -> set[str]:
+        """Those whose access has no deadline."""
+        return self.managed - self.ending.keys()
+
+
+def tenants_of(connection: Connection, manager_kind: str, namespace: str) -> dict[ManagerRef, Tenants]:
+    """For each manager of one kind in one namespace. Only the outcomes that have a deadline are parsed."""
+    columns = tenancies.c["namespace", "manager_name", "listed", "granted", "reason"]
+    query = select(*columns, case((tenancies.c.ending, tenancies.c.body))).where(EXISTS)
+    query = query.where(tenancies.c.manager_namespace == namespace, tenancies.c.manager_kind == manager_kind)
+    rows: Sequence[Any] = connection.execute(query.order_by(~tenancies.c.granted, tenancies.c.key)).all()
+    found = defaultdict[str, Tenants](Tenants)
+    for tenant, manager, listed, granted, reason, body in rows:
+        tenants = found[manager]
+        if listed:
+            tenants.listed.add(tenant)
+        if granted:
+            tenants.managed.add(tenant)
+        elif reason and tenant not in tenants.managed:  # The grants came first.
+            tenants.waiting[tenant] = reason
+        if granted and body:
+            with contextlib.suppress(ValidationError):
+                if ending := TenancyChanged.model_validate_json(body).ending:
+                    tenants.ending[tenant] = ending
+    return {ManagerRef(kind=manager_kind, namespace=namespace, name=name): one for name, one in found.items()}
+
+
 @dataclass(frozen=True)
 class ListRecord:
-    listed: dict[str, set[str]]
-    """For each manager's name, the tenants that the log says belong on its list."""
-    managed: dict[str, set[str]]
-    waiting: dict[str, dict[str, str]]
-    """Those that consent and have no access, with the reason of each."""
+    tenants: dict[ManagerRef, Tenants]
     doubtful: set[str]
     """Tenants whose last pass failed, so that the log may be behind the cluster."""
     has_managers: bool
-    ending: dict[ManagerRef, dict[str, Ending]]
-    """Those of the managed whose access has a deadline."""
+
+    @property
+    def listed(self) -> set[str]:
+        """The tenants that belong on any of these managers' lists."""
+        return {name for tenants in self.tenants.values() for name in tenants.listed}
 
 
 def load_list(connection: Connection, manager_kind: str, namespace: str) -> ListRecord:
-    of_manager = (tenancies.c.manager_namespace == namespace, tenancies.c.manager_kind == manager_kind)
-    columns = tenancies.c["namespace", "manager_name", "listed", "granted", "reason"]
-    query = select(*columns).where(*of_manager, EXISTS)
-    rows: Sequence[Any] = connection.execute(query.order_by(tenancies.c.namespace, tenancies.c.key)).all()
-    listed: dict[str, set[str]] = {}
-    managed: dict[str, set[str]] = {}
-    waiting: dict[str, dict[str, str]] = {}
-    for tenant, manager, is_listed, granted, _ in rows:
-        if is_listed:
-            listed.setdefault(manager, set()).add(tenant)
-        if granted:
-            managed.setdefault(manager, set()).add(tenant)
-    for tenant, manager, _, _, reason in rows:
-        if tenant not in managed.get(manager, ()) and reason:
-            waiting.setdefault(manager, {})[tenant] = reason
+    tenants = tenants_of(connection, manager_kind, namespace)
     doubtful = connection.scalars(select(work.c.namespace).where(work.c.kind == queue.TENANT, work.c.attempts > 1))
-    has_managers = any(manager.kind == manager_kind for manager in load_managers(connection, [namespace]))
-    ending = load_endings(connection, manager_kind, namespace)
-    return ListRecord(listed, managed, waiting, set(doubtful), has_managers, ending)
+    return ListRecord(tenants, set(doubtful), bool(survey.managers(connection, namespace, manager_kind)))
 
 
 def triggers_for_tenants_of(

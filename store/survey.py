@@ -1,4 +1,4 @@
-"""Questions about a whole installation, for diagnosis."""
+"""The managers and the namespaces that SQL knows, and questions about a whole installation."""
 
 from sqlalchemy import Connection, func, select
 
@@ -6,16 +6,21 @@ from tenantry.model.events import ObjectSeen, TenancyChanged
 from tenantry.model.facts import ManagerFacts, NamespaceFacts
 from tenantry.model.kinds import NAMESPACE
 from tenantry.store import queue
-from tenantry.store.bodies import bodies, parsed
+from tenantry.store.bodies import bodies, parsed, within
 from tenantry.store.tables import IS_MANAGER, history, objects, tenancies, work
 
 # A deleted Namespace keeps a row, with no intent, whose body says that it is gone.
 _SEEN = bodies(objects).where(objects.c.intent != "")
 
 
-def managers(connection: Connection) -> list[ManagerFacts]:
-    found = (seen.object for seen in parsed(connection, ObjectSeen, _SEEN.where(IS_MANAGER)))
-    return sorted((one for one in found if isinstance(one, ManagerFacts)), key=lambda one: one.ref.mark)
+def managers(connection: Connection, namespace: str | None = None, kind: str | None = None) -> list[ManagerFacts]:
+    """In order of kind, namespace and name. An event counts only for the namespace on whose subject it was logged."""
+    found = [
+        one
+        for seen in parsed(connection, ObjectSeen, _SEEN.where(IS_MANAGER, within(objects, namespace)))
+        if isinstance(one := seen.object, ManagerFacts) and one.namespace == seen.namespace and kind in (None, one.kind)
+    ]
+    return sorted(found, key=lambda one: one.ref.mark)
 
 
 def namespaces(connection: Connection, partition: int | None = None) -> list[NamespaceFacts]:

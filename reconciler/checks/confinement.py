@@ -28,7 +28,7 @@ from tenantry.reconciler.domain.decision import Offer
 from tenantry.reconciler.domain.policy import Policy
 from tenantry.reconciler.managers import registry
 from tenantry.reconciler.managers.registry import kind_of
-from tenantry.store import confinements, queue, records
+from tenantry.store import confinements, queue, survey
 from tenantry.store.queue import Lease, Result
 
 ROUND_SECONDS = 30
@@ -54,9 +54,9 @@ class ConfinementCheck(Check):
         """Checks the managers of one kind in one namespace. It writes only where the answer differs from the record."""
         _, home, kind = lease.key
         managers, recorded = await self.database.run(
-            lambda sql: (records.load_managers(sql, [home]), confinements.in_force(sql, namespace=home)), write=False
+            lambda sql: (survey.managers(sql, home, kind), confinements.in_force(sql, namespace=home)), write=False
         )
-        present = {one.ref: one for one in managers if one.kind == kind and not one.deleting}
+        present = {one.ref: one for one in managers if not one.deleting}
         before = {one.manager: one for one in recorded if one.manager.kind == kind}
         seconds, result = min(ROUND_SECONDS, self.policy.resync_seconds), Result()
         for ref in dict.fromkeys((*present, *before)) if registry.of_manager(kind) else ():

@@ -121,10 +121,8 @@ class _Pass:
         return confinement.bindings if confinement else ()
 
     def _of_grant(self, outcome: TenancyChanged, before: AccessCheck) -> AccessCheck:
-        manager = outcome.tenancy.manager
-        if known := self.record.health.get((manager.kind, manager.namespace), {}).get(manager.name):
-            return known.of_grant(outcome)
-        return health.without_operator(before)
+        known = self.record.health.get(outcome.tenancy.manager)
+        return known.of_grant(outcome) if known else health.without_operator(before)
 
     async def _of_revocation(self, revoked: Revocation) -> AccessCheck:
         before, outcome, tenant = revoked.before, revoked.outcome, self.record.tenant

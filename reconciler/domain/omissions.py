@@ -3,7 +3,7 @@
 `decide` sees one namespace, so its caller counts the others and passes the answer in `Situation.ends_many`.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
 from tenantry.model.facts import Ending, ManagerFacts, ManagerRef, NamespaceFacts
@@ -24,6 +24,11 @@ def is_many(ended: int, of: int) -> bool:
 
 def is_in_grace(ending: Ending, now: datetime) -> bool:
     return ending.cause in BY_OMISSION and ending.listed_until > now
+
+
+def in_grace(endings: Mapping[str, Ending], now: datetime) -> dict[str, datetime]:
+    """The tenants that are in their manager's grace, each with the time at which it leaves the list."""
+    return {name: ending.listed_until for name, ending in endings.items() if is_in_grace(ending, now)}
 
 
 def refusal(instances: Sequence[ManagerFacts], tenant: NamespaceFacts, policy: Policy) -> Reason | None:

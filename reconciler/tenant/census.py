@@ -37,14 +37,10 @@ class Census:
         versions = [one.intent() for one in instances]
         if (last := self._many_at.get(named)) and last[0] == versions and situation.now - last[1] < _REMEMBERED:
             return True
-        served, endings = await self.database.run(
-            # In this order, a tenant that gets its deadline between the two queries is not missed.
-            lambda sql: (records.load_served(sql, *place_of(named)), records.load_endings(sql, *place_of(named))),
-            write=False,
-        )
-        names = {name for manager, found in served.items() if manager.as_named == named for name in found}
-        for found in (found for manager, found in endings.items() if manager.as_named == named):
-            names.update(name for name, ending in found.items() if omissions.is_in_grace(ending, situation.now))
+        found = await self.database.run(lambda sql: records.tenants_of(sql, *place_of(named)), write=False)
+        names: set[str] = set()
+        for own in (one for manager, one in found.items() if manager.as_named == named):
+            names.update(own.served, omissions.in_grace(own.ending, situation.now))
         names.discard(situation.namespace)
         others = await self.database.run(lambda sql: records.load_for_rules(sql, instances, names), write=False)
         tenants = filter(None, [situation.tenant, *others])

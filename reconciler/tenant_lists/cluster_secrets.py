@@ -26,7 +26,7 @@ class ClusterSecrets:
         self, kind: ManagerKind, namespace: str, record: ListRecord, watched: bool, listings: list[Listing]
     ) -> None:
         """Adds what it works on to `listings`, which then have the errors and the disputes."""
-        installation, recorded = self.policy.installation, set[str]().union(*record.listed.values())
+        installation, recorded = self.policy.installation, record.listed
         secrets = await cluster_secret.find(self.kube, namespace)
         listing = Listing(ManagerRef(kind=kind.manager.name, namespace=namespace), recorded, record.doubtful, False)
         listings.append(listing)

@@ -19,9 +19,8 @@ from tenantry.reconciler.managers.protocol import ManagerKind
 from tenantry.reconciler.managers.registry import kind_of
 from tenantry.reconciler.tenant.failures import why_failed
 from tenantry.reconciler.tenant_lists import manager_status
-from tenantry.reconciler.tenant_lists.manager_status import Tenants
 from tenantry.reconciler.tenant_lists.roster import Listing, Roster
-from tenantry.store.records import ListRecord
+from tenantry.store.records import ListRecord, Tenants
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class ConfigMaps:
 
         def listing_for(name: str, may_add: bool) -> Listing:
             manager = ManagerRef(kind=kind.manager.name, namespace=namespace, name=name)
-            listings.append(Listing(manager, record.listed.get(name, set()), record.doubtful, may_add))
+            listings.append(Listing(manager, record.tenants.get(manager, Tenants()).listed, record.doubtful, may_add))
             return listings[-1]
 
         may_publish = watched and self.policy.may_manage(namespace)
@@ -59,9 +58,8 @@ class ConfigMaps:
                     await self._write(listing, config_map["metadata"]["name"], config_map)
         times: list[float] = []
         for name, (manager, body) in managers.items():
-            ending = record.ending.get(manager.ref, {})
-            tenants = Tenants(record.managed.get(name, set()), ending, record.waiting.get(name, {}))
-            listing, why = listing_for(name, may_publish), self._validity(manager, tenants.standing(self.clock.now()))
+            listing, tenants = listing_for(name, may_publish), record.tenants.get(manager.ref, Tenants())
+            why = self._validity(manager, manager_status.standing(tenants, self.clock.now()))
             notes: list[str] = []
             try:
                 times += await self._publish(manager, listing, ours, notes)

@@ -2,9 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from sqlalchemy import Connection
 
@@ -20,7 +18,7 @@ from tenantry.reconciler.effects import kube_events
 from tenantry.reconciler.effects.kube_events import Involved
 from tenantry.reconciler.managers import registry
 from tenantry.reconciler.tenant.from_cluster import LiveReader
-from tenantry.store import queue, records
+from tenantry.store import queue, records, survey
 from tenantry.store.database import Database
 from tenantry.store.memo import Memo
 from tenantry.store.queue import Key, Lease, Priority, Result, Trigger
@@ -29,19 +27,8 @@ from tenantry.store.queue import Key, Lease, Priority, Result, Trigger
 _WARNING_SECONDS = 2
 _RULES_AND_VERSIONS = {"allow", "deny", "generation", "reported_generation", "resource_version", "degraded"}
 
-
-class _MassEnding(NamedTuple):
-    manager: ManagerRef
-    ended: list[str]
-    of: int
-
-
-class _Touched(NamedTuple):
-    """One manager's tenants with access whose answer may have changed."""
-
-    manager: ManagerRef
-    tenants: list[NamespaceFacts]
-    of: int
+_Touched = dict[ManagerRef, tuple[list[NamespaceFacts], int]]
+"""By manager, its tenants with access whose answer may have changed, and how many it has in all."""
 
 
 @dataclass(frozen=True)
@@ -59,16 +46,16 @@ class ManagerChanges:
             return Result()
         before = lease.memo.managers
 
-        def load(sql: Connection) -> tuple[list[ManagerFacts], list[_Touched], list[Trigger]]:
-            found = (one for one in records.load_managers(sql, [namespace]) if one.kind == name)
-            managers, served = sorted(found, key=lambda one: one.name), records.load_served(sql, name, namespace)
-            spared = set().union(*served.values()) if _only_rules_differ(before, managers) else set()
+        def load(sql: Connection) -> tuple[list[ManagerFacts], _Touched, list[Trigger]]:
+            managers = survey.managers(sql, namespace, name)
+            served = {manager: one.served for manager, one in records.tenants_of(sql, name, namespace).items()}
+            spared = set[str]().union(*served.values()) if _only_rules_differ(before, managers) else set()
             for old, new in zip(before, managers, strict=False):
                 spared = allow_rules.ruled_alike(old, new, spared)
-            touched = [
-                _Touched(manager, records.load_for_rules(sql, managers, set(tenants) - spared), len(tenants))
+            touched = {
+                manager: (records.load_for_rules(sql, managers, tenants - spared), len(tenants))
                 for manager, tenants in served.items()
-            ]
+            }
             return managers, touched, records.triggers_for_tenants_of(sql, namespace, but=spared)
 
         managers, touched, triggers = await self.database.run(load, write=False)
@@ -76,7 +63,7 @@ class ManagerChanges:
             for manager in managers:
                 for problem in allow_rules.problems(manager):
                     logger.warning("manager has a broken rule", namespace=namespace, name=manager.name, problem=problem)
-            if any(self._mass_endings(managers, touched)):
+            if self._mass_endings(managers, touched):
                 await self._warn((name, namespace), managers, touched)
         result = Result(triggers=triggers)
         # What the rules do to a list comes by way of the tenants' outcomes.
@@ -88,19 +75,23 @@ class ManagerChanges:
             result.verify_at = self.clock.time() + self.policy.resync_seconds
         return result
 
-    def _mass_endings(self, managers: Sequence[ManagerFacts], touched: list[_Touched]) -> Iterator[_MassEnding]:
-        for manager, tenants, of in touched:
+    def _mass_endings(self, managers: list[ManagerFacts], touched: _Touched) -> dict[ManagerRef, list[str]]:
+        """Each manager that ends many of its tenancies, with those tenants."""
+        found = {}
+        for manager, (tenants, of) in touched.items():
             instances = [one for one in managers if one.ref.as_named == manager.as_named]
             ended = [tenant.name for tenant in tenants if omissions.refusal(instances, tenant, self.policy)]
             if omissions.is_many(len(ended), of):
-                yield _MassEnding(manager, sorted(ended), of)
+                found[manager] = sorted(ended)
+        return found
 
-    async def _warn(self, place: tuple[str, str], managers: list[ManagerFacts], touched: list[_Touched]) -> None:
+    async def _warn(self, place: tuple[str, str], managers: list[ManagerFacts], touched: _Touched) -> None:
         # While SQL is being rebuilt, it lacks managers that exist.
         with contextlib.suppress(TenantryError, TimeoutError):
             async with asyncio.timeout(_WARNING_SECONDS):
                 managers = await self.reader.managers(place)
-        for manager, ended, of in self._mass_endings(managers, touched):
+        for manager, ended in self._mass_endings(managers, touched).items():
+            _, of = touched[manager]
             metrics.MASS_ENDED.inc(len(ended))
             logger.warning(
                 "a manager's change ends many tenancies", namespace=place[1], name=manager.name, ended=len(ended), of=of

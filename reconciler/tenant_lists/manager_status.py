@@ -1,50 +1,40 @@
 """The status of a manager, and the Kubernetes Events that mark its changes."""
 
 import contextlib
-from collections.abc import Collection, Iterator, Mapping, Set
-from dataclasses import dataclass
+from collections.abc import Iterator
 from datetime import datetime
 
 from tenantry.kube.client import Body, Kube
 from tenantry.kube.errors import NotFound
 from tenantry.model import conditions
-from tenantry.model.facts import Ending
 from tenantry.model.kinds import Kind
+from tenantry.model.names import some
 from tenantry.model.reasons import Reason
 from tenantry.reconciler.domain import omissions
 from tenantry.reconciler.domain.decision import Why
 from tenantry.reconciler.effects import kube_events
 from tenantry.reconciler.effects.kube_events import Involved
+from tenantry.store.records import Tenants
 
 MOST_NAMED = 100
 _MOST_IN_TEXT = 10
 READY = (Reason.SUCCESS, Reason.ENDING)
 
 
-@dataclass(frozen=True)
-class Tenants:
-    managed: Set[str]
-    ending: Mapping[str, Ending]
-    waiting: Mapping[str, str]
-    """With the reason of each."""
+def standing(tenants: Tenants, now: datetime) -> Why:
+    """The reason and the message of a manager that has no fault of its own."""
+    if not (going := omissions.in_grace(tenants.ending, now)):
+        return Why(Reason.SUCCESS, _summary(tenants))
+    when, lost = conditions.timestamp(min(going.values())), some(sorted(going), _MOST_IN_TEXT)
+    return Why(Reason.ENDING, f"{_summary(tenants)} Unless the last change is reverted by {when}, it loses {lost}.")
 
-    @property
-    def summary(self) -> str:
-        managed, ending, waiting = len(self.managed), len(self.ending), len(self.waiting)
-        managing = f"Managing {managed} namespace{'' if managed == 1 else 's'}"
-        if ending:
-            managing += f", of which {ending} {'is' if ending == 1 else 'are'} about to end"
-        return f"{managing}; {waiting} {'is' if waiting == 1 else 'are'} waiting." if waiting else f"{managing}."
 
-    def standing(self, now: datetime) -> Why:
-        """The reason and the message of a manager that has no fault of its own."""
-        going = {name: one.listed_until for name, one in self.ending.items() if omissions.is_in_grace(one, now)}
-        if not going:
-            return Why(Reason.SUCCESS, self.summary)
-        when = conditions.timestamp(min(going.values()))
-        return Why(
-            Reason.ENDING, f"{self.summary} Unless the last change is reverted by {when}, it loses {_some(going)}."
-        )
+def _summary(tenants: Tenants) -> str:
+    managed, ending, waiting = len(tenants.managed), len(tenants.ending), len(tenants.waiting)
+    managing = f"Managing {managed} namespace{'' if managed == 1 else 's'}"
+    if ending:
+        managing += f", of which {ending} {'is' if ending == 1 else 'are'} about to end"
+    return f"{managing}; {waiting} {'is' if waiting == 1 else 'are'} waiting." if waiting else f"{managing}."
 
 
 async def write(
@@ -73,7 +63,7 @@ async def write(
             reason, message = "Ready" if is_ready else "NotReady", f"{why.reason}: {why.message}"
             await kube_events.post(kube, installation, about, now, reason, message, warning=not is_ready)
         if changes := list(_changes(before, tenants)):
-            message = " ".join([*changes, tenants.summary])
+            message = " ".join([*changes, _summary(tenants)])
             await kube_events.post(kube, installation, about, now, "TenantsChanged", message, warning=False)
 
 
@@ -83,7 +73,7 @@ def _reason_in(body: Body) -> str:
 
 
 def _changes(before: Body, tenants: Tenants) -> Iterator[str]:
-    """A list that was cut short does not show who is new."""
+    """Sentences on how the tenants differ from the old status. If that cut a list short, who is new is unknown."""
     managed, waiting = set(before.get("managed", ())), {one["namespace"] for one in before.get("waiting", ())}
     is_whole = len(managed) == before.get("tenants", 0)
     new = tenants.waiting.keys() - waiting if len(waiting) < MOST_NAMED else set()
@@ -94,11 +84,6 @@ def _changes(before: Body, tenants: Tenants) -> Iterator[str]:
     }
     for what, names in named.items():
         if names:
-            yield f"{what}: {_some(names)}."
+            yield f"{what}: {some(sorted(names), _MOST_IN_TEXT)}."
     if not is_whole and before.get("tenants", 0) != len(tenants.managed):
         yield f"It had {before.get('tenants', 0)} tenants."
-
-
-def _some(names: Collection[str]) -> str:
-    more = f" and {len(names) - _MOST_IN_TEXT} more" if len(names) > _MOST_IN_TEXT else ""
-    return ", ".join(sorted(names)[:_MOST_IN_TEXT]) + more
