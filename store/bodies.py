@@ -12,8 +12,8 @@ M = TypeVar("M", bound=BaseModel)
 
 
 def within(table: Table, namespace: str | None) -> ColumnElement[bool]:
-    """With no namespace, this holds for every row."""
-    return table.c.namespace == namespace if namespace else true()
+    """None stands for every namespace. An empty one does not, since a consent may name that."""
+    return true() if namespace is None else table.c.namespace == namespace
 
 
 def bodies(table: Table, namespace: str | None = None) -> Select[Any, Any]:

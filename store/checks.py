@@ -69,8 +69,7 @@ def load_tenant(connection: Connection, namespace: str) -> ChecksRecord:
         for key, outcome in outcomes.items()
         if not outcome.granted
     }
-    # A consent may name no namespace, and to these queries that would mean all of them.
-    homes = sorted({outcome.tenancy.manager.namespace for outcome in outcomes.values()} - {""})
+    homes = sorted({outcome.tenancy.manager.namespace for outcome in outcomes.values()})
     managers = [one for home in homes for one in survey.managers(connection, home)]
     found = {manager: one for home in homes for manager, one in health(connection, home).items()}
     confined = {one.manager: one for home in homes for one in confinements.in_force(connection, namespace=home)}

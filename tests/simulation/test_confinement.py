@@ -198,6 +198,19 @@ def test_it_is_unknown_for_a_manager_that_is_not_watched_or_names_no_account():
         sim.run_until(lambda: confined(sim) == "True", within=60)
 
 
+def test_a_consent_that_names_no_namespace_does_not_end_the_record_of_other_managers():
+    with simulation(watchers=0) as sim:
+        start(sim, ("search", "shop"), WIDE, m.consent("shop", "", name="empty"))
+        sim.watchers[0].crash()
+        sim.start_watcher(["shop"])
+        sim.workers[0].stop()
+        sim.start_worker()
+        sim.run(90)
+        assert not any(one.gone for one in sim.database.transact(confinements.changes))
+        assert "no watcher is alive" in recorded(sim)[0].unchecked
+        sim.start_watcher()
+
+
 def test_the_condition_does_not_wait_for_the_log_and_the_record_gets_the_real_times_afterwards():
     with simulation(watchers=0) as sim:
         start(sim)
