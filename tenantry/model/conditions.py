@@ -63,15 +63,10 @@ def merged(body: dict[str, Any], wanted: Condition | None, installation: str, no
 
     The checks' conditions stay, unless `wanted` is None.
     """
-    kept, since = [], timestamp(now)
-    for found in conditions_of(body):
-        if wanted and found.get("type") == wanted["type"]:
-            if found.get("status") == wanted["status"]:
-                since = found.get("lastTransitionTime") or since
-        elif report(found).installation != installation or (wanted and found.get("type") in _BY_CHECKS):
-            kept.append(found)
-    every = [*kept, {**wanted, "lastTransitionTime": since}] if wanted else kept
-    every = [found for found in every if wanted or found.get("type") != CONFINED]  # Also the CRD's default.
+    # Without `wanted`, Confined goes whoever wrote it, since it may be the CRD's default.
+    every = replaced(body, wanted["type"] if wanted else CONFINED, wanted, now)
+    staying = (wanted["type"], *_BY_CHECKS) if wanted else ()
+    every = [found for found in every if found.get("type") in staying or report(found).installation != installation]
     # The checks' conditions stay last, for those who read the first condition.
     return sorted(every, key=lambda found: found.get("type") in _BY_CHECKS)
 
