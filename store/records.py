@@ -41,6 +41,8 @@ from tenantry.store.tables import (
 )
 
 _OBSERVATION: TypeAdapter[Observation] = TypeAdapter(Annotated[Observation, Field(discriminator="type")])
+# Cached, since each tenant of a manager loads the same row.
+_parse_manager = lru_cache(maxsize=64)(ObjectSeen.model_validate_json)
 _IN_NAMESPACES = bindparam("namespaces", expanding=True, type_=Text)
 _OBJECTS = select(objects.c.namespace, objects.c.kind, objects.c.name, objects.c.body).where(
     objects.c.namespace.in_(_IN_NAMESPACES)
@@ -106,18 +108,15 @@ def load_tenants(connection: Connection, namespaces: Sequence[str]) -> dict[str,
     records = {namespace: _record(rows[namespace], outcomes[namespace]) for namespace in namespaces}
     named = {namespace: record.manager_namespaces() for namespace, record in records.items()}
     managers = _by_namespace(connection, _MANAGERS, list(set().union(*named.values())))
-    parsed = {home: [_parse_manager(row.body) for row in found] for home, found in managers.items()}
     briefs = roles.briefs(connection, list(managers))
     rules_in = cache(partial(roles.cluster_role_rules, connection))
     for namespace, record in records.items():
         record.briefs = briefs
         for home in sorted({one.manager.namespace for one in record.consents if one.bounds_rules}):
             record.roles |= rules_in(home)
-        for seen in (seen for home in named[namespace] for seen in parsed.get(home, ())):
-            if seen:
-                record.add(seen)
-            else:
-                record.damage = _DAMAGE
+        for row in (row for home in named[namespace] for row in managers.get(home, ())):
+            with record.noting_damage():
+                record.add(_parse_manager(row.body))
     return records
 
 
@@ -151,14 +150,6 @@ def _record(rows: list[Any], outcomes: list[Any]) -> TenantRecord:
                 outcome = TenancyChanged.model_validate_json(row.body)
                 record.outcomes[outcome.tenancy.key] = (outcome, Cursor(row.epoch, row.sequence))
     return record
-
-
-@lru_cache(maxsize=64)
-def _parse_manager(body: str) -> ObjectSeen | None:
-    try:
-        return ObjectSeen.model_validate_json(body)
-    except ValidationError:
-        return None
 
 
 def load_for_rules(connection: Connection, managers: Sequence[ManagerFacts], names: Set[str]) -> list[NamespaceFacts]:

@@ -13,7 +13,7 @@ from tenantry.log.stream import Log, LogState
 from tenantry.model import subjects
 from tenantry.model.errors import Unavailable
 from tenantry.model.events import TENANCY, LogCompacted, ObjectGone
-from tenantry.model.kinds import NAMESPACE, ROLE, ROLE_BINDING
+from tenantry.model.kinds import NAMESPACE
 from tenantry.process import intervals, metrics
 from tenantry.process.clock import SYSTEM_CLOCK, Clock
 from tenantry.process.health import Health
@@ -26,7 +26,7 @@ from tenantry.store.projection import Batch
 
 _TRANSACTION_EVENTS = 2000
 _ECHO_SECONDS, _ECHO_EVENTS = 0.25, 200
-_ECHO_KINDS = (NAMESPACE.name, ROLE.name, ROLE_BINDING.name, TENANCY)
+_ECHO_KINDS = (NAMESPACE.name, TENANCY)
 
 
 @dataclass

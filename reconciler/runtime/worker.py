@@ -207,12 +207,9 @@ class Worker:
         kube, database, coverage, policy = self._kube, self._database, self._coverage, self._in_force.policy
         clock = self._clock
         reader, recent = LiveReader(kube, policy, clock), RecentClaims(projector.has_every_partition, clock)
-        roster = Roster(kube, policy, coverage, reader.impatient(), recent, clock)
-        cluster_secrets, config_maps = (
-            ClusterSecrets(kube, policy, reader, roster),
-            ConfigMaps(kube, policy, roster, clock),
-        )
-        lists = ListReconciler(database, policy, coverage, cluster_secrets, config_maps, clock)
+        roster = Roster(policy, coverage, reader.impatient(), recent, clock)
+        writers = ClusterSecrets(kube, policy, reader, roster), ConfigMaps(kube, policy, roster, clock)
+        lists = ListReconciler(database, policy, coverage, *writers, clock)
         changes = ManagerChanges(database, kube, policy, reader, clock)
         census = Census(database, policy, projector.caught_up.is_set)
         applier = self.applier_type(kube, policy, recent, clock)

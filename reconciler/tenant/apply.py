@@ -74,7 +74,7 @@ class Applier:
         if situation.tenant is None:
             applied = Applied()
             for sweep in sweeps:
-                with _blocking(applied, sweep):
+                with _noting(applied.blocked, sweep.mark):
                     await self.sweeper.sweep(self.kube, sweep, situation.namespace, None)
             return applied
         installation, began = self.policy.installation, self.clock.monotonic()
@@ -86,7 +86,7 @@ class Applier:
         work = _Work(self.policy, situation, changes, situation.tenant, taker, giver, undoer)
         await each(changes.remove, work.remove)
         for sweep in sweeps:
-            with _blocking(work.applied, sweep):
+            with _noting(work.applied.blocked, sweep.mark):
                 await work.unlabel(sweep)
                 await self.sweeper.sweep(taker.kube, sweep, situation.namespace, work.tenant)
         for verdict in decision.verdicts:
@@ -156,12 +156,8 @@ class _Work:
     async def switch_finalizer(self, mark: str, owned: OwnedFacts) -> None:
         if mark in self.applied.failed and not owned.draining:
             return  # Our finalizer is set only once the claim has the deadline for taking it off.
-        try:
+        with _noting(self.applied.failed, mark):
             await rbac.set_finalizer(self.taker.kube, self.tenant.name, owned, present=not owned.draining)
-        except Conflict:
-            raise
-        except TenantryError as error:
-            self.applied.failed[mark] = error
 
     def _must_wait(self, wanted: Wanted, blocked: Sequence[Grant]) -> bool:
         """A successor waits until the manager that held its label has really lost its access."""
@@ -261,13 +257,14 @@ class _Work:
 
 
 @contextlib.contextmanager
-def _blocking(applied: Applied, sweep: Sweep) -> Iterator[None]:
+def _noting(errors: dict[str, TenantryError], mark: str) -> Iterator[None]:
+    """Notes an error under the manager's mark, and goes on. A Conflict is raised, since the pass has to start over."""
     try:
         yield
     except Conflict:
         raise
     except TenantryError as error:
-        applied.blocked[sweep.mark] = error
+        errors[mark] = error
 
 
 def _loses_label(claimed: Grant, wanted: Sequence[Wanted]) -> bool:

@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from tenantry.kube.client import Kube
 from tenantry.kube.errors import Forbidden
 from tenantry.model.errors import TenantryError
 from tenantry.model.extract import namespace_facts
@@ -48,7 +47,6 @@ class Listing:
 
 @dataclass(frozen=True)
 class Roster:
-    kube: Kube
     policy: Policy
     coverage: Coverage
     reader: LiveReader

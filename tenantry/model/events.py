@@ -27,6 +27,7 @@ from tenantry.model.rules import Rule
 
 FORMAT_VERSION = 3
 TENANCY, RULES, CONFINEMENT = "Tenancy", "Rules", "Confinement"
+_COMPACTION = "Log", "compacted"
 # PostgreSQL cannot index a key of more than 2,700 bytes, and would refuse its whole batch for ever.
 _MAX_KEY_BYTES = 2500
 _MOST_LAPSES = 100
@@ -281,18 +282,21 @@ def now() -> datetime:
 
 
 def compaction_subject(log: str) -> str:
-    return subjects.subject(log, subjects.NO_NAMESPACE, subjects.OUTCOME, "Log", "compacted")
+    return subjects.subject(log, subjects.NO_NAMESPACE, subjects.OUTCOME, *_COMPACTION)
 
 
 def subject_of(log: str, event: Event) -> str:
-    if isinstance(event, RoleChanged | ConfinementChanged):
-        kind = RULES if isinstance(event, RoleChanged) else CONFINEMENT
-        return subjects.subject(log, event.namespace, subjects.OUTCOME, kind, event.key)
-    if isinstance(event, LogCompacted):
-        return compaction_subject(log)
+    family = subjects.OBSERVATION if isinstance(event, Observation) else subjects.OUTCOME
+    return subjects.subject(log, event.namespace, family, *_kind_and_name(event))
+
+
+def _kind_and_name(event: Event) -> tuple[str, str]:
+    """These identify the event's subject, and its row in SQL."""
     if isinstance(event, TenancyChanged):
-        return subjects.subject(log, event.namespace, subjects.OUTCOME, TENANCY, event.tenancy.key)
-    return subjects.subject(log, event.namespace, subjects.OBSERVATION, event.kind, event.name)
+        return TENANCY, event.tenancy.key
+    if isinstance(event, RoleChanged | ConfinementChanged):
+        return RULES if isinstance(event, RoleChanged) else CONFINEMENT, event.key
+    return _COMPACTION if isinstance(event, LogCompacted) else (event.kind, event.name)
 
 
 def parse(log: str, subject: str, data: bytes) -> Event:
@@ -303,17 +307,9 @@ def parse(log: str, subject: str, data: bytes) -> Event:
         raise Unreadable(_why_unreadable(data, error)) from error
     if subject_of(log, event) != subject:
         raise Unreadable("its body does not belong on its subject")
-    if len(data) > _MAX_KEY_BYTES and len(_key_of(event).encode()) > _MAX_KEY_BYTES:
+    if len(data) > _MAX_KEY_BYTES and len("".join(_kind_and_name(event)).encode()) > _MAX_KEY_BYTES:
         raise Unreadable("its names are too long")
     return event
-
-
-def _key_of(event: Event) -> str:
-    if isinstance(event, LogCompacted):
-        return ""
-    if isinstance(event, RoleChanged | ConfinementChanged):
-        return event.key
-    return event.tenancy.key if isinstance(event, TenancyChanged) else event.kind + event.name
 
 
 def _why_unreadable(data: bytes, error: ValidationError) -> str:

@@ -123,7 +123,7 @@ async def test_only_a_lone_workers_fresh_claim_stands_in_for_a_read(
     async with Kube.connect(ClusterSettings(str(control_plane.kubeconfig))) as kube:
         recent.note(NamespaceFacts(name=tenant, installation="default", claim=claim), time.monotonic() - age)
         listing = Listing(manager, recorded={tenant}, doubtful=set(), may_add=True)
-        entries = await Roster(kube, policy, None, LiveReader(kube, policy), recent).confirm(listing, set())
+        entries = await Roster(policy, None, LiveReader(kube, policy), recent).confirm(listing, set())
     assert (tenant in entries, tenant in listing.disputed) == (listed, not listed)
 
 
