@@ -109,7 +109,7 @@ _DUE = (
 _EARLIEST_TURN = select(func.min(work.c.due)).where(work.c.kind == TENANT, work.c.priority == int(Priority.MASS))
 _TURN_SECONDS = 1e-4
 _NEAR_SECONDS = 600
-"""A row has only one priority. If its deadline is this near, it stays urgent even if an echo is due first."""
+"""A tenant whose deadline is this near keeps its urgent priority even if an echo is due first: a row has only one."""
 _UPDATE = update(work).where(*_AT_KEY)
 _DELETE = delete(work).where(*_AT_KEY)
 

@@ -21,7 +21,7 @@ from tenantry.process.timing import backoff
 from tenantry.reconciler.domain.policy import Policy
 
 T = TypeVar("T")
-# Only a wildcard allows this. For any other account the authorizer goes through every binding, and names broken ones.
+# Only a wildcard allows this request. To refuse it, the authorizer tries every binding, and names those with no role.
 _NOTHING_REAL = Request("check", "tenantry.dev", "nothing")
 _CATALOG_SECONDS, _NEW_KIND_SECONDS, _BINDINGS_SECONDS = 300, 20, 10
 

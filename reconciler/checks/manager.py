@@ -154,7 +154,7 @@ class ManagerCheck(Check):
         return False
 
     async def _unlisted(self, manager: ManagerFacts, grants: Sequence[TenancyChanged]) -> set[str]:
-        """The tenants that are missing from the manager's list. The error may concern another manager's list."""
+        """The tenants that the manager's list lacks. It is read, since the failing list may be another manager's."""
         kube, home = self.inspector.kube, manager.namespace
         wanted = {outcome.namespace for outcome in grants if outcome.listed}
         try:

@@ -30,7 +30,7 @@ OPERATOR_SECONDS = 15
 """How long an operator has to follow a label before it is said not to have."""
 _LAG_SECONDS = 1
 _SOONEST_SECONDS, _LATEST_SECONDS = 5, 300
-# After these refusals, an operator may rightly give the access.
+# With these reasons Tenantry only stands aside, so access that an operator gives is no finding.
 _NO_REFUSAL_OF_OURS = (Reason.SELF_MANAGEMENT, Reason.OTHER_INSTALLATION, Reason.OPERATOR_DETECTED)
 
 

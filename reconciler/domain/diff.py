@@ -139,7 +139,7 @@ def namespace_patch(
 def _expects(
     grants: Sequence[Grant], wanted: Sequence[Wanted], policy: Policy, before: Expects | None
 ) -> Expects | None:
-    """What the RBAC is to hold. That of a frozen grant is not rewritten, so the claim keeps what it said of that."""
+    """The claim's digests of the RBAC. A frozen grant keeps its old ones, since its RBAC is not rewritten."""
     if not (kept_up := [one for one in wanted if not one.frozen]):
         return before
     rights = [right for grant in grants for right in grant.rights]

@@ -99,7 +99,7 @@ class _Access:
         elif self._is_in_doubt and held.ending:
             yield held.ending  # Only an agreement that has been read lifts a deadline.
         if place_of(held.manager) in situation.forbidden:
-            # Its list is out of reach as well, so there is nothing to wait for afterwards.
+            # No unlist grace is added, since the worker cannot write the manager's list either.
             at = forbidden_until(situation.forbidden[place_of(held.manager)], self.policy)
             yield Ending(cause=Reason.MANAGER_UNREADABLE, listed_until=at, at=at)
         if tenant and drains:
@@ -151,7 +151,7 @@ class _Access:
         return verdict.tenancy.consent in self.held.consents or bool(previous and previous.granted)
 
     def _is_agreed(self, verdict: Verdict) -> bool:
-        """A grant may shrink at once, unless the tenant thereby leaves the list."""
+        """Whether the grant needs no deadline. It may shrink at once, unless the tenant thereby leaves the list."""
         given = verdict.given
         return verdict.granted and (given.listed or self.held.unlisted or set(self.held.rights) <= set(given.rights))
 
@@ -168,7 +168,7 @@ class _Access:
         return bool(permitted.rights if self.held.rights else permitted.labels)
 
     def _permitted(self, verdict: Verdict) -> Offer:
-        """The manager's grace does not hold against the tenant's ceiling or the administrator's policy."""
+        """What may stay during the manager's grace: as much as the ceiling and the policy still allow."""
         held = self.held
         offer = Offer(held.rights, held.labels)
         return kind_of(held.manager).allowed(offer, held.manager, self.policy, verdict.consent, self.situation.roles)[0]

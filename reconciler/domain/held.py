@@ -27,7 +27,7 @@ def established(situation: Situation, policy: Policy, named: ManagerRef) -> Gran
 
 
 def _from_last_outcome(situation: Situation, policy: Policy, named: ManagerRef) -> Grant | None:
-    """A wiped claim is no withdrawal. The last outcome stands in for it, as far as our objects are really there."""
+    """The grant that the last outcome records, as far as its objects exist. A wiped claim is no withdrawal."""
     tenant = situation.tenant
     if tenant is None or tenant.installation not in (None, policy.installation):
         return None
@@ -64,7 +64,7 @@ def adopted(situation: Situation, named: ManagerRef) -> tuple[OwnedFacts, ...]:
 
 
 def half_adopted(situation: Situation, named: ManagerRef, held: Grant | None) -> tuple[OwnedFacts, ...]:
-    """Adopted RBAC counts by itself only until the claim lists the grant's bindings."""
+    """The adopted RBAC of a manager whose bindings the claim does not list yet."""
     return () if held and held.rights else adopted(situation, named)
 
 

@@ -24,7 +24,7 @@ class Sweep(NamedTuple):
     """The kind of manager that the operator runs, and the namespace that the label named."""
     label: str
     mark: str
-    """Of the manager whose grant has ended. That grant is not over until the sweep has succeeded."""
+    """The mark of the manager whose grant has ended. That grant is not over until the sweep has succeeded."""
 
 
 def sweeps(situation: Situation, decision: Decision, policy: Policy, swept: Collection[Place]) -> list[Sweep]:

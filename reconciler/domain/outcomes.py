@@ -79,7 +79,7 @@ def _outcome(
 
 
 def stamped(situation: Situation, outcome: TenancyChanged, now: datetime) -> TenancyChanged:
-    """A decision's time is from before its writes, and access began or ended only after them."""
+    """The outcome with its times moved from the decision to `now`, when the writes are done."""
     now, is_new = max(now, outcome.time), outcome is not situation.previous.get(outcome.tenancy.key)
     times = {name: now for name in ("since", "changed_at") if is_new and getattr(outcome, name) == outcome.time}
     return outcome.model_copy(update=times | {"time": now})
@@ -118,13 +118,13 @@ def says_the_same(one: TenancyChanged, other: TenancyChanged) -> bool:
         consent = outcome.consent_version
         return outcome.reason, outcome.message, outcome.listed, outcome.ending, consent.uid, consent.approval
 
-    # An outcome from before terms were recorded is not said again just for them.
+    # Outcomes of earlier releases have no terms, and are not published again just to add them.
     same_terms = one.terms is None or one.terms == other.terms
     return same_entry(one, other) and (one.state is None or (same_terms and details(one) == details(other)))
 
 
 def _after(now: datetime, previous: TenancyChanged | None) -> datetime:
-    """History keeps its order even if the last worker's clock ran ahead of ours."""
+    """The time for a new outcome. It follows the previous one even if that worker's clock ran ahead of ours."""
     if previous and now <= previous.changed_at < now + _CLOCK_SKEW:
         return previous.changed_at + timedelta(microseconds=1)
     return now

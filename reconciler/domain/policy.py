@@ -113,7 +113,7 @@ _account = partial(_option, None, form="NAME", read=partial(_name, shape=is_obje
 
 
 class Policy(BaseModel):
-    # Every command imports this for its options, and few need the validator.
+    # The validator is built at first use, since every command imports this class and few validate a policy.
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     installation: str = "default"

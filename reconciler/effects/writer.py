@@ -12,7 +12,7 @@ class Writer:
     kube: Kube
     installation: str
     wary: bool = False
-    """Try each write as a dry run first. After a failure, this keeps a webhook that alters it from causing a loop."""
+    """Try each write as a dry run first. Set after a failure, so that a webhook which alters writes causes no loop."""
 
     async def send(self, method: str, path: str, title: str, body: Body) -> Body:
         """Creates or patches an object, and returns it. Raises Altered if something else was stored."""

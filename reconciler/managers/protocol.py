@@ -114,7 +114,7 @@ class ManagerKind(Protocol):
         return asked, []
 
     def accepted(self, asked: Offer, consent: ConsentFacts, roles: RoleRules) -> tuple[Offer, list[Why]]:
-        """Likewise for the tenant."""
+        """As much of an offer as the consent accepts, and why no more."""
         return asked, []
 
     def allowed(
@@ -160,7 +160,7 @@ class ManagerKind(Protocol):
         return None
 
     def annotate(self, verdict: Verdict, policy: Policy) -> Verdict:
-        """The verdict, with whatever this kind adds to how it is told."""
+        """The verdict, with whatever this kind adds to its message."""
         return verdict
 
     def condition_type(self, verdict: Verdict, consent: ConsentFacts, policy: Policy) -> str:

@@ -29,7 +29,7 @@ from tenantry.store import confinements, freshness, membership, roles, survey
 from tenantry.store.database import Database
 
 _LOOK_SECONDS, _CONFIRM_SECONDS = 3, 60
-# Making it takes CPU for each pair of a namespace and a manager. It gets about this share of a core.
+# Building the catalog takes CPU for each pair of a namespace and a manager. Pauses keep that to this share of a core.
 _SHARE = 0.05
 _MOST_BYTES = 1_000_000
 

@@ -44,7 +44,7 @@ class Coverage:
         return self.watched(ALL_NAMESPACES) or any(one.by_pattern and one.serving for one in self._watchers.values())
 
     def failing(self) -> dict[str, datetime | None]:
-        """The namespaces whose watcher should be serving and is not, with its last contact. `*` stands for all."""
+        """Each namespace whose watcher should be serving and is not, with its last contact. `*` stands for all."""
         found = self._watchers
         if not any(one.is_following for one in found.values()):
             return {"*": max((one.last_contact or one.time for one in found.values()), default=None)}

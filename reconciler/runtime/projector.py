@@ -42,7 +42,7 @@ class Projector:
     """Keeps SQL level with the log, for the partitions that fall to this worker. It lives as long as one lease.
 
     Each event is applied exactly once, in its partition's order, in the transaction that moves the cursor and queues
-    its work. `triggered` is then told which kinds of work are urgent. An event that cannot be read or stored is set
+    its work. `triggered` is then called with the kinds of urgent work. An event that cannot be read or stored is set
     aside. A log that cannot continue the cursor, because it was lost or compacted, is read from its start.
     `caught_up` is set the first time that nothing is left to read.
     """

@@ -18,7 +18,7 @@ _ANSWER = "approvals are verified"
 class Admission:
     kube: Kube
     since: datetime | None
-    """Since when workers have been told that the policy is installed."""
+    """Since when workers have run with --verify-approvals, which says that the policy is installed."""
 
     async def tested(self, situation: Situation) -> Situation:
         """If there is a new approval, tests that the policy is enforced. Any doubt makes the approval a claim.

@@ -134,7 +134,7 @@ class _Work:
             # Its own mark may have been stripped, and then only the claim says whose access remains.
             holders = {g.manager.mark for g in self.claimed if any(right.binding == owned.name for right in g.rights)}
             for mark in {owned.manager, *holders}:
-                # The same error whichever call ends first, or each retry would be a new outcome.
+                # Pick one error whatever the order of the calls, or each retry would record a new outcome.
                 self.applied.blocked[mark] = min(error, self.applied.blocked.get(mark, error), key=str)
 
     async def unlabel(self, sweep: Sweep) -> None:
@@ -169,7 +169,7 @@ class _Work:
         return True
 
     async def _fails_again(self, wanted: Wanted) -> bool:
-        """A first grant that was undone is rehearsed, or each retry would set its label and take it away again."""
+        """Tries a first grant that was undone as a dry run. Otherwise each retry would set its label and remove it."""
         situation, manager = self.situation, wanted.grant.manager
         was_undone = all(grant.manager != manager for grant in self.claimed) and any(
             outcome.state is State.FAILED and outcome.tenancy.manager == manager and not outcome.granted
@@ -227,7 +227,7 @@ class _Work:
     def _fail(self, wanted: Wanted, error: TenantryError) -> None:
         self.applied.failed[wanted.grant.manager.mark] = error
         if not wanted.established:
-            # Even if undoing fails: an outcome with rights would pass for a grant that once worked, and be kept.
+            # It counts as undone even if undoing fails. With rights in its outcome, it would count as established.
             self.applied.undone.add(wanted.grant.manager.mark)
 
     async def _undo(self, first: Sequence[Wanted], rest: Sequence[Wanted], blocked: Sequence[Grant]) -> None:

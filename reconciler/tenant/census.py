@@ -25,7 +25,10 @@ class Census:
     _many_at: dict[ManagerRef, tuple[list[str], datetime]] = field(default_factory=dict)
 
     async def counted(self, situation: Situation, *, remembered: bool) -> Situation:
-        """`remembered` says that the queue knows of access here. SQL that does not is being rebuilt."""
+        """The situation with its `ends_many`. `remembered` says that the queue knows of access here.
+
+        If neither the queue nor an outcome does, SQL is being rebuilt, and cannot be counted.
+        """
         is_whole = self.has_caught_up() and (remembered or situation.has_recorded_access)
         named = omissions.to_count(situation, self.policy)
         # In doubt the grace is given: a count that is too low would cut off every tenant.

@@ -95,7 +95,7 @@ class LiveReader:
         if everything:
             needs = _Needs(self._served(kind.manager.name for kind in registry.KINDS), needs.places, True, True)
         for rounds_left in reversed(range(_ROUNDS)):
-            # The log skips an edit of fields that nobody reads, and then never has the present generation.
+            # Earlier reads count as known too, since no event has the generation of an edit that changed no fact.
             earlier = [manager for place in needs.places for manager in self._last_managers.get(place, ())]
             live = await self._read_once(known, needs)
             if not rbac and (tenant := live.situation.tenant):
@@ -289,7 +289,7 @@ def _moved(before: Situation, earlier: list[ManagerFacts], after: Situation) -> 
 
 
 def _unsteady(live: Live, moved: Set[Place], unread: Set[Place]) -> Live:
-    """A withdrawal is still carried out for these places, and nothing is added."""
+    """The reading with these places in doubt: a withdrawal there is carried out, and nothing is added."""
     situation = replace(live.situation, unsteady=frozenset(moved), unread=live.situation.unread | unread)
     error = Unsteady(f"a consent in {situation.namespace}, or its manager, keeps changing while being read")
     return replace(live, situation=situation, unsure={**dict.fromkeys(moved | unread, error), **live.unsure})

@@ -156,7 +156,7 @@ class TenantReconciler:
         result = self._schedule.result(situation, decision, memo, errors, verify_at)
         result.rest = REST_SECONDS if changes else 0
         if errors:
-            # The outcome that would have triggered the lists may be what failed.
+            # An outcome usually triggers the lists, but recording it may be what failed.
             managers = {grant.manager for grant in situation.claim(installation).grants}
             managers.update(outcome.tenancy.manager for outcome in situation.previous.values() if outcome.granted)
             result.triggers = [
@@ -177,7 +177,7 @@ class TenantReconciler:
     def _as_far_as_sure(self, start: Start, live: Live, verdicts: Sequence[Verdict]) -> list[Verdict]:
         """If a side is unreadable, reports only deadlines and revocations, and after some tries that it has Failed."""
         situation = live.situation
-        told = {
+        reported = {
             verdict.tenancy.key: verdict
             for verdict in verdicts
             if not live.doubt_about(verdict.tenancy.manager)
@@ -190,12 +190,12 @@ class TenantReconciler:
             had_access = failures.had_access(situation, expected)
             changes = failures.changes_access(situation, expected, self.policy.installation)
             matters = changes or (had_access and not isinstance(error, Unsteady))
-            if error and matters and tenancy.key not in told:
+            if error and matters and tenancy.key not in reported:
                 expected = replace(
                     expected, consent=consents.get((tenancy.consent_kind, tenancy.consent), expected.consent)
                 )
-                told[tenancy.key] = failures.as_unconfirmed(situation, expected, error, self.policy.installation)
-        return list(told.values())
+                reported[tenancy.key] = failures.as_unconfirmed(situation, expected, error, self.policy.installation)
+        return list(reported.values())
 
     async def _unanswered(self, start: Start, error: TenantryError) -> Result:
         """Nothing is changed, but what was to be done shows as Failed once the outage has lasted."""
@@ -211,7 +211,7 @@ class TenantReconciler:
         )
 
     async def _gone(self, start: Start) -> Result:
-        """With namespaced rights, 403 is all that a deleted namespace ever answers.
+        """Ends the tenancies of a namespace that answers 403, and whose deletion a watcher has seen.
 
         It is still read again for a while. If the 403 was a blip, a drain's finalizers would otherwise stay for ever.
         """
@@ -249,5 +249,5 @@ class TenantReconciler:
 
 
 def _again(lease: Lease) -> float:
-    """The `verify_at` of a pass that read nothing: at once, and still recorded as interrupted if it was."""
+    """The `verify_at` after a failed read: 0, which is at once, or INTERRUPTED if the lease had that."""
     return min(lease.verify_at or 0, 0)

@@ -58,7 +58,7 @@ class Roster:
         entries = set(present)
 
         async def settle(tenant: str) -> None:
-            # A blocked revocation is still claimed, and a doubtful record may not know of it.
+            # The claim is enough only for a plain addition, since a blocked revocation is still claimed.
             check = self._keeps_access if tenant in present or tenant in listing.doubtful else self._is_claimed
             try:
                 belongs = await check(listing, tenant)
@@ -66,7 +66,7 @@ class Roster:
                 # The tenant's own pass finds out whether the 403 lasts, and then changes the record.
                 belongs = tenant in present and tenant in listing.recorded
             except TenantryError as error:
-                # A mere second look must not make the list back off: that tenant's failing passes trigger it again.
+                # No error for an entry that is only being checked again: the tenant's own retries trigger the list.
                 if tenant not in present or tenant not in listing.recorded:
                     listing.errors.append(error)
                 return

@@ -234,7 +234,7 @@ class ConsentFacts(Identity):
 
     @property
     def is_granted_quietly(self) -> bool:
-        """Whether the log can do without this status. The warnings before an expiry are scheduled by its event."""
+        """Whether its first status needs no event. With an expiry it does, since that event schedules the warnings."""
         return not self.expires and any(report.true and report.installation for report in self.reports.values())
 
     @property
@@ -242,7 +242,7 @@ class ConsentFacts(Identity):
         return self.ceiling is not None and self.ceiling.rules is not None
 
     def fingerprint(self) -> str:
-        # The status repeats the generation, so here it is read.
+        # The generation counts here, since the consent's status has to repeat it.
         return digest(self.model_dump(mode="json", exclude={"resource_version"}))
 
     def intent(self) -> str:
@@ -274,9 +274,9 @@ class ManagerFacts(Identity):
     selector: tuple[Requirement, ...] = ()
     problem: str | None = None
     reported_generation: int = 0
-    """The generation, for a kind whose status we write. For others it moves with many fields that nobody reads."""
+    """The generation if we write this kind's status, and otherwise 0, so that edits of unread fields log nothing."""
     degraded: Report | None = Field(default=None, exclude_if=is_unset)
-    """Likewise only for a kind whose status we write."""
+    """Its condition Degraded, if we write this kind's status."""
     author: Author | None = Field(default=None, exclude=True)
     # Of a Manager:
     grants: tuple[tuple[Name, Name], ...] = ()
@@ -330,9 +330,9 @@ class WatchedFacts(Identity):
     type: Literal["watched"] = "watched"
     content: str = ""
     status: str = Field(default="", exclude_if=is_unset)
-    """A digest too. Only of an object that a handler made, and of a `--watch-status` kind."""
+    """A digest of the status, if a handler made the object or its kind is in `--watch-status`."""
     owner: tuple[Name, Name] | None = Field(default=None, exclude_if=is_unset)
-    """Of an object that a handler made, the GROUP/VERSION/Kind and the name of the one that it was handling."""
+    """If a handler made it, the GROUP/VERSION/Kind and the name of the object that was being handled."""
 
 
 Facts = Annotated[
