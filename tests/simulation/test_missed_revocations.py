@@ -6,7 +6,7 @@ import pytest
 
 from tenantry.model import events
 from tests.simulation import network
-from tests.simulation.network import API, HANGS, LOG, SLOW, Trouble
+from tests.simulation.network import API, CRASH_AFTER, HANGS, LOG, SLOW, Trouble
 from tests.simulation.removed_fixes import without
 from tests.simulation.simulation import Broken, simulation
 from tests.support import argocd, consent, manager, namespace_management
@@ -104,6 +104,14 @@ def a_copied_claim_leaves_nothing_in_history():
         assert not sim.history("mall")
 
 
+def a_grant_that_was_never_recorded_is_no_sign_of_a_lost_log():
+    with simulation(resync_seconds=5) as sim:
+        sim.at_next(API, CRASH_AFTER, verb="create", resource="rolebindings")
+        sim.apply(manager("search", ["shop"], grants=GRANTS), consent("shop", "search"))
+        sim.run_until(lambda: not sim.workers)
+        sim.start_worker()
+
+
 LATE = "the condition does not hold"
 SCENARIOS = {
     "unrecorded grant": (a_grant_that_the_log_never_heard_of_is_revoked, "check-of-unrecorded-grants", LATE),
@@ -135,6 +143,7 @@ SCENARIOS = {
     ),
     "claim overwritten": (our_label_goes_though_the_claim_was_overwritten, "authorship-of-labels", LATE),
     "claim copied": (a_copied_claim_leaves_nothing_in_history, "distrust-of-copied-claims", "invents a consent"),
+    "claim unrecorded": (a_grant_that_was_never_recorded_is_no_sign_of_a_lost_log, "age-of-a-claim", "log was lost"),
 }
 
 
