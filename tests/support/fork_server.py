@@ -4,6 +4,7 @@ A new Python spends over a second of CPU on imports, and the tests run hundreds 
 such a server too, but its children skip the interpreter's shutdown, which the tests of stopping are about.
 """
 
+import atexit
 import contextlib
 import functools
 import gc
@@ -18,14 +19,16 @@ import select
 import signal
 import socket
 import sys
-import threading
+from collections import namedtuple
 
+import pydantic
 import typer.main
 
 NOT_PRELOADED = ("tenantry.migrations", "tenantry.sandbox")
 LIBRARIES = ("alembic.command", "psycopg", "sqlalchemy.dialects.postgresql", "sqlalchemy.dialects.sqlite")
 # Python or a library reads these once, at the start. A command that sets them otherwise gets a new Python.
 READ_AT_START = ("PYTHON", "SSL_", "LD_", "LC_", "LANG", "TZ")
+Request = namedtuple("Request", "arguments environment folder group is_followed")
 
 
 def preload():
@@ -38,42 +41,75 @@ def preload():
     # Otherwise Typer builds all commands from their annotations at each start.
     typer.main.get_command = functools.cache(typer.main.get_command)
     typer.main.get_command(sys.modules["tenantry.cli.main"].app)
+    for model in _subclasses(pydantic.BaseModel):
+        if model.model_config.get("defer_build"):
+            model.model_rebuild()
     gc.freeze()
     gc.enable()
 
 
-def accept(listener):
-    """Return a client's connection, in a new child. The server itself exits once its standard input ends."""
-    while sys.stdin not in select.select([sys.stdin, listener], [], [])[0]:
-        channel, _ = listener.accept()
-        if not os.fork():
-            listener.close()
-            return channel
-        channel.close()
-        with contextlib.suppress(ChildProcessError):
-            while os.waitpid(-1, os.WNOHANG)[0]:
-                pass
-    with contextlib.suppress(ChildProcessError):
-        while True:
-            os.wait()
+def _subclasses(base):
+    return [found for direct in base.__subclasses__() for found in (direct, *_subclasses(direct))]
+
+
+def serve(listener):
+    """Return a client's streams and request, in a new child. The server itself exits once its standard input ends.
+
+    A client is told its command's process id, and then its exit code. If the client dies, the command is killed.
+    """
+    ended, waker = socket.socketpair()
+    waker.setblocking(False)
+    signal.set_wakeup_fd(waker.fileno(), warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    clients, sources = {}, [sys.stdin, listener]
+    while sources or clients:
+        ready = select.select([ended, *sources, *filter(None, clients.values())], [], [])[0]
+        for pid in [pid for pid, channel in clients.items() if channel in ready]:
+            os.kill(pid, signal.SIGKILL)
+            clients[pid] = clients[pid].close()
+        if ended in ready:
+            ended.recv(4096)
+            while clients and (done := os.waitpid(-1, os.WNOHANG))[0]:
+                if channel := clients.pop(done[0]):
+                    with channel:
+                        tell(channel, os.waitstatus_to_exitcode(done[1]))
+        if sys.stdin in ready:
+            sources = []
+        elif listener in ready:
+            channel, _ = listener.accept()
+            streams, request = receive(channel)
+            if not request or _read_at_start(request.environment) != _read_at_start(os.environ):
+                with channel:
+                    tell(channel, 0)
+            elif pid := os.fork():
+                # Both do this, so that it is done before either goes on.
+                with contextlib.suppress(OSError):
+                    os.setpgid(pid, request.group)
+                clients[pid] = channel
+                tell(channel, pid)
+            else:
+                os.setpgid(0, request.group)
+                signal.set_wakeup_fd(-1)
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                for one in (listener, ended, waker, channel, *filter(None, clients.values())):
+                    one.close()
+                return streams, request
+            for stream in streams:
+                os.close(stream)
     os._exit(0)
 
 
-def report(channel, pid):
-    """Tell the client the command's process id and then its exit code. If the client dies, the command is killed."""
+def receive(channel):
+    """The request is None if the client was killed before it had sent it."""
+    streams = socket.recv_fds(channel, 1, 3)[1]
+    with contextlib.suppress(EOFError), channel.makefile("rb") as data:
+        return streams, Request(*marshal.load(data))
+    return streams, None
 
-    def follow_client():
-        with contextlib.suppress(OSError):
-            channel.recv(1)
-        os.kill(pid, signal.SIGKILL)
 
-    threading.Thread(target=follow_client, daemon=True).start()
+def tell(channel, number):
     with contextlib.suppress(OSError):
-        channel.sendall(b"%d\n" % pid)
-    code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    with contextlib.suppress(OSError):
-        channel.sendall(b"%d\n" % code)
-    os._exit(0)
+        channel.sendall(b"%d\n" % number)
 
 
 def take_over(streams):
@@ -95,23 +131,11 @@ def _read_at_start(environment):
 
 
 def main(listener, *client):
+    # Taking the modules apart costs more than most commands do, so only a `Process` goes on to that. This runs last.
+    exit_code = []
+    atexit.register(lambda: exit_code and os._exit(*exit_code))
     preload()
-    channel = accept(socket.socket(fileno=int(listener)))
-    streams = socket.recv_fds(channel, 1, 3)[1]
-    with channel.makefile("rb") as request:
-        arguments, environment, folder, group = marshal.load(request)
-    if _read_at_start(environment) != _read_at_start(os.environ):
-        channel.sendall(b"0\n")
-        os._exit(0)
-    if pid := os.fork():
-        # Both do this, so that it is done before either goes on.
-        with contextlib.suppress(OSError):
-            os.setpgid(pid, group)
-        for stream in streams:
-            os.close(stream)
-        report(channel, pid)
-    os.setpgid(0, group)
-    channel.close()
+    streams, (arguments, environment, folder, _, is_followed) = serve(socket.socket(fileno=int(listener)))
     take_over(streams)
     os.environ.clear()
     os.environ.update(environment)
@@ -124,7 +148,12 @@ def main(listener, *client):
     os.chdir(folder)
     sys.path.insert(0, folder)
     sys.argv[1:] = arguments
-    runpy.run_module("tenantry.cli", run_name="__main__", alter_sys=True)
+    try:
+        runpy.run_module("tenantry.cli", run_name="__main__", alter_sys=True)
+    except SystemExit as ending:
+        if isinstance(ending.code, int) and not is_followed:
+            exit_code.append(ending.code)
+        raise
 
 
 if __name__ == "__main__":

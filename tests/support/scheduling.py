@@ -3,6 +3,8 @@
 import functools
 import gc
 import os
+import sys
+from pathlib import Path
 
 import pytest
 import typer.main
@@ -11,12 +13,16 @@ import typer.testing
 from tests.support.serverless import is_serverless
 
 # Go programs trade memory for CPU. GOMAXPROCS=1 would save more, but starves an API server on a busy machine.
-GO = {"GOGC": "200", "GODEBUG": "gcshrinkstackoff=1,madvdontneed=0"}
+GO = {"GOGC": "400", "GODEBUG": "gcshrinkstackoff=1,madvdontneed=0"}
 
 
 def pytest_configure():
     os.environ.update(GO | os.environ)
     gc.set_threshold(50_000)
+    if sys.platform == "linux":
+        # Dozens of processes share the cores. Each inherits these, and then wakes and preempts the others less often.
+        Path("/proc/self/timerslack_ns").write_text("2000000")
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     # Otherwise Typer builds all commands from their annotations at each call.
     typer.main.get_command = typer.testing._get_command = functools.cache(typer.main.get_command)
 

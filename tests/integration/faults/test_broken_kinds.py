@@ -22,7 +22,7 @@ FLOW_CONTROL = "flowcontrol.apiserver.k8s.io/v1"
 @pytest.fixture(scope="module")
 def admin():
     """With the stand-in CRDs, which have no schema, like those of the chart."""
-    with running_plane() as plane:
+    with running_plane(fairness=True) as plane:
         plane.admin.apply(m.binding("tenantry", None, "cluster-admin", "default/tenantry", role_kind="ClusterRole"))
         yield plane.admin
 
