@@ -19,6 +19,9 @@ from tenantry.store.tables import HAS_FINDING, history, tenancies, work
 _MOST_ENTRIES = 20
 # A list counts as failing only after this many tries, since one failure is often just a conflict.
 _LASTING_ATTEMPTS = 3
+_COUNTS = select(*(func.count(case((test, 1))) for test in tenancies.c["degraded", "remaining", "unchecked"])).where(
+    HAS_FINDING
+)
 
 
 @dataclass(frozen=True)
@@ -107,5 +110,4 @@ def not_ready(connection: Connection) -> dict[ManagerRef, tuple[str, str]]:
 
 def count_findings(connection: Connection) -> tuple[int, ...]:
     """How many tenancies are degraded, have access remaining, and are not checked."""
-    counts = (func.count(case((test, 1))) for test in tenancies.c["degraded", "remaining", "unchecked"])
-    return tuple(connection.execute(select(*counts).where(HAS_FINDING)).one())
+    return tuple(connection.execute(_COUNTS).one())

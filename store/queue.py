@@ -106,6 +106,7 @@ _DUE = (
     .order_by(work.c.priority, work.c.due)
     .limit(bindparam("limit"))
 )
+_DEPTH = select(work.c.kind, func.count()).where(work.c.due <= bindparam("now")).group_by(work.c.kind)
 _EARLIEST_TURN = select(func.min(work.c.due)).where(work.c.kind == TENANT, work.c.priority == int(Priority.MASS))
 _TURN_SECONDS = 1e-4
 _NEAR_SECONDS = 600
@@ -254,8 +255,8 @@ def _at(key: Key) -> dict[str, Any]:
 
 
 def depth(connection: Connection, kinds: Sequence[str], now: float) -> dict[str, int]:
-    waiting = select(work.c.kind, func.count()).where(work.c.kind.in_(kinds), work.c.due <= now).group_by(work.c.kind)
-    return dict.fromkeys(kinds, 0) | {row[0]: row[1] for row in connection.execute(waiting)}
+    found = {row[0]: row[1] for row in connection.execute(_DEPTH, {"now": now})}
+    return {kind: found.get(kind, 0) for kind in kinds}
 
 
 def failing(connection: Connection) -> list[tuple[Key, int, str]]:

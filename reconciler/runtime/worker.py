@@ -17,12 +17,11 @@ from tenantry.log.liveness import ALL_NAMESPACES
 from tenantry.log.stream import Log
 from tenantry.model.errors import TenantryError
 from tenantry.model.subjects import PARTITIONS
-from tenantry.process import intervals, metrics
+from tenantry.process import intervals
 from tenantry.process.clock import SYSTEM_CLOCK, Clock
 from tenantry.process.health import Health
 from tenantry.process.logs import Outage, logger
 from tenantry.process.timing import run_until_first, wait_for_event
-from tenantry.reconciler.checks import expiry
 from tenantry.reconciler.checks.confinement import ConfinementCheck
 from tenantry.reconciler.checks.inspector import Inspector
 from tenantry.reconciler.checks.manager import ManagerCheck
@@ -33,6 +32,7 @@ from tenantry.reconciler.handlers import duties
 from tenantry.reconciler.handlers.client import HandlerClient
 from tenantry.reconciler.handlers.host import HandlerHost
 from tenantry.reconciler.handlers.runner import Access
+from tenantry.reconciler.runtime import gauges
 from tenantry.reconciler.runtime.catalog import CatalogWriter
 from tenantry.reconciler.runtime.coverage import Coverage
 from tenantry.reconciler.runtime.dispatcher import Dispatcher, Lane
@@ -52,8 +52,7 @@ from tenantry.reconciler.tenant_lists.config_maps import ConfigMaps
 from tenantry.reconciler.tenant_lists.manager_changes import ManagerChanges
 from tenantry.reconciler.tenant_lists.reconciler import ListReconciler
 from tenantry.reconciler.tenant_lists.roster import Roster
-from tenantry.store import confinements, expiries, freshness, membership, queries, queue, records, schema
-from tenantry.store.checks import count_findings, failing_proxies
+from tenantry.store import freshness, membership, queue, records, schema
 from tenantry.store.database import Database, DatabaseUnavailable, NoSchema, Rejected
 from tenantry.store.membership import LeaseLost
 from tenantry.store.queue import Lease, Priority, Result, Trigger
@@ -136,6 +135,7 @@ class Worker:
             logger.info("worker started", worker=name)
             if self._in_force.policy != self._settings.policy:
                 logger.warning("applying the policy of a worker that started later, and not this one's own")
+            handled_kinds = [duty.kind for duty in duties.duties(self._settings.handlers)]
             parts = self._kube, self._database, self._in_force.policy, self._coverage, self._clock
             await run_until_first(
                 self._renew(name, mask, dispatcher),
@@ -143,7 +143,8 @@ class Worker:
                 projector.run(),
                 self._dispatch(dispatcher, projector),
                 self._follow_coverage(dispatcher),
-                self._keep_house(),
+                gauges.keep_current(self._database, handled_kinds, self._clock),
+                self._drop_unclaimed_work(),
                 self._host.keep_kinds_recorded(self._settings.handlers),
                 KeptRights(*parts).run(),
                 *([CatalogWriter(*parts).run()] if self._settings.publishes and not self._database.dry_run else []),
@@ -252,34 +253,10 @@ class Worker:
             # A watcher that stops, or is forgotten, after it has failed is no change of the scope.
             await wait_for_event(self._coverage.changed, intervals.STALE)
 
-    async def _keep_house(self) -> None:
-        kinds = [*queue.TENANCY_WORK, *(duty.kind for duty in duties.duties(self._settings.handlers))]
-        swept_at = 0.0
+    async def _drop_unclaimed_work(self) -> None:
         while True:
-            depths, states = await self._database.run(
-                lambda sql: (queue.depth(sql, kinds, self._clock.time()), queries.count_by_state(sql)), write=False
-            )
-            for kind in queue.TENANCY_WORK:
-                metrics.QUEUE_DEPTH.labels(kind).set(depths.pop(kind))
-            metrics.QUEUE_DEPTH.labels("handler").set(sum(depths.values()))
-            for state, count in states.items():
-                metrics.TENANCIES.labels(state).set(count)
-            counts = await self._database.run(count_findings, write=False)
-            for gauge, count in zip(
-                (metrics.DEGRADED, metrics.ACCESS_REMAINING, metrics.UNCHECKED), counts, strict=True
-            ):
-                gauge.set(count)
-            metrics.FAILING_PROXIES.set(len(await self._database.run(failing_proxies, write=False)))
-            managers = await self._database.run(confinements.in_force, write=False)
-            metrics.UNCONFINED.set(sum(one.is_alarming for one in managers))
-            metrics.UNCHECKED_MANAGERS.set(sum(bool(one.unchecked) for one in managers))
-            expires, now = await self._database.run(expiries.of_grants, write=False), self._clock.now()
-            for within, lead in expiry.LEADS.items():
-                metrics.EXPIRING.labels(within).set(sum(time - now <= lead for time in expires))
-            if self._clock.time() - swept_at > 3600:
-                swept_at = self._clock.time()
-                await self._database.run(partial(queue.drop_unclaimed, before=swept_at - _UNCLAIMED_SECONDS))
-            await asyncio.sleep(5)
+            await self._database.run(partial(queue.drop_unclaimed, before=self._clock.time() - _UNCLAIMED_SECONDS))
+            await asyncio.sleep(3600)
 
 
 def _trigger_for_coverage(changes: dict[str, bool], now: float, sql: Connection) -> None:
