@@ -32,8 +32,9 @@ class Etcd(Server):
             f"--initial-advertise-peer-urls={self._peer}",
             f"--initial-cluster=default={self._peer}",
             # A lone member still waits out an election before it serves. Each heartbeat costs CPU, even at rest.
-            "--heartbeat-interval=50",
-            "--election-timeout=250",
+            "--heartbeat-interval=100",
+            "--election-timeout=500",
+            "--backend-batch-interval=1s",
             "--unsafe-no-fsync",
         ]
 

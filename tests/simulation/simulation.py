@@ -40,6 +40,8 @@ from tests.support import manifests as m
 from tests.support.agreement import BINDING
 
 POLICY = Policy(grantable_cluster_roles=("view", "edit"), grantable_labels=("example.com/managed-by",))
+NO_ENDINGS = {"manager_grace_seconds": 0, "drain_seconds": 0}
+"""For a run that is meant to fail as it settles. It waits out the longest ending first, by default 25 minutes."""
 _TRACE_LINES = 40
 _QUIET_SECONDS = 61
 _PERSON = "kubectl"

@@ -8,7 +8,7 @@ from tenantry.model import events
 from tests.simulation import network
 from tests.simulation.network import API, CRASH_AFTER, HANGS, LOG, SLOW, Trouble
 from tests.simulation.removed_fixes import without
-from tests.simulation.simulation import Broken, simulation
+from tests.simulation.simulation import NO_ENDINGS, Broken, simulation
 from tests.support import argocd, consent, manager, namespace_management
 from tests.support import manifests as m
 
@@ -105,7 +105,7 @@ def a_copied_claim_leaves_nothing_in_history():
 
 
 def a_grant_that_was_never_recorded_is_no_sign_of_a_lost_log():
-    with simulation(resync_seconds=5) as sim:
+    with simulation(resync_seconds=5, **NO_ENDINGS) as sim:
         sim.at_next(API, CRASH_AFTER, verb="create", resource="rolebindings")
         sim.apply(manager("search", ["shop"], grants=GRANTS), consent("shop", "search"))
         sim.run_until(lambda: not sim.workers)

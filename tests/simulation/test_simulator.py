@@ -7,7 +7,7 @@ import pytest
 
 from tenantry.store import membership
 from tests.simulation.network import API, CRASH_AFTER
-from tests.simulation.simulation import Broken, simulation
+from tests.simulation.simulation import NO_ENDINGS, Broken, simulation
 from tests.support import argocd, consent, manager, namespace_management
 from tests.support.process import ROOT
 
@@ -64,7 +64,7 @@ def test_the_oracle_notices(monkeypatch, function, broken, complaint):
     monkeypatch.setattr(function, nothing if broken else lambda *_: broken)
     with (
         pytest.raises(Broken, match=f"seed 7 .*{complaint}"),
-        simulation(7, protected_namespaces=("bank",), resync_seconds=10) as sim,
+        simulation(7, protected_namespaces=("bank",), resync_seconds=10, **NO_ENDINGS) as sim,
     ):
         sim.apply(manager("search", ["*"], grants={"operator": "edit"}))
         sim.apply(*(consent(tenant, "search") for tenant in ("shop", "mall", "bank")))

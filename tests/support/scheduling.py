@@ -1,17 +1,17 @@
 """A pytest plugin: which tests share a process under `make test`, which start first, and how all of them save CPU."""
 
+import contextlib
 import functools
 import gc
 import os
-import sys
 from pathlib import Path
+from zlib import crc32
 
 import pytest
 import typer.main
 import typer.testing
 
-from tests.support.serverless import is_serverless
-
+UNIT = Path(__file__).parents[1] / "unit"
 # Go programs trade memory for CPU. GOMAXPROCS=1 would save more, but starves an API server on a busy machine.
 GO = {"GOGC": "400", "GODEBUG": "gcshrinkstackoff=1,madvdontneed=0"}
 
@@ -19,8 +19,8 @@ GO = {"GOGC": "400", "GODEBUG": "gcshrinkstackoff=1,madvdontneed=0"}
 def pytest_configure():
     os.environ.update(GO | os.environ)
     gc.set_threshold(50_000)
-    if sys.platform == "linux":
-        # Dozens of processes share the cores. Each inherits these, and then wakes and preempts the others less often.
+    # Dozens of processes share the cores. Each inherits these, and then wakes and preempts the others less often.
+    with contextlib.suppress(OSError):  # Only Linux has them.
         Path("/proc/self/timerslack_ns").write_text("2000000")
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     # Otherwise Typer builds all commands from their annotations at each call.
@@ -45,9 +45,15 @@ def _group(item):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
-    """Long groups go first, and the quick tests that need no server fill the gaps at the end."""
+    """Long groups go first, and the unit tests fill the gaps at the end.
+
+    Between them the groups are shuffled, always alike, so that simulations compute while tests on servers wait.
+    """
     for item in items:
         item.add_marker(pytest.mark.xdist_group(_group(item)))
     yield
     long = {_group(item) for item in items if item.get_closest_marker("long")} | {"deploy"}
-    items.sort(key=lambda item: (_group(item) not in long, is_serverless(item)))
+    groups = {item: _group(item) for item in items}
+    items.sort(
+        key=lambda item: (groups[item] not in long, item.path.is_relative_to(UNIT), crc32(groups[item].encode()))
+    )

@@ -178,8 +178,12 @@ class Stage:
 
     def check(self, tenant):
         """See `consistency.check`."""
-        assert self.process is None or self.process.logs(), "it has not started, and may have no tables yet"
+        assert self.has_started()
         return consistency.check(self.admin, self.tenantry, tenant)
+
+    def has_started(self):
+        """Until then, it may have no tables."""
+        return self.process is None or self.process.logs()
 
     # Waiting.
 
@@ -193,6 +197,10 @@ class Stage:
         __tracebackhide__ = True
 
         def settled():
+            # SQL is asked first, since the whole check takes a dozen requests.
+            assert self.has_started()
+            recorded = [row.reason for row in self.sql(queries.tenants, tenant)]
+            assert sorted(recorded) == sorted(by_consent.values() or reasons), recorded
             told = self.check(tenant)
             if by_consent:
                 assert {name: found.reason for name, found in told.items()} == by_consent, told
