@@ -256,6 +256,12 @@ def test_what_could_get_past_a_consent_is_refused_with_the_rule(given, said):
     assert said in str(raised.value) and not isinstance(raised.value, UsageError)
 
 
+def test_a_second_workload_that_could_get_past_a_consent_is_refused_though_it_has_no_right_in_a_namespace():
+    agent = role("agent", rule("impersonate", "users")), bind("agent", None, "agent", "ops/agent"), workload("agent")
+    with pytest.raises(TenantryError, match="ops/agent cannot be confined: ClusterRoleBinding agent"):
+        run([*operator(), *agent])
+
+
 def test_a_cluster_admin_is_refused_though_its_role_is_not_in_the_manifests():
     with pytest.raises(TenantryError, match=r"ClusterRole cluster-admin, whose rule `\* \*\.\*`"):
         run([bind("old", None, "cluster-admin", "ops/operator"), workload()])

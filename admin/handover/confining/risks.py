@@ -43,7 +43,8 @@ _CLUSTER_WIDE = [
 
 def refusals(operator: Operator) -> Iterator[str]:
     """A sentence for each rule with which an account would get past any consent."""
-    for account in operator.accounts:
+    # An account with only cluster-scoped rights needs no confining, but it may still be such a way past.
+    for account in map(operator.account, sorted(operator.account_names)):
         # Thousands of RoleBindings share a few sets of rules.
         local = {one.rules: one for one in account.old if one.namespace}.values()
         for binding in (*(one for one in account.own if one.namespace is None), *local):
