@@ -39,6 +39,8 @@ class ConfigMaps:
         try:
             ours = await scope_config.find(self.kube, self.policy.installation, namespace)
         except Forbidden:
+            if not managers:
+                raise  # A deleted Manager's list may be left, and no later pass would look for it.
             ours = []  # Only a Manager that publishes needs this right, and it will say so.
 
         def listing_for(name: str, may_add: bool) -> Listing:

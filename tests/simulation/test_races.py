@@ -77,3 +77,19 @@ def test_our_label_is_known_as_ours_though_the_worker_died_as_it_claimed_a_bare_
         sim.mark(shop, annotations={"tenantry.dev/installation": "{"})
         sim.delete(consent("shop", "search"))
         sim.run_until(lambda: label not in sim.get(shop)["metadata"]["labels"], within=15)
+
+
+def test_a_deleted_managers_list_is_shortened_though_its_config_map_answered_403_at_the_time():
+    operator = manager("search", ["shop"], grants={"operator": "edit"}, publish={"configMap": "scope"})
+
+    def listed():
+        return sim.get(m.manifest(m.CONFIG_MAP, "scope", "search"))["data"]["WATCH_NAMESPACE"]
+
+    with simulation(resync_seconds=1200) as sim:
+        sim.apply(operator, consent("shop", "search"))
+        sim.run(10)
+        assert listed() == "search,shop"
+        with sim.outage(API, 403, role="worker", resource="configmaps"):
+            sim.delete(operator)
+            sim.run(30)
+        sim.run_until(lambda: listed() == "search", within=70)
