@@ -1,26 +1,18 @@
-"""Checks the options of `tenantry proxy`, and starts it."""
+"""Checks the options of `tenantry proxy`."""
 
 import os
 import shutil
-import signal
 from pathlib import Path
 
 from tenantry.cli import values
 from tenantry.cli.options import ScopeOptions
-from tenantry.kube.credentials import pin
-from tenantry.kube.transport import Transport
 from tenantry.model.errors import UsageError
 from tenantry.model.names import is_namespace, is_object_name, quoted
 from tenantry.model.patterns import entries
 from tenantry.model.scope import Scope, parse_scope
-from tenantry.process import logs
-from tenantry.process.endpoints import Endpoints, parse_address
-from tenantry.process.health import Health
-from tenantry.process.service import serve
-from tenantry.process.settings import ClusterSettings, pod_namespace, redacted
-from tenantry.proxy import metrics
+from tenantry.process.settings import pod_namespace
 from tenantry.proxy.memory import RESERVE
-from tenantry.proxy.service import ProxySettings, Service
+from tenantry.proxy.service import ProxySettings
 
 
 def scope_of(
@@ -72,28 +64,3 @@ def memory_limit_of(text: str) -> int:
     if (limit := values.size("--memory-limit", text)) <= RESERVE:
         raise UsageError(f"--memory-limit must be more than the {RESERVE >> 20}Mi that the proxy sets aside for itself")
     return limit
-
-
-def run(settings: ProxySettings, cluster: ClusterSettings, probes: str | None, scrape: str | None, level: str) -> int:
-    addresses = parse_address("--health-probe-bind-address", probes), parse_address("--metrics-bind-address", scrape)
-    if settings.kubeconfig and str(settings.kubeconfig) in _kubeconfigs_of(cluster):
-        raise UsageError(f"the proxy itself would read {settings.kubeconfig}: set KUBECONFIG for the controller alone")
-    pinned, health = pin(cluster), Health()
-    logs.configure(level)
-    metrics.export()
-    Endpoints(*addresses).source = health.report
-    service = Service(settings, health)
-
-    async def main() -> None:
-        async with Transport.open(pinned) as transport:
-            logs.logger.info("proxying", context=pinned.context, server=redacted(transport.server))
-            await service.run(transport)
-
-    serve(main(), health, (signal.SIGTERM, signal.SIGINT))
-    # A command that was never started has not succeeded.
-    return service.exit_code if service.exit_code is not None else int(bool(settings.command))
-
-
-def _kubeconfigs_of(cluster: ClusterSettings) -> list[str]:
-    named = cluster.kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
-    return [str(Path(os.path.expanduser(name)).absolute()) for name in named.split(os.pathsep)]  # noqa: PTH111

@@ -202,6 +202,7 @@ def proxy(
         tenantry proxy --scope-from search-system/scope --write-kubeconfig /var/run/tenantry/kubeconfig
     """
     from tenantry.cli import proxying
+    from tenantry.wiring.proxy import run_proxy
 
     scope = proxying.scope_of(watch_namespace, namespace_selector, scope_from, observe=observe)
     settings = replace(
@@ -212,7 +213,7 @@ def proxy(
         observes=observe,
         shares_account=any_user,
     )
-    return proxying.run(settings, cluster.settings(), health_probe_bind_address, metrics_bind_address, log_level)
+    return run_proxy(settings, cluster.settings(), health_probe_bind_address, metrics_bind_address, log_level)
 
 
 def _watching(options: ScopeOptions, policy: Policy, handlers: Sequence["Handler"]) -> "Watching":
