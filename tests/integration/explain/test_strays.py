@@ -70,6 +70,7 @@ def test_a_binding_that_has_lost_its_label_and_its_claim_is_found_by_its_annotat
     stray = binding("unlabelled", shop, "view", f"{stage.ops}/op", role_kind="ClusterRole")
     stray["metadata"]["annotations"] = {marks.INSTALLATION: stage.tenantry.name}
     stage.admin.create(stray)
+    stage.wait_until_watched(shop)  # `doctor` examines only the namespaces in the scope.
 
     (finding,) = stage.findings("strays", about=shop)
     stage.shell(*finding["fix"]["commands"])
