@@ -20,6 +20,8 @@ from tests.support.waiting import eventually
 
 # As `env=`, for a command that must do with the cluster alone.
 ONLY_KUBECONFIG = {"TENANTRY_NATS_URL": None, "TENANTRY_DATABASE_URL": None}
+# As `env=`, for tests that revoke but are not about the grace. An ending takes the same steps, four seconds sooner.
+SHORT_GRACE = {"TENANTRY_UNLIST_GRACE": "1s"}
 # For `Installation.hurry`. These only make a process look sooner. A test shortens a deadline only if it waits for it,
 # since on a busy machine a short one may pass by itself.
 SHORT_INTERVALS = {
@@ -73,8 +75,8 @@ class Installation:
         return EventLog(self.nats_url, self.name)
 
     def hurry(self, **seconds):
-        """Shorten `tenantry.process.intervals` in every command that starts from now on: `hurry(LEASE=3)`."""
-        self.env["TENANTRY_TEST_INTERVALS"] = json.dumps(SHORT_INTERVALS | seconds)
+        """Shorten the unlist grace and `tenantry.process.intervals` in each later command: `hurry(LEASE=3)`."""
+        self.env |= SHORT_GRACE | {"TENANTRY_TEST_INTERVALS": json.dumps(SHORT_INTERVALS | seconds)}
         return self
 
     def start(self, *arguments, env=None):

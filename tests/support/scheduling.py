@@ -4,14 +4,14 @@ import contextlib
 import functools
 import gc
 import os
+from collections import Counter
 from pathlib import Path
-from zlib import crc32
 
 import pytest
 import typer.main
 import typer.testing
 
-UNIT = Path(__file__).parents[1] / "unit"
+TESTS = Path(__file__).parents[1]
 # Go programs trade memory for CPU. GOMAXPROCS=1 would save more, but starves an API server on a busy machine.
 GO = {"GOGC": "400", "GODEBUG": "gcshrinkstackoff=1,madvdontneed=0"}
 
@@ -37,6 +37,8 @@ def _group(item):
     folder = item.path.parent.name
     if folder == "deploy":
         return folder  # These share a control plane of their own.
+    if item.path.is_relative_to(TESTS / "simulation"):
+        return "simulation"  # One process computes these while the others wait for servers, and starts none itself.
     if "browser" in item.fixturenames:
         return "browser"
     is_long_itself = any(mark.name == "long" for mark in item.own_markers)
@@ -45,15 +47,15 @@ def _group(item):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
-    """Long groups go first, and the unit tests fill the gaps at the end.
-
-    Between them the groups are shuffled, always alike, so that simulations compute while tests on servers wait.
-    """
+    """Long groups go first, then those with the most tests, and the unit tests fill the gaps at the end."""
     for item in items:
         item.add_marker(pytest.mark.xdist_group(_group(item)))
     yield
-    long = {_group(item) for item in items if item.get_closest_marker("long")} | {"deploy"}
     groups = {item: _group(item) for item in items}
-    items.sort(
-        key=lambda item: (groups[item] not in long, item.path.is_relative_to(UNIT), crc32(groups[item].encode()))
-    )
+    long = {groups[item] for item in items if item.get_closest_marker("long")} | {"deploy", "simulation"}
+    sizes = Counter(groups.values())
+
+    def order(item):
+        return groups[item] not in long, item.path.is_relative_to(TESTS / "unit"), -sizes[groups[item]], groups[item]
+
+    items.sort(key=order)

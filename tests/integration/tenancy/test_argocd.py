@@ -11,6 +11,7 @@ from tests.support.cluster import condition, controller, server
 from tests.support.manifests import MANAGED_BY, cluster_secret
 from tests.support.waiting import PATIENCE
 
+ENV = {}  # This module keeps the default unlist grace too.
 CONTROLLER, SERVER = "argocd-argocd-application-controller", "argocd-argocd-server"
 HELD = {"metadata": {"finalizers": ["example.com/hold"]}}
 LET_GO = {"metadata": {"finalizers": None}}

@@ -8,6 +8,7 @@ from tenantry.model import marks
 from tests.support import address, argocd, consent, eventually, manager, namespace_management
 from tests.support import manifests as m
 from tests.support.cluster import PODS, SECRETS, controller, server
+from tests.support.installation import SHORT_GRACE
 from tests.support.manifests import MANAGED_BY
 from tests.support.waiting import PATIENCE
 
@@ -65,7 +66,7 @@ def rights(admin, module_namespaces):
 
 @pytest.fixture(scope="module")
 def stage(rights, module_stage):
-    module_stage.new_installation(account=rights.account)
+    module_stage.new_installation(account=rights.account, env=SHORT_GRACE)
     return module_stage.start("--grantable-cluster-roles", f"{PODS},{SECRETS}", "--grantable-labels", MANAGED_BY)
 
 

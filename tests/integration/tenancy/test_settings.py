@@ -6,13 +6,14 @@ import yaml
 from tests.support import address, argocd, consent, eventually, manager, namespace_management
 from tests.support import manifests as m
 from tests.support.cluster import PODS, SECRETS, condition, controller, server
+from tests.support.installation import SHORT_GRACE
 from tests.support.manifests import MANAGED_BY, example
 from tests.support.waiting import PATIENCE
 
 
 @pytest.fixture(scope="module")
 def stage(module_stage):
-    installation = module_stage.new_installation()
+    installation = module_stage.new_installation(env=SHORT_GRACE)
     installation.start("watch")
     installation.migrate()
     return module_stage
