@@ -1,6 +1,6 @@
 PYTHON ?= python3
 # Test processes, each with at most one shared control plane. More than the cores, since most tests wait a lot.
-JOBS ?= 6
+JOBS ?= 5
 VENV := .venv
 BIN := $(VENV)/bin
 # uv installs and compiles in parallel. It does not read pip's configuration, so pip is the fallback.
