@@ -70,8 +70,8 @@ class Start:
         if known.has_recorded_access:
             return self.verify
         may_be_half_adopted = known.drifts and (self.verify or entries)
-        is_claimed = known.claim(self.policy.installation).grants
-        return bool(is_claimed or may_be_half_adopted or (self.verify and self.may_hold_access))
+        is_marked = known.claim(self.policy.installation).grants or self._has_stray_finalizer
+        return bool(is_marked or may_be_half_adopted or (self.verify and self.may_hold_access))
 
     @property
     def needs_rbac(self) -> bool:

@@ -200,3 +200,22 @@ def test_the_oracle_notices(monkeypatch, target, replacement, complaint):
         sim.run(25)  # Until the start of the worker excuses nothing.
         sim.delete(CONSENT)
         sim.run(30)
+
+
+def test_a_drain_that_only_its_finalizer_recalls_is_ended_though_the_watchers_heartbeat_comes_late():
+    with simulation() as sim:
+        agree(sim)
+        sim.apply(HELD)
+        sim.delete(SHOP)
+        sim.run(15)
+        assert sim.has_access("search", "shop")
+        sim.watchers[0].crash()
+        lose_everything(sim)
+        sim.mark(SHOP, annotations=None)
+        (binding,) = sim.objects.list("rolebindings", "shop")
+        sim.mark(binding, labels=None)
+        with sim.outage(LOG, verb="heartbeat"):
+            sim.start_watcher()
+            sim.start_worker()
+            sim.run(10)
+        sim.run_until(lambda: not sim.objects.list("rolebindings", "shop"))
