@@ -123,6 +123,7 @@ async def published(kube: Kube) -> dict[str, Published]:
 async def choose(kube: Kube, namespace: str | None = None, within: frozenset[str] | None = None) -> str:
     """The installation that is meant when none is named: `default` if it exists, else the namespace's, else the only.
 
+    Beside the chart, `default` comes first only if the chart has it too: its claims may be left over, with no worker.
     With no sign of any it is `default`. Raises Ambiguous if there are several. With `within`, only those namespaces
     are read.
     """
@@ -131,8 +132,9 @@ async def choose(kube: Kube, namespace: str | None = None, within: frozenset[str
         settings, everywhere = await together(published(kube), _unless_forbidden(kube.items(NAMESPACE, None)))
     found = await each(sorted(within or filter(None, [namespace])), lambda name: _namespace(kube, name))
     here = [body for bodies in found for body in bodies]
-    real = {name for name in settings if not settings[name].dry_run} | _claimants([*everywhere, *here])
-    return _only({DEFAULT} & real or _claimants(here) or real or set(settings) or {DEFAULT})
+    charted = {name for name in settings if not settings[name].dry_run}
+    real = charted | _claimants([*everywhere, *here])
+    return _only({DEFAULT} & (charted or real) or _claimants(here) or real or set(settings) or {DEFAULT})
 
 
 async def _namespace(kube: Kube, name: str) -> list[Body]:

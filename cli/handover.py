@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import TypeVar
 
 from tenantry.admin.handover import steps
-from tenantry.admin.handover.adopt import Adopter
+from tenantry.admin.handover.adopt import Adopter, watched_by
 from tenantry.admin.handover.release import Ledger, Releaser
 from tenantry.admin.handover.steps import Surveyor, Work
 from tenantry.cli.options import NatsOptions
@@ -16,6 +16,7 @@ from tenantry.kube.client import Kube
 from tenantry.kube.credentials import PinnedCluster
 from tenantry.log.stream import Log
 from tenantry.model.errors import TenantryError, UsageError
+from tenantry.model.scope import Scope
 from tenantry.process.pasting import in_text
 from tenantry.process.settings import LogSettings
 from tenantry.reconciler.domain.policy import Policy
@@ -97,8 +98,8 @@ def _ask(question: str) -> None:
 
 
 @contextlib.asynccontextmanager
-async def adopter(policy: Policy, kube: Kube, _first: bool) -> AsyncIterator[Surveyor]:
-    yield Adopter(kube, policy)
+async def adopter(policy: Policy, scope: Scope, kube: Kube, _first: bool) -> AsyncIterator[Surveyor]:
+    yield Adopter(kube, policy, await watched_by(kube, scope))
 
 
 @contextlib.asynccontextmanager

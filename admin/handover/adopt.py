@@ -1,7 +1,7 @@
 """Takes over what argocd-operator left in a tenant. Objects are marked where they stand, so access never lapses."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -14,6 +14,7 @@ from tenantry.model.errors import TenantryError
 from tenantry.model.facts import NamespaceFacts
 from tenantry.model.kinds import NAMESPACE, NAMESPACE_MANAGEMENT, RBAC_KINDS, ROLE, ROLE_BINDING
 from tenantry.model.reasons import Reason
+from tenantry.model.scope import Scope
 from tenantry.reconciler.domain.decide import decide
 from tenantry.reconciler.domain.decision import Wanted
 from tenantry.reconciler.domain.diff import manifests, namespace_patch
@@ -38,12 +39,20 @@ _WORKER_OBSTACLES = (
 Present = dict[tuple[str, str], Body]
 
 
+async def watched_by(kube: Kube, scope: Scope) -> Callable[[str], bool]:
+    """Outside the workers' scope, nothing would revoke what is adopted, and no status would say so."""
+    if not scope.selector:
+        return scope.includes
+    selected = (body["metadata"]["name"] for body in await kube.items(NAMESPACE, None, scope.selector))
+    return set(filter(scope.includes, selected)).__contains__
+
+
 class Adopter:
-    def __init__(self, kube: Kube, policy: Policy) -> None:
+    def __init__(self, kube: Kube, policy: Policy, watched: Callable[[str], bool] = lambda _: True) -> None:
         if policy.argocd in ("label", "off"):
             raise TenantryError(f"with --argocd {policy.argocd} Tenantry owns no RBAC for Argo CD, so it adopts none")
         self._kube, self._policy, self._installation = kube, policy, policy.installation
-        self._reader = LiveReader(kube, policy)
+        self._reader, self._watched = LiveReader(kube, policy), watched
         self._listing = asyncio.Lock()
 
     async def everywhere(self) -> list[str]:
@@ -64,7 +73,7 @@ class Adopter:
         return sorted({tenant for tenant, home in named & bound if tenant != home})
 
     async def survey(self, namespace: str) -> Work:
-        live = await self._reader.read(Situation(namespace, events.now(), lambda _: True), everything=True)
+        live = await self._reader.read(Situation(namespace, events.now(), self._watched), everything=True)
         wanted, is_listed = self._agreed(live)
         present: Present = {
             (kind.name, body["metadata"]["name"]): body

@@ -38,10 +38,10 @@ def adopt(
     from tenantry.wiring.installation import announce_cluster, find_workers, overridden
 
     pinned = announce_cluster(where.settings())
-    name, known, _ = with_cluster(pinned, lambda kube: find_workers(kube, where.lookup, target))
+    name, known, scope = with_cluster(pinned, lambda kube: find_workers(kube, where.lookup, target))
     chosen, origin = overridden(name, policy, known)
     note(origin)
-    hand_over("adopt", pinned, partial(adopter, chosen), target, dry_run=handover.dry_run, yes=handover.yes)
+    hand_over("adopt", pinned, partial(adopter, chosen, scope), target, dry_run=handover.dry_run, yes=handover.yes)
 
 
 def release(handover: HandoverOptions, where: FindOptions, nats: NatsOptions, namespace: OneNamespace = None) -> None:

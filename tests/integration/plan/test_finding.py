@@ -5,11 +5,11 @@ import json
 import pytest
 import yaml
 
-from tenantry.model.errors import UsageError
+from tenantry.model.errors import TenantryError, UsageError
 from tests.support import eventually
 from tests.support import manifests as m
 from tests.support.chart import render, scoped
-from tests.support.cluster import as_the_operator_left_it, metadata
+from tests.support.cluster import as_the_operator_left_it, listed, metadata, rbac_in
 from tests.support.installation import ONLY_KUBECONFIG
 
 pytestmark = pytest.mark.long
@@ -22,7 +22,7 @@ def published(name, **tenancy):
 
 def test_with_only_a_kubeconfig_each_command_finds_the_installation(own_control_plane, installations, tmp_path):
     admin, manager = own_control_plane.admin, m.manager("ops", "*", grants={"op": "view"})
-    for name in ("ops", "shop", "idle", "outside"):
+    for name in ("ops", "shop", "idle", "outside", "legacy"):
         admin.apply(m.manifest(m.NAMESPACE, name))
     admin.apply(manager)
     admin.apply(m.consent("shop", "ops"))
@@ -65,7 +65,7 @@ def test_with_only_a_kubeconfig_each_command_finds_the_installation(own_control_
     assert {check["name"]: check["result"] for check in checks}["strays"] == "Passed"
 
     # Marked as another installation's, it would be kept up and revoked by no worker.
-    admin.apply(m.argocd("ops", ["idle"]))
+    admin.apply(m.argocd("ops", ["idle", "legacy"]))
     admin.apply(m.namespace_management("idle", "ops"))
     as_the_operator_left_it(admin, "ops", "idle")
     values = scoped("shop", "idle", managers=["ops"]) | {"argocd": {"roleKind": "Role"}}
@@ -73,6 +73,25 @@ def test_with_only_a_kubeconfig_each_command_finds_the_installation(own_control_
     said = tenantry.in_process("adopt", "--all", "--yes", env=bare).stderr
     assert metadata(admin, "idle")["annotations"]["tenantry.dev/installation"] == tenantry.name
     assert "Policy: that which the chart published" in said
+
+    # Nor would a worker revoke outside its scope, whether a list or a selector sets that.
+    admin.apply(m.namespace_management("legacy", "ops"))
+    as_the_operator_left_it(admin, "ops", "legacy")
+    admin.patch(*m.NAMESPACE, "ops", body={"metadata": {"labels": {"served": "yes"}}})
+    for scope in ({}, {"manager": {"watchNamespace": ""}, "watcher": {"namespaceSelector": "served=yes"}}):
+        admin.apply(render(installation=tenantry.name, **values | scope).named("ClusterRole", role["metadata"]["name"]))
+        with pytest.raises(TenantryError, match="Unwatched: no watcher is alive for legacy"):
+            tenantry.in_process("adopt", "legacy", "--yes", env=bare)
+
+    # A claim that was left as `default`'s does not win over the chart, and `release` clears it.
+    tenantry.in_process("adopt", "legacy", "--yes", "--installation", "default", env=bare)
+    with pytest.raises(UsageError, match=r"default.*give --installation"):
+        tenantry.in_process("adopt", "--all", "--yes", env=bare)
+    with pytest.raises(UsageError, match=r"default.*give --installation"):
+        plan(manager, options=["--delete"])
+    tenantry.in_process("release", "legacy", "--yes", "--installation", "default", env=bare)
+    assert (rbac_in(admin, "legacy"), listed(admin, "ops")) == ({}, {"ops"})
+    assert not metadata(admin, "legacy").get("annotations")
 
     # With two, only a namespace's own claim can tell.
     admin.apply(published("second"))
