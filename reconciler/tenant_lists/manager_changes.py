@@ -50,6 +50,8 @@ class ManagerChanges:
             managers = survey.managers(sql, namespace, name)
             served = {manager: one.served for manager, one in records.tenants_of(sql, name, namespace).items()}
             spared = set[str]().union(*served.values()) if _only_rules_differ(before, managers) else set()
+            # A manager that came and went since the last pass is in neither list, and may have gained tenants.
+            spared.difference_update(*(served[gone] for gone in served.keys() - {one.ref for one in managers}))
             for old, new in zip(before, managers, strict=False):
                 spared = allow_rules.ruled_alike(old, new, spared)
             touched = {

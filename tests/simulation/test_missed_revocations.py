@@ -172,7 +172,8 @@ def test_a_copied_claim_does_not_hand_a_tenant_to_an_instance_whose_bindings_hav
         assert sim.has_access("deploy", "mall") and not sim.has_access("gitops", "mall")
 
 
-def test_a_manager_that_came_and_went_while_its_partition_lagged_leaves_no_access():
+@pytest.mark.parametrize("neighbours", [[], [argocd("gitops", ["mall"], name="other")]], ids=["alone", "beside one"])
+def test_a_manager_that_came_and_went_while_its_partition_lagged_leaves_no_access(neighbours):
     def hold_up_the_next_event(call):
         if (call.service, call.verb, call.resource) == (LOG, "event", None):
             sim.network.traps.clear()
@@ -181,7 +182,7 @@ def test_a_manager_that_came_and_went_while_its_partition_lagged_leaves_no_acces
 
     instance = argocd("gitops", ["shop"])
     with simulation(resync_seconds=1200) as sim:
-        sim.apply(m.manifest(m.NAMESPACE, "gitops"), SHOP)
+        sim.apply(m.manifest(m.NAMESPACE, "gitops"), SHOP, *neighbours)
         sim.run(5)
         sim.network.traps.append(hold_up_the_next_event)
         sim.apply(instance)
