@@ -7,6 +7,7 @@ from tenantry.kube.discovery import items_if_served
 from tenantry.kube.errors import Forbidden, is_passing
 from tenantry.model.errors import TenantryError
 from tenantry.model.facts import ManagerFacts, ManagerRef
+from tenantry.model.kinds import NAMESPACE
 from tenantry.model.reasons import Reason
 from tenantry.process.clock import Clock
 from tenantry.process.logs import logger
@@ -39,7 +40,7 @@ class ConfigMaps:
         try:
             ours = await scope_config.find(self.kube, self.policy.installation, namespace)
         except Forbidden:
-            if not managers:
+            if not managers and await self.kube.get(NAMESPACE, None, namespace):
                 raise  # A deleted Manager's list may be left, and no later pass would look for it.
             ours = []  # Only a Manager that publishes needs this right, and it will say so.
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tenantry.store import queries
+from tenantry.store import queries, queue
 from tests.simulation.network import API, CRASH_AFTER, LOG
 from tests.simulation.simulation import simulation
 from tests.support import consent, manager
@@ -93,3 +93,14 @@ def test_a_deleted_managers_list_is_shortened_though_its_config_map_answered_403
             sim.delete(operator)
             sim.run(30)
         sim.run_until(lambda: listed() == "search", within=70)
+
+
+def test_but_nothing_keeps_failing_if_the_list_went_with_its_namespace():
+    with simulation(resync_seconds=1200) as sim:
+        sim.apply(manager("search", ["shop"], grants=GRANTS, publish={"configMap": "scope"}), consent("shop", "search"))
+        sim.run(10)
+        # The chart binds the right to ConfigMaps in the manager's namespace, so it goes too.
+        with sim.outage(API, 403, role="worker", resource="configmaps", namespace="search"):
+            sim.delete(m.manifest(m.NAMESPACE, "search"))
+            sim.run(100)
+            assert not sim.database.transact(queue.failing)
