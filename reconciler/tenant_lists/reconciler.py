@@ -44,8 +44,8 @@ class ListReconciler:
         in_scope = (
             watched and record.has_managers and (kind.has_status or (has_lists and self.policy.may_manage(namespace)))
         )
-        # Outside the scope we go only to take our own entries off a list.
-        asked = lease.verify_at is not None and lease.verify_at <= 0
+        # Outside the scope we go only to take our own entries off a list, and to finish what that had to put off.
+        asked = lease.memo.rounds or (lease.verify_at is not None and lease.verify_at <= 0)
         if not is_namespace(namespace) or not (in_scope or record.listed or asked):
             return Result()
         listings: list[Listing] = []
@@ -67,7 +67,8 @@ class ListReconciler:
         disputed = {tenant for listing in listings for tenant in listing.disputed}
         result.triggers = [Trigger(Key(queue.TENANT, tenant), Priority.ECHO, verify=True) for tenant in disputed]
         resync = min(self.policy.resync_seconds, _RESYNC_SECONDS)
-        result.memo = Memo(not_ready={one.manager.name: one.not_ready for one in listings if one.not_ready})
+        not_ready = {one.manager.name: one.not_ready for one in listings if one.not_ready}
+        result.memo = Memo(not_ready=not_ready, rounds=1 if result.again_at else 0)
         if errors:
             result.error, result.verify_at = str(errors[0]), 0
             if is_passing(errors[0]):

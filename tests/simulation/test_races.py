@@ -2,6 +2,8 @@
 
 import pytest
 
+from tenantry.model import marks
+from tenantry.model.names import digest
 from tenantry.store import queries, queue
 from tests.simulation.network import API, CRASH_AFTER, LOG
 from tests.simulation.simulation import simulation
@@ -104,3 +106,25 @@ def test_but_nothing_keeps_failing_if_the_list_went_with_its_namespace():
             sim.delete(m.manifest(m.NAMESPACE, "search"))
             sim.run(100)
             assert not sim.database.transact(queue.failing)
+
+
+def test_a_restart_that_has_to_wait_follows_the_last_tenant_of_a_manager_outside_the_scope():
+    operator = manager("search", ["*"], grants=GRANTS, publish={"configMap": "scope", "restart": ["operator"]})
+    workload = m.manifest(("apps/v1", "Deployment"), "operator", "search", spec={"template": {}})
+    workload["metadata"]["annotations"] = {marks.RESTART: "true"}
+
+    def scope_of_its_pods():
+        return marks.annotations_of(sim.get(workload)["spec"]["template"]).get(marks.SCOPE)
+
+    with simulation(watchers=0, resync_seconds=1200) as sim:
+        sim.start_watcher(["mall", "shop"])
+        watcher = sim.start_watcher(["search"])
+        sim.apply(workload, operator, consent("mall", "search"), consent("shop", "search"))
+        sim.run_until(lambda: scope_of_its_pods() == digest("mall,search,shop"), within=90)
+        watcher.stop()
+        sim.run(60)
+        sim.delete(consent("mall", "search"))
+        sim.run_until(lambda: scope_of_its_pods() == digest("search,shop"))
+        sim.delete(consent("shop", "search"))
+        sim.run_until(lambda: scope_of_its_pods() == digest("search"), within=90)
+        sim.start_watcher()
