@@ -23,6 +23,9 @@ from tenantry.reconciler.tenant_lists import manager_status
 from tenantry.reconciler.tenant_lists.roster import Listing, Roster
 from tenantry.store.records import ListRecord, Tenants
 
+# With the queue's back-off these take about four minutes. A 403 that outlasts them is a right that was never given.
+_LASTING_ATTEMPTS = 10
+
 
 @dataclass(frozen=True)
 class ConfigMaps:
@@ -32,7 +35,13 @@ class ConfigMaps:
     clock: Clock
 
     async def write(
-        self, kind: ManagerKind, namespace: str, record: ListRecord, watched: bool, listings: list[Listing]
+        self,
+        kind: ManagerKind,
+        namespace: str,
+        record: ListRecord,
+        watched: bool,
+        listings: list[Listing],
+        attempts: int,
     ) -> float | None:
         """Adds what it works on to `listings`. Returns when a restart that has to wait is due."""
         bodies = await items_if_served(self.kube, kind.manager, namespace)
@@ -40,7 +49,7 @@ class ConfigMaps:
         try:
             ours = await scope_config.find(self.kube, self.policy.installation, namespace)
         except Forbidden:
-            if not managers and await self.kube.get(NAMESPACE, None, namespace):
+            if not managers and attempts < _LASTING_ATTEMPTS and await self.kube.get(NAMESPACE, None, namespace):
                 raise  # A deleted Manager's list may be left, and no later pass would look for it.
             ours = []  # Only a Manager that publishes needs this right, and it will say so.
 

@@ -54,7 +54,9 @@ class ListReconciler:
             if kind.list_kind == SECRET:
                 await self.secrets.write(kind, namespace, record, watched, listings)
             elif kind.list_kind or kind.has_status:
-                result.again_at = await self.config_maps.write(kind, namespace, record, watched, listings)
+                result.again_at = await self.config_maps.write(
+                    kind, namespace, record, watched, listings, lease.attempts
+                )
             errors = [error for listing in listings for error in listing.errors]
         except Forbidden as error:
             # A deleted namespace answers 403, and so does one whose Secrets we were never meant to read.

@@ -128,3 +128,12 @@ def test_a_restart_that_has_to_wait_follows_the_last_tenant_of_a_manager_outside
         sim.delete(consent("shop", "search"))
         sim.run_until(lambda: scope_of_its_pods() == digest("search"), within=90)
         sim.start_watcher()
+
+
+def test_a_worker_that_was_never_let_to_read_config_maps_stops_asking_for_a_deleted_managers():
+    with simulation(resync_seconds=1200) as sim, sim.outage(API, 403, role="worker", resource="configmaps"):
+        sim.apply(*AGREEMENT)
+        sim.run(10)
+        sim.delete(AGREEMENT[0])
+        sim.run(15)
+        sim.run_until(lambda: not sim.database.transact(queue.failing), within=300)
