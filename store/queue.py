@@ -188,10 +188,13 @@ def lease(connection: Connection, worker: str, partitions: int, kind: str, limit
     return leases
 
 
-def finish(connection: Connection, worker: str, done: Sequence[tuple[Lease, Result]], now: float) -> None:
-    """Hands leased work back, schedules its next run, and queues what it triggered. Call `lock` first."""
+def finish(connection: Connection, worker: str, done: Sequence[tuple[Lease, Result]], now: float) -> set[Key]:
+    """Hands leased work back, schedules its next run, and queues what it triggered. Call `lock` first.
+
+    Returns the work that the worker held until now. With nothing to hand back, it reads and returns nothing.
+    """
     if not done:
-        return
+        return set()
     held = {Key(row.kind, row.namespace, row.name): row for row in connection.execute(_HELD, {"worker": worker})}
     updates, idle, triggers, late = [], [], [], []
     for leased, result in done:
@@ -210,6 +213,7 @@ def finish(connection: Connection, worker: str, done: Sequence[tuple[Lease, Resu
     trigger(connection, triggers, now)
     if late:
         connection.execute(_UPDATE, late)
+    return set(held)
 
 
 def _released(leased: Lease, result: Result, row: Any, now: float) -> dict[str, Any] | None:

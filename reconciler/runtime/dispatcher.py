@@ -17,6 +17,7 @@ from tenantry.process.logs import logger
 from tenantry.process.timing import cancel, wait_for_event
 from tenantry.store import queue, records
 from tenantry.store.database import Database, Rejected
+from tenantry.store.membership import LeaseLost
 from tenantry.store.queue import Key, Lease, Result
 from tenantry.store.records import TenantRecord
 
@@ -59,6 +60,8 @@ class Dispatcher:
         self._tasks: set[asyncio.Task[None]] = set()
         self._running: dict[str, set[Key]] = {}
         """By kind, the work that holds a slot."""
+        self._leased: set[Key] = set()
+        """All the work that has not been handed back."""
         self._done: list[tuple[Lease, Result]] = []
         self._triggered: set[str] = set()
         self._backlogs: set[str] = set()
@@ -107,6 +110,8 @@ class Dispatcher:
             for lease, result in done:
                 await self._finish_alone(lease, result)
             leases, loaded = await self._database.run(partial(self._trade, [], free))
+        self._leased.difference_update(lease.key for lease, _ in done)
+        self._leased.update(lease.key for lease in leases)
         for kind, slots in free.items():
             is_full = sum(lease.key.kind == kind for lease in leases) == slots
             (self._backlogs.add if is_full else self._backlogs.discard)(kind)
@@ -137,7 +142,9 @@ class Dispatcher:
         queue.lock(sql)
         self._check(sql)
         now = self._clock.time()
-        queue.finish(sql, self._worker, done, now)
+        if queue.finish(sql, self._worker, done, now) - self._leased:
+            # A restore has brought back a lease that we had ended, and nobody would run that work while we live.
+            raise LeaseLost("the database has gone back in time")
         leases = [
             lease
             for kind, slots in free.items()

@@ -4,7 +4,7 @@ import pytest
 
 from tenantry.model import marks
 from tenantry.model.names import digest
-from tenantry.store import queries, queue
+from tenantry.store import queries, queue, tables
 from tests.simulation.network import API, CRASH_AFTER, LOG
 from tests.simulation.simulation import simulation
 from tests.support import consent, manager
@@ -137,3 +137,26 @@ def test_a_worker_that_was_never_let_to_read_config_maps_stops_asking_for_a_dele
         sim.delete(AGREEMENT[0])
         sim.run(15)
         sim.run_until(lambda: not sim.database.transact(queue.failing), within=300)
+
+
+def test_work_that_a_very_recent_backup_shows_as_leased_is_done_again():
+    def back_up_during_the_lists_pass(call):
+        if (call.process.role, call.verb, call.resource) == ("worker", "list", "configmaps") and any(
+            row.kind == queue.LIST and row.owner for row in sim.database.transact(rows)
+        ):
+            backups.append(sim.database.back_up())
+
+    def rows(sql):
+        return sql.execute(tables.work.select()).all()
+
+    backups = []
+    with simulation(resync_seconds=20) as sim:
+        sim.apply(manager("search", ["shop"], grants=GRANTS, publish={"configMap": "scope"}), consent("shop", "search"))
+        sim.run(10)
+        sim.network.traps.append(back_up_during_the_lists_pass)
+        sim.run_until(lambda: backups)
+        sim.run(0.5)
+        sim.lose_sql(backups[0])
+        sim.delete(consent("shop", "search"))
+        scope = m.manifest(m.CONFIG_MAP, "scope", "search")
+        sim.run_until(lambda: sim.get(scope)["data"]["WATCH_NAMESPACE"] == "search")
