@@ -56,15 +56,19 @@ class TenantCheck(Check):
         consents = [
             one for one in record.tenant.consents if is_watched and registry.is_pair(one.manager.kind, one.kind)
         ]
+        by_name = {(one.kind, one.name): one for one in consents}
         one_pass, result = _Pass(self, record, outcomes, search, is_watched, self.clock.now(), []), Result(rest=0.5)
         for outcome in outcomes:
             try:
                 check = await one_pass.check(outcome)
                 if check != (outcome.check or AccessCheck()):
                     await self.publisher.add_check(outcome, check)
-                for consent in consents if outcome.state else ():
-                    if (consent.kind, consent.name) == (outcome.tenancy.consent_kind, outcome.tenancy.consent):
-                        await self.publisher.set_degraded(consent, namespace, check.degraded)
+                consent = by_name.get((outcome.tenancy.consent_kind, outcome.tenancy.consent))
+                if outcome.state and consent:
+                    await self.publisher.set_degraded(consent, namespace, check.degraded)
+                elif outcome.state and is_watched and check.degraded:
+                    # A live read found the consent before its watcher did, and its first event triggers no check.
+                    one_pass.look_again(outcome.changed_at)
             except (Lagging, Conflict):
                 one_pass.times.append(self.clock.time() + _LAG_SECONDS)
             except TenantryError as error:
@@ -111,7 +115,7 @@ class _Pass:
         watched_for_manager = {one.key for one in self._cluster_wide(outcome)}
         by_operator = self.is_watched and any(one.reason in BY_OPERATOR for one in found.degraded)
         if by_operator or any(one.key not in watched_for_manager for one in found.open):
-            self._look_again(min([outcome.changed_at, *(one.since for one in found.open)]))
+            self.look_again(min([outcome.changed_at, *(one.since for one in found.open)]))
         elif found.open or (self.is_watched and (found.degraded or (found.unchecked and found.revoked_at))):
             self._look_after(jittered(self.worker.policy.resync_seconds))
         return found
@@ -168,7 +172,7 @@ class _Pass:
             return found
         if self._operator_has_time(outcome.since):
             return found
-        self._look_again(outcome.changed_at if not outcome.granted else None)
+        self.look_again(outcome.changed_at if not outcome.granted else None)
         try:
             bindings = await self.search.role_bindings(home)
         except NotChecked as lack:
@@ -189,7 +193,7 @@ class _Pass:
             return True
         return False
 
-    def _look_again(self, since: datetime | None) -> None:
+    def look_again(self, since: datetime | None) -> None:
         """Someone is most likely to mend a fault while it is new, so the pause grows with its age."""
         age = (self.now - since).total_seconds() if since else float("inf")
         pause = min(max(age / 10, _SOONEST_SECONDS), _LATEST_SECONDS, self.worker.policy.resync_seconds)

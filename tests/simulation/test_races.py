@@ -5,7 +5,7 @@ import pytest
 from tenantry.model import marks
 from tenantry.model.names import digest
 from tenantry.store import queries, queue, tables
-from tests.simulation.network import API, CRASH_AFTER, LOG
+from tests.simulation.network import API, CRASH_AFTER, LOG, LOST
 from tests.simulation.simulation import simulation
 from tests.support import consent, manager
 from tests.support import manifests as m
@@ -160,3 +160,26 @@ def test_work_that_a_very_recent_backup_shows_as_leased_is_done_again():
         sim.delete(consent("shop", "search"))
         scope = m.manifest(m.CONFIG_MAP, "scope", "search")
         sim.run_until(lambda: sim.get(scope)["data"]["WATCH_NAMESPACE"] == "search")
+
+
+def test_a_consent_says_degraded_though_it_was_granted_and_checked_before_the_log_had_it():
+    late = consent("shop", "queue", name="late")
+
+    def lose_the_consents_events(call):
+        return sim.strike(call, LOST, 1) if (call.verb, call.resource) == ("event", "consents") else None
+
+    def conditions():
+        return [one["type"] for one in sim.get(late)["status"]["conditions"]]
+
+    with simulation(resync_seconds=1200) as sim:
+        sim.apply(*AGREEMENT, manager("queue", ["shop"], grants={"missing": "view"}))
+        sim.run(10)
+        sim.network.traps.append(lose_the_consents_events)
+        sim.apply(late)
+        (binding,) = sim.objects.list("rolebindings", "shop")
+        sim.delete(binding)  # The repair reads the cluster, and finds the consent.
+        sim.run(10)
+        assert conditions() == ["Ready"]
+        sim.network.traps.clear()
+        sim.patch(late, {"metadata": {"labels": {"seen": "now"}}})
+        sim.run_until(lambda: conditions() == ["Ready", "Degraded"], within=60)
