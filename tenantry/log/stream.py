@@ -27,6 +27,7 @@ _WRONG_SEQUENCE = (10071, 10164)
 _FULL = (10077, *NO_STORAGE)
 _NO_MESSAGE, _NOT_DELETED = (10037, 10043), 10057
 _NEVER_REACHED = 2**63 - 1
+_DELETION_SECONDS = 0.5
 _DESCRIPTION = "Tenantry log, epoch "
 # Headers that push a message past the server's limit make it close the connection.
 _HEADER_ROOM = 1024
@@ -145,10 +146,12 @@ class Log:
         try:
             await self._info(f"KV_{self.bucket}")
         except NoLog:
+            await self._let_deletion_finish()
             await provisioning.create_bucket(connection, self.bucket, replicas)
         try:
             state = await self.state()
         except NoLog:
+            await self._let_deletion_finish()
             # `created` is no stable identity on NATS 2.9; a value in the description is.
             description = f"{_DESCRIPTION}{self.clock.now().isoformat()}/{secrets.token_hex(4)}"
             await provisioning.create_log(connection, self.stream, self.everything, description, replicas, max_bytes)
@@ -158,6 +161,11 @@ class Log:
             await provisioning.resize(connection, self.stream, self.bucket, replicas, max_bytes)
             self._sized_epoch = state.epoch
         return state
+
+    async def _let_deletion_finish(self) -> None:
+        """NATS 2.9 reports a stream gone before it removes its files, and then removes those of a new one too."""
+        if self._limit is not None:  # We have seen this log, so someone has deleted it.
+            await asyncio.sleep(_DELETION_SECONDS)
 
     async def append(self, event: Event, *, after: int) -> int:
         """Adds the event if the last one on its subject has this sequence. A timeout may still have added it."""

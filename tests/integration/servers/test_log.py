@@ -21,6 +21,7 @@ from tenantry.process.timing import cancel
 from tenantry.sandbox.nats import Nats
 from tenantry.wiring.sources import stores
 from tests.support import Proxy
+from tests.support.log import read_all
 from tests.support.samples import new_log, seen
 
 
@@ -169,3 +170,20 @@ def test_a_write_to_a_socket_whose_end_the_client_has_not_noticed_yet_is_an_outa
                 await link.send("anything", b"")
 
     uvloop.run(story())
+
+
+async def test_a_log_that_is_made_again_while_nats_still_deletes_it_works(own_nats):
+    settings = LogSettings(NatsSettings(own_nats.url), "racing")
+    async with Log.open(settings) as log, Log.open(settings) as other:
+        for _ in range(5):
+            epoch = (await log.ensure()).epoch
+            async with contextlib.AsyncExitStack() as readers:
+                for _ in range(16):  # Removing a worker's consumers is what makes the deletion slow.
+                    await readers.enter_async_context(log.read(log.everything))
+                deletion = asyncio.create_task(other.connection.api(f"STREAM.DELETE.{log.stream}"))
+                while epoch == (await log.ensure()).epoch:
+                    pass
+                await deletion
+            await log.append(seen("shop", "a"), after=0)
+            async with asyncio.timeout(10):
+                assert len(await read_all(log)) == 1
