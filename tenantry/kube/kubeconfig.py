@@ -47,12 +47,21 @@ class Target:
         return f"the context {quoted(self.context)} of {_name(self.files)}"
 
 
-def choose(settings: ClusterSettings) -> Target:
-    """Reads the files of --kubeconfig, else those of KUBECONFIG, else ~/.kube/config. Raises KubeconfigError."""
-    named = settings.kubeconfig or os.environ.get("KUBECONFIG") or ""
+def _named(settings: ClusterSettings) -> str:
+    return settings.kubeconfig or os.environ.get("KUBECONFIG") or ""
+
+
+def files_of(settings: ClusterSettings) -> tuple[Path, ...]:
+    """The files of --kubeconfig, else those of KUBECONFIG, else ~/.kube/config."""
+    named = _named(settings)
     is_one_file = bool(settings.kubeconfig) and os.path.exists(named)  # noqa: PTH110 (Path.exists can raise)
     names = [named] if is_one_file else (named or "~/.kube/config").split(os.pathsep)
-    files = tuple(dict.fromkeys(Path(os.path.expanduser(name)).absolute() for name in names if name))  # noqa: PTH111
+    return tuple(dict.fromkeys(Path(os.path.expanduser(name)).absolute() for name in names if name))  # noqa: PTH111
+
+
+def choose(settings: ClusterSettings) -> Target:
+    """Reads the files, and picks the context. Raises KubeconfigError."""
+    named, files = _named(settings), files_of(settings)
     merged = _Merged(files)
     if context := settings.context or merged.current_context:
         return merged.target(context)

@@ -1,10 +1,9 @@
 """Starts the proxy, which needs neither the log nor the database."""
 
-import os
 import signal
-from pathlib import Path
 
 from tenantry.kube.credentials import pin
+from tenantry.kube.kubeconfig import files_of
 from tenantry.kube.transport import Transport
 from tenantry.model.errors import UsageError
 from tenantry.process import logs
@@ -21,7 +20,7 @@ def run_proxy(
 ) -> int:
     """Serves until a signal comes or the command ends, and returns the exit code."""
     addresses = parse_address("--health-probe-bind-address", probes), parse_address("--metrics-bind-address", scrape)
-    if settings.kubeconfig and str(settings.kubeconfig) in _kubeconfigs_of(cluster):
+    if settings.kubeconfig in files_of(cluster):
         raise UsageError(f"the proxy itself would read {settings.kubeconfig}: set KUBECONFIG for the controller alone")
     pinned, health = pin(cluster), Health()
     logs.configure(level)
@@ -37,8 +36,3 @@ def run_proxy(
     serve(main(), health, (signal.SIGTERM, signal.SIGINT))
     # A command that was never started has not succeeded.
     return service.exit_code if service.exit_code is not None else int(bool(settings.command))
-
-
-def _kubeconfigs_of(cluster: ClusterSettings) -> list[str]:
-    named = cluster.kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
-    return [str(Path(os.path.expanduser(name)).absolute()) for name in named.split(os.pathsep)]  # noqa: PTH111
