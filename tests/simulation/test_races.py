@@ -12,6 +12,11 @@ from tests.support import manifests as m
 
 GRANTS = {"operator": "edit"}
 AGREEMENT = manager("search", ["shop"], grants=GRANTS), consent("shop", "search")
+PUBLISHING = manager("search", ["shop"], grants=GRANTS, publish={"configMap": "scope"})
+
+
+def listed(sim):
+    return sim.get(m.manifest(m.CONFIG_MAP, "scope", "search"))["data"]["WATCH_NAMESPACE"]
 
 
 @pytest.mark.parametrize("creator", ["kubectl", None], ids=["created", "applied bare"])
@@ -50,21 +55,16 @@ def test_a_grant_that_outlived_the_log_and_sql_is_shown_as_recovered():
 
 
 def test_a_list_entry_goes_after_a_long_403_though_its_manager_was_deleted_meanwhile():
-    operator = manager("search", ["shop"], grants={"operator": "edit"}, publish={"configMap": "scope"})
-
-    def listed():
-        return sim.get(m.manifest(m.CONFIG_MAP, "scope", "search"))["data"]["WATCH_NAMESPACE"].split(",")
-
     with simulation(resync_seconds=1200) as sim:
-        sim.apply(operator, consent("shop", "search"))
+        sim.apply(PUBLISHING, consent("shop", "search"))
         sim.run(5)
-        assert "shop" in listed()
+        assert "shop" in listed(sim).split(",")
         with sim.outage(API, 403, role="worker", namespace="search"):
             sim.delete(consent("shop", "search"))
             sim.run(20)
-            sim.delete(operator)
+            sim.delete(PUBLISHING)
             sim.run(20)
-        sim.run_until(lambda: "shop" not in listed(), within=65)
+        sim.run_until(lambda: "shop" not in listed(sim).split(","), within=65)
 
 
 def test_our_label_is_known_as_ours_though_the_worker_died_as_it_claimed_a_bare_namespace():
@@ -82,24 +82,19 @@ def test_our_label_is_known_as_ours_though_the_worker_died_as_it_claimed_a_bare_
 
 
 def test_a_deleted_managers_list_is_shortened_though_its_config_map_answered_403_at_the_time():
-    operator = manager("search", ["shop"], grants={"operator": "edit"}, publish={"configMap": "scope"})
-
-    def listed():
-        return sim.get(m.manifest(m.CONFIG_MAP, "scope", "search"))["data"]["WATCH_NAMESPACE"]
-
     with simulation(resync_seconds=1200) as sim:
-        sim.apply(operator, consent("shop", "search"))
+        sim.apply(PUBLISHING, consent("shop", "search"))
         sim.run(10)
-        assert listed() == "search,shop"
+        assert listed(sim) == "search,shop"
         with sim.outage(API, 403, role="worker", resource="configmaps"):
-            sim.delete(operator)
+            sim.delete(PUBLISHING)
             sim.run(30)
-        sim.run_until(lambda: listed() == "search", within=70)
+        sim.run_until(lambda: listed(sim) == "search", within=70)
 
 
 def test_but_nothing_keeps_failing_if_the_list_went_with_its_namespace():
     with simulation(resync_seconds=1200) as sim:
-        sim.apply(manager("search", ["shop"], grants=GRANTS, publish={"configMap": "scope"}), consent("shop", "search"))
+        sim.apply(PUBLISHING, consent("shop", "search"))
         sim.run(10)
         # The chart binds the right to ConfigMaps in the manager's namespace, so it goes too.
         with sim.outage(API, 403, role="worker", resource="configmaps", namespace="search"):
@@ -151,15 +146,14 @@ def test_work_that_a_very_recent_backup_shows_as_leased_is_done_again():
 
     backups = []
     with simulation(resync_seconds=20) as sim:
-        sim.apply(manager("search", ["shop"], grants=GRANTS, publish={"configMap": "scope"}), consent("shop", "search"))
+        sim.apply(PUBLISHING, consent("shop", "search"))
         sim.run(10)
         sim.network.traps.append(back_up_during_the_lists_pass)
         sim.run_until(lambda: backups)
         sim.run(0.5)
         sim.lose_sql(backups[0])
         sim.delete(consent("shop", "search"))
-        scope = m.manifest(m.CONFIG_MAP, "scope", "search")
-        sim.run_until(lambda: sim.get(scope)["data"]["WATCH_NAMESPACE"] == "search")
+        sim.run_until(lambda: listed(sim) == "search")
 
 
 def test_a_consent_says_degraded_though_it_was_granted_and_checked_before_the_log_had_it():

@@ -173,7 +173,7 @@ def test_a_write_to_a_socket_whose_end_the_client_has_not_noticed_yet_is_an_outa
 
 
 async def test_a_log_that_is_made_again_while_nats_still_deletes_it_works(own_nats):
-    settings = LogSettings(NatsSettings(own_nats.url), "racing")
+    settings = new_log(own_nats.url)
     async with Log.open(settings) as log, Log.open(settings) as other:
         for _ in range(5):
             epoch = (await log.ensure()).epoch
