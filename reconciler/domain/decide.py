@@ -11,7 +11,7 @@ from tenantry.reconciler.domain import labels
 from tenantry.reconciler.domain.agreement import assess, forbidden_until, judge
 from tenantry.reconciler.domain.decision import Decision, Verdict, Wanted, Why
 from tenantry.reconciler.domain.endings import with_endings
-from tenantry.reconciler.domain.held import established
+from tenantry.reconciler.domain.held import established, last_expiry
 from tenantry.reconciler.domain.policy import Policy
 from tenantry.reconciler.domain.prechecks import is_past_limit, namespace_deleted, stand_ins, tenancy_of, too_many
 from tenantry.reconciler.domain.situation import Situation
@@ -90,6 +90,7 @@ def _wanted(policy: Policy, verdicts: list[Verdict], held: Mapping[ManagerRef, G
             labels=tuple(sorted({label for verdict in group for label in verdict.given.labels})),
             unlisted=not any(_is_listed(policy, verdict, before) for verdict in group),
             ending=group[0].ending,
+            expires=last_expiry([terms.expires if (terms := v.consent or before) else None for v in group]),
         )
         wanted.append(Wanted(grant, group[0].given.roles, group[0].frozen, bool(before and before.manager == manager)))
     return tuple(wanted)
@@ -102,7 +103,7 @@ def _is_listed(policy: Policy, verdict: Verdict, before: Grant | None) -> bool:
 
 
 def _look_again(situation: Situation, policy: Policy, verdicts: list[Verdict]) -> datetime | None:
-    times = [verdict.consent.expires for verdict in verdicts if verdict.consent and verdict.consent.expires]
+    times = [one.expires for one in (*situation.consents, *stand_ins(situation, policy)) if one.expires]
     times += [time - timedelta(seconds=policy.unlist_grace_seconds) for time in times if time > situation.now]
     times += [time for one in verdicts if one.ending for time in (one.ending.listed_until, one.ending.at)]
     for since in situation.forbidden.values():

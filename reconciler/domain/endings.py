@@ -114,7 +114,7 @@ class _Access:
             yield self._withdrawal(verdict.why.reason, since)
         last = situation.previous.get(verdict.tenancy.key)
         # Deleting a consent must not lift its expiry.
-        terms = verdict.consent or (last.terms if last and (drains or not agreed) else None)
+        terms = verdict.consent or (last.terms if last and (drains or not agreed) else held)
         if terms and (expires := terms.expires) and (drains or expires > situation.now):
             unlisted = expires - self._unlist_grace
             if (unlisted <= situation.now or deleting or not agreed) and expires.year < 9999:

@@ -1,5 +1,8 @@
 """What a manager already holds in a namespace."""
 
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
 from tenantry.model.facts import Grant, ManagerRef, OwnedFacts
 from tenantry.model.reasons import BY_OMISSION, Reason
 from tenantry.reconciler.domain.policy import Policy
@@ -17,13 +20,24 @@ def established(situation: Situation, policy: Policy, named: ManagerRef) -> Gran
     )
     # Two Argo CD instances of one name have bindings of the same names, and a claim may have been copied here.
     bindings = [situation.bindings.get(right.binding) for right in grant.rights]
+    granted = [one for one in situation.previous.values() if one.granted and one.tenancy.manager == grant.manager]
     has_worked = (
         grant.ending is not None
         or all(binding and binding.manager in (grant.manager.mark, "") for binding in bindings)
-        or any(outcome.granted and outcome.tenancy.manager == grant.manager for outcome in situation.previous.values())
+        or granted
         or any(report.true and report.installation == policy.installation for report in reports)
     )
+    if grant.expires:
+        # A watcher may have seen an extension that the worker cannot read. No event brings an expiry forward.
+        expires = last_expiry([grant.expires, *(one.terms.expires for one in granted if one.terms)])
+        grant = grant.model_copy(update={"expires": expires})
     return grant if has_worked else None
+
+
+def last_expiry(times: Sequence[datetime | None]) -> datetime | None:
+    """The latest, within the years that a claim can hold. None stands for never."""
+    last = max(datetime.fromtimestamp(0, UTC), *(one or datetime.max.replace(tzinfo=UTC) for one in times))
+    return last if last < datetime(9999, 1, 1, tzinfo=UTC) else None
 
 
 def _from_last_outcome(situation: Situation, policy: Policy, named: ManagerRef) -> Grant | None:

@@ -8,7 +8,7 @@ from tenantry.model.facts import MAX_CONSENTS, ConsentFacts, ManagerRef
 from tenantry.model.names import is_namespace, quoted
 from tenantry.model.reasons import Reason, State
 from tenantry.reconciler.domain.decision import Why
-from tenantry.reconciler.domain.held import consents_to_drain, has_access
+from tenantry.reconciler.domain.held import consents_to_drain, established, has_access
 from tenantry.reconciler.domain.policy import Policy
 from tenantry.reconciler.domain.situation import Place, Situation, place_of
 from tenantry.reconciler.managers.registry import kind_of
@@ -23,7 +23,7 @@ def tenancy_of(consent: ConsentFacts, manager: ManagerRef | None = None) -> Tena
 def stand_ins(situation: Situation, policy: Policy) -> list[ConsentFacts]:
     """One for each consent that has access, but that is unreadable or is gone from a draining namespace.
 
-    A stand-in lets the grant stay, and still lets the manager's withdrawal end it.
+    A stand-in lets the grant stay, and still lets its expiry or the manager's withdrawal end it.
     """
     grants = situation.claim(policy.installation).grants
     names = {one.manager.as_named: one.consents for one in grants if one.manager.kind in situation.unread_consents}
@@ -32,8 +32,9 @@ def stand_ins(situation: Situation, policy: Policy) -> list[ConsentFacts]:
             names[named] = consents_to_drain(situation, policy, named)
     present = {(consent.kind, consent.name) for consent in situation.consents}
     return [
-        ConsentFacts(name=name, kind=kind, manager=named)
+        ConsentFacts(name=name, kind=kind, manager=named, expires=held.expires if held else None)
         for named, consents in names.items()
+        for held in [established(situation, policy, named)]
         for name in consents
         if (kind := kind_of(named).consent.name, name) not in present
     ]

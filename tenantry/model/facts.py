@@ -96,6 +96,8 @@ class Grant(Frozen):
     unlisted: bool = Field(default=False, exclude_if=is_unset)
     """No list names the tenant, so its access can end at once. The manager may be gone by the time this is needed."""
     ending: Ending | None = Field(default=None, exclude_if=is_unset)
+    expires: Moment | None = Field(default=None, exclude_if=is_unset)
+    """When the last of its consents expires. It is needed if they cannot be read then."""
 
 
 class Report(Frozen):

@@ -7,6 +7,7 @@
 That the access does end by its deadline is checked in `oracle`, like any other withdrawal.
 """
 
+import math
 from datetime import datetime
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ import orjson
 
 from tests.simulation import deadlines
 from tests.simulation.graces import OUR_FINALIZER
-from tests.support.agreement import CLAIM, CLUSTER_SECRET, lives
+from tests.support.agreement import CLAIM, CLUSTER_SECRET, expiry_of, lives
 
 _YIELD_TO_A_DRAIN = ("ConsentDeleted", "ManagerMissing", "NotAllowed", "SelectorMismatch", "InvalidManager")
 _SECONDS_TO_UNLIST = 3
@@ -32,7 +33,7 @@ class Endings:
     def __init__(self, oracle, objects, clock, fail):
         self._oracle, self._objects, self._clock, self._fail = oracle, objects, clock, fail
         self._stated, self._unlisted, self._expiring = {}, set(), set()
-        self.count = 0
+        self._expires, self.count = {}, 0
 
     def deadline(self, pair):
         """The stated one, unless an agreement may have lifted it."""
@@ -45,9 +46,10 @@ class Endings:
         return None
 
     def expired_in_trouble(self, pair):
-        """Lifting an announced expiry takes a reading of both sides. If there is none by then, the access ends."""
+        """Lifting an expiry that the claim has takes a reading. If there is none by then, the access ends."""
         now, stated = self._clock.monotonic(), self._stated.get(pair)
-        return pair in self._expiring and stated and stated.at <= now and not self.was_calm(now)
+        is_announced = pair in self._expiring and stated and stated.at <= now
+        return (is_announced or self._expires.get(pair, math.inf) <= self._clock.time()) and not self.was_calm(now)
 
     def forget(self, tenant):
         self._stated = {pair: stated for pair, stated in self._stated.items() if pair[0] != tenant}
@@ -65,6 +67,7 @@ class Endings:
         for home, grant in grants_on(new).items():
             pair, ending = (tenant, home), grant.get("ending")
             at = datetime.fromisoformat(ending["at"]).timestamp() - self._clock.time() + now if ending else None
+            self._expires[pair] = expiry_of({"spec": grant})
             earlier = before.get(home, {}).get("ending")
             is_bound = self.deadline(pair) and ending != earlier and not _begins_drain(earlier, ending)
             if is_bound and (at is None or at > self._stated[pair].at + 0.001):
