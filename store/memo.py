@@ -23,9 +23,9 @@ _KindAndNamespace = Annotated[
 
 @dataclass(frozen=True)
 class Memo:
-    # Of a tenant's pass:
+    # Of a tenant's pass, and the first also of a list:
     access_at: datetime | None = None
-    """When a pass last left access here, or may have. Until a live read finds none, the namespace stays under check."""
+    """When a pass last left access, an entry or a waiting restart here. The work recurs until a read finds none."""
     refused_since: datetime | None = None
     """Since when the tenant's own namespace has answered 403."""
     forbidden: Mapping[_KindAndNamespace, datetime] = field(default_factory=dict)

@@ -48,6 +48,7 @@ _OBJECTS = select(objects.c.namespace, objects.c.kind, objects.c.name, objects.c
     objects.c.namespace.in_(_IN_NAMESPACES)
 )
 _TENANT_OBJECTS = _OBJECTS.where(FOR_TENANCY, ~IS_MANAGER)
+_NAMESPACES = _OBJECTS.where(objects.c.kind == NAMESPACE.name)
 _MANAGERS = _OBJECTS.where(IS_MANAGER)
 _OUTCOMES = select(
     tenancies.c.namespace, tenancies.c.key, tenancies.c.state, tenancies.c.body, tenancies.c.epoch, tenancies.c.sequence
@@ -156,7 +157,7 @@ def load_for_rules(connection: Connection, managers: Sequence[ManagerFacts], nam
     """As much of these namespaces as the managers' rules look at."""
     if not any(manager.selector for manager in managers):
         return [NamespaceFacts(name=name) for name in names]
-    stored = _by_namespace(connection, _OBJECTS.where(objects.c.kind == NAMESPACE.name), list(names))
+    stored = _by_namespace(connection, _NAMESPACES, list(names))
     return [facts for rows in stored.values() if (facts := _record(rows, []).tenant)]
 
 
@@ -214,6 +215,8 @@ class ListRecord:
     doubtful: set[str]
     """Tenants whose last pass failed, so that the log may be behind the cluster."""
     has_managers: bool
+    is_deleted: bool
+    """A watcher has seen the managers' namespace deleted, or being deleted."""
 
     @property
     def listed(self) -> set[str]:
@@ -224,7 +227,15 @@ class ListRecord:
 def load_list(connection: Connection, manager_kind: str, namespace: str) -> ListRecord:
     tenants = tenants_of(connection, manager_kind, namespace)
     doubtful = connection.scalars(select(work.c.namespace).where(work.c.kind == queue.TENANT, work.c.attempts > 1))
-    return ListRecord(tenants, set(doubtful), bool(survey.managers(connection, namespace, manager_kind)))
+    home = _record(_by_namespace(connection, _NAMESPACES, [namespace])[namespace], [])
+    is_deleted = home.tenant.deleting if home.tenant else home.tenant_deleted
+    return ListRecord(tenants, set(doubtful), bool(survey.managers(connection, namespace, manager_kind)), is_deleted)
+
+
+def unfinished_lists(connection: Connection, namespace: str) -> list[str]:
+    """The kinds of manager whose lists here still had an entry, or a restart to come, when they were last read."""
+    lists = select(work.c.name).filter_by(kind=queue.LIST, namespace=namespace)
+    return list(connection.scalars(lists.where(work.c.access_at.is_not(None))))
 
 
 def triggers_for_tenants_of(

@@ -16,7 +16,7 @@ from tenantry.kube.errors import Forbidden
 from tenantry.model import marks
 from tenantry.model.errors import TenantryError
 from tenantry.model.extract import namespace_facts
-from tenantry.model.kinds import CLUSTER_ROLE_BINDING, NAMESPACE, ROLE_BINDING
+from tenantry.model.kinds import CLUSTER_ROLE_BINDING, CONFIG_MAP, NAMESPACE, ROLE_BINDING, SECRET, Kind
 from tenantry.model.rules import Request
 from tenantry.process.clock import Clock
 from tenantry.process.logs import logger
@@ -24,6 +24,7 @@ from tenantry.process.timing import each
 from tenantry.reconciler.domain.policy import Policy
 from tenantry.reconciler.effects import cluster_secret, scope_config
 from tenantry.reconciler.effects.listing import Marked
+from tenantry.reconciler.managers import registry
 from tenantry.reconciler.runtime.coverage import Coverage
 from tenantry.store import records
 from tenantry.store.database import Database
@@ -115,7 +116,7 @@ class KeptRights:
         self, namespace: str, part: str, found: _Bindings, orphans: _Bindings, busy: Collection[str]
     ) -> bool:
         if part != _REVOKER:
-            return await self._has_entries(namespace, part)
+            return await self._has_work(namespace, SECRET if part == "secret-unlister" else CONFIG_MAP)
         if any(other != _REVOKER and namespace in (_CLUSTER, inside) for inside, other in orphans):
             return True  # Deleting an unlister takes the revoker's rights.
         # SQL knows of a pass that has yet to finish, and the cluster of a grant that SQL has lost.
@@ -134,8 +135,12 @@ class KeptRights:
     async def _grants(self, namespace: str | None) -> list[Body]:
         return await self.kube.items(ROLE_BINDING, namespace, marks.selector(self.policy.installation))
 
-    async def _has_entries(self, namespace: str, part: str) -> bool:
-        if part == "secret-unlister":
+    async def _has_work(self, namespace: str, list_kind: Kind) -> bool:
+        # SQL knows of a restart that has to wait, and the cluster of an entry that SQL has lost.
+        names = await self.database.run(lambda sql: records.unfinished_lists(sql, namespace), write=False)
+        if any(kind.list_kind == list_kind and kind.manager.name in names for kind in registry.KINDS):
+            return True
+        if list_kind == SECRET:
             lists = await cluster_secret.find(self.kube, namespace)
         else:
             lists = await scope_config.find(self.kube, self.policy.installation, namespace)

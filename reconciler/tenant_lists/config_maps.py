@@ -7,7 +7,6 @@ from tenantry.kube.discovery import items_if_served
 from tenantry.kube.errors import Forbidden, is_passing
 from tenantry.model.errors import TenantryError
 from tenantry.model.facts import ManagerFacts, ManagerRef
-from tenantry.model.kinds import NAMESPACE
 from tenantry.model.reasons import Reason
 from tenantry.process.clock import Clock
 from tenantry.process.logs import logger
@@ -23,9 +22,6 @@ from tenantry.reconciler.tenant_lists import manager_status
 from tenantry.reconciler.tenant_lists.roster import Listing, Roster
 from tenantry.store.records import ListRecord, Tenants
 
-# With the queue's back-off these take about four minutes. A 403 that outlasts them is a right that was never given.
-_LASTING_ATTEMPTS = 10
-
 
 @dataclass(frozen=True)
 class ConfigMaps:
@@ -35,23 +31,18 @@ class ConfigMaps:
     clock: Clock
 
     async def write(
-        self,
-        kind: ManagerKind,
-        namespace: str,
-        record: ListRecord,
-        watched: bool,
-        listings: list[Listing],
-        attempts: int,
+        self, kind: ManagerKind, namespace: str, record: ListRecord, watched: bool, listings: list[Listing], owes: bool
     ) -> float | None:
-        """Adds what it works on to `listings`. Returns when a restart that has to wait is due."""
+        """Adds what it works on to `listings`. Returns when a restart that has to wait is due.
+
+        If it `owes` the removal of an entry and may not look for its ConfigMaps, it does the rest and then raises.
+        """
         bodies = await items_if_served(self.kube, kind.manager, namespace)
         managers = {body["metadata"]["name"]: (kind.read_manager(body), body) for body in bodies}
         try:
-            ours = await scope_config.find(self.kube, self.policy.installation, namespace)
-        except Forbidden:
-            if not managers and attempts < _LASTING_ATTEMPTS and await self.kube.get(NAMESPACE, None, namespace):
-                raise  # A deleted Manager's list may be left, and no later pass would look for it.
-            ours = []  # Only a Manager that publishes needs this right, and it will say so.
+            ours, refusal = await scope_config.find(self.kube, self.policy.installation, namespace), None
+        except Forbidden as error:
+            ours, refusal = [], error  # Only a Manager that publishes needs this right, and it will say so.
 
         def listing_for(name: str, may_add: bool) -> Listing:
             manager = ManagerRef(kind=kind.manager.name, namespace=namespace, name=name)
@@ -87,6 +78,8 @@ class ConfigMaps:
                     await manager_status.write(
                         self.kube, self.policy.installation, kind.manager, body, noted, tenants, self.clock.now()
                     )
+        if refusal and owes:
+            raise refusal
         return min(times, default=None)
 
     async def _publish(

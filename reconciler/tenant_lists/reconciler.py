@@ -22,6 +22,8 @@ from tenantry.store.queue import Key, Lease, Priority, Result, Trigger
 _GATHER_SECONDS = 0.75
 # Watchers may not read Secrets, so drift in a list is found only by looking.
 _RESYNC_SECONDS = 60
+# With the queue's back-off these take about four minutes.
+_LASTING_ATTEMPTS = 10
 
 
 @dataclass(frozen=True)
@@ -45,40 +47,40 @@ class ListReconciler:
             watched and record.has_managers and (kind.has_status or (has_lists and self.policy.may_manage(namespace)))
         )
         # Outside the scope we go only to take our own entries off a list, and to finish what that had to put off.
-        asked = lease.memo.rounds or (lease.verify_at is not None and lease.verify_at <= 0)
-        if not is_namespace(namespace) or not (in_scope or record.listed or asked):
+        left_at, is_asked = lease.memo.access_at, lease.verify_at is not None and lease.verify_at <= 0
+        if not is_namespace(namespace) or not (in_scope or record.listed or left_at or is_asked):
             return Result()
+        # A 403 is waited out for as long as something of ours is known to be left, and for a while if SQL may have
+        # lost that. Otherwise it comes from a deleted namespace, or from one whose lists we were never meant to read.
+        is_unsure = is_asked and watched and not in_scope and (kind.has_status or has_lists)
+        owes = bool(left_at or (is_unsure and lease.attempts < _LASTING_ATTEMPTS)) and not record.is_deleted
         listings: list[Listing] = []
-        result = Result(rest=_GATHER_SECONDS)
+        result, is_refused = Result(rest=_GATHER_SECONDS), False
         try:
             if kind.list_kind == SECRET:
                 await self.secrets.write(kind, namespace, record, watched, listings)
             elif kind.list_kind or kind.has_status:
-                result.again_at = await self.config_maps.write(
-                    kind, namespace, record, watched, listings, lease.attempts
-                )
+                result.again_at = await self.config_maps.write(kind, namespace, record, watched, listings, owes)
             errors = [error for listing in listings for error in listing.errors]
         except Forbidden as error:
-            # A deleted namespace answers 403, and so does one whose Secrets we were never meant to read.
-            # But where a manager may be, the removal of an entry is never given up.
-            is_worth_it = lease.attempts < 3 or self.policy.may_manage(namespace)
-            may_pass = watched and is_worth_it and (kind.has_status or has_lists)
-            errors = [error] if in_scope or record.listed or may_pass else []
+            # With no watcher the namespace may have been deleted unseen, and nothing would ever end such a failure.
+            errors, is_refused = [error] if in_scope or record.listed or (owes and watched) else [], owes
         except TenantryError as error:
             errors = [error]
         disputed = {tenant for listing in listings for tenant in listing.disputed}
         result.triggers = [Trigger(Key(queue.TENANT, tenant), Priority.ECHO, verify=True) for tenant in disputed]
         resync = min(self.policy.resync_seconds, _RESYNC_SECONDS)
         not_ready = {one.manager.name: one.not_ready for one in listings if one.not_ready}
-        result.memo = Memo(not_ready=not_ready, rounds=1 if result.again_at else 0)
+        is_left = result.again_at or any(one.has_entries for one in listings) or (left_at and (errors or is_refused))
+        result.memo = Memo(not_ready=not_ready, access_at=self.clock.now() if is_left else None)
         if errors:
             result.error, result.verify_at = str(errors[0]), 0
             if is_passing(errors[0]):
                 result.most_backoff = queue.OUTAGE_BACKOFF_SECONDS
-        elif disputed:
+        elif disputed or is_refused:
             # If the tenant's own pass finds the record right, as after a passing 403, nothing triggers this list again.
             result.memo = replace(result.memo, rounds=lease.memo.rounds + 1)
             result.verify_at = self.clock.time() + backoff(lease.memo.rounds, first=2, most=resync)
-        elif in_scope or record.listed:
+        elif in_scope or record.listed or is_left:
             result.verify_at = self.clock.time() + jittered(resync)
         return result

@@ -35,6 +35,7 @@ class Listing:
     disputed: set[str] = field(default_factory=set)
     """Tenants on which the log and the cluster disagree."""
     not_ready: Why | None = None
+    has_entries: bool = False
 
     @contextlib.contextmanager
     def keeping_errors(self) -> Iterator[None]:
@@ -59,9 +60,9 @@ class Roster:
 
         async def settle(tenant: str) -> None:
             # The claim is enough only for a plain addition, since a blocked revocation is still claimed.
-            check = self._keeps_access if tenant in present or tenant in listing.doubtful else self._is_claimed
+            check = self._keeps_access if tenant in present or tenant in listing.doubtful else self._claimed
             try:
-                belongs = await check(listing, tenant)
+                belongs = bool(await check(listing, tenant))
             except Forbidden:
                 # The tenant's own pass finds out whether the 403 lasts, and then changes the record.
                 belongs = tenant in present and tenant in listing.recorded
@@ -77,10 +78,8 @@ class Roster:
         joining = listing.recorded - present - (listed_anyway or set()) if listing.may_add else set()
         leaving = (present - listing.recorded) | (present & listing.doubtful)
         await each(sorted(leaving) + sorted(joining), settle, at_once=16)
+        listing.has_entries |= bool(entries)
         return entries
-
-    async def _is_claimed(self, listing: Listing, tenant: str) -> bool:
-        return await self._claimed(listing, tenant) is not None
 
     async def _claimed(self, listing: Listing, tenant: str) -> NamespaceFacts | None:
         # Our own write serves as the read, but only where the log says the same.

@@ -2,6 +2,8 @@
 
 import pytest
 
+from tenantry.model import marks
+from tenantry.model.names import digest
 from tests.simulation.database import INSTALLATION
 from tests.simulation.network import API, Trouble
 from tests.simulation.simulation import simulation
@@ -54,3 +56,24 @@ def test_a_403_that_passes_does_not_leave_the_rights_for_ever():
         sim.run_until(lambda: not sim.get(revoker("blog")))
         sim.end(outage)
         sim.run_until(lambda: not sim.get(revoker("shop")), within=100)
+
+
+def test_the_right_to_restart_a_controller_stays_until_a_restart_that_has_to_wait_is_done():
+    operator = m.manager("blog", ["shop"], grants={"operator": "edit"}, publish={"configMap": "list", "restart": ["x"]})
+    workload = m.manifest(("apps/v1", "Deployment"), "x", "blog", spec={"template": {}})
+    workload["metadata"]["annotations"] = {marks.RESTART: "true"}
+    unlister, publisher = binding("configmap-unlister", "blog"), binding("publisher", "blog")
+
+    def scope_of_its_pods():
+        return marks.annotations_of(sim.get(workload)["spec"]["template"]).get(marks.SCOPE)
+
+    with simulation(workers=0, watchers=0, own_namespace="tenantry") as sim:
+        install(sim, None)
+        sim.objects.listeners.append(sim.oracle.on_change)
+        sim.apply(unlister, publisher, workload, operator, m.consent("shop", "blog"))
+        sim.run_until(lambda: scope_of_its_pods() == digest("blog,shop"), within=90)
+        sim.delete(publisher, m.consent("shop", "blog"))
+        sim.workers[0].stop()  # An upgrade replaces the worker, which then looks at its bindings.
+        sim.start_worker()
+        sim.run_until(lambda: not sim.get(unlister), within=150)
+        assert scope_of_its_pods() == digest("blog")

@@ -88,8 +88,27 @@ def test_a_deleted_managers_list_is_shortened_though_its_config_map_answered_403
         assert listed(sim) == "search,shop"
         with sim.outage(API, 403, role="worker", resource="configmaps"):
             sim.delete(PUBLISHING)
-            sim.run(30)
+            sim.run(330)
+            assert sim.database.transact(queue.failing)
         sim.run_until(lambda: listed(sim) == "search", within=70)
+
+
+@pytest.mark.parametrize("resource", [None, "configmaps"])
+def test_the_last_tenant_leaves_the_list_of_an_unwatched_manager_after_a_403(resource):
+    with simulation(watchers=0, resync_seconds=1200) as sim:
+        sim.start_watcher(["shop"])
+        watcher = sim.start_watcher(["search"])
+        sim.apply(PUBLISHING, consent("shop", "search"))
+        sim.run(10)
+        watcher.stop()
+        sim.run(20)
+        with sim.outage(API, 403, role="worker", resource=resource, namespace="search"):
+            sim.delete(consent("shop", "search"))
+            sim.run(30)
+            # The namespace may as well be deleted, and nothing would then end a failure.
+            assert not [key for key, *_ in sim.database.transact(queue.failing) if key.kind == queue.LIST]
+        sim.run_until(lambda: listed(sim) == "search", within=70)
+        sim.start_watcher()
 
 
 def test_but_nothing_keeps_failing_if_the_list_went_with_its_namespace():
