@@ -5,7 +5,7 @@ those are an annotation on a ClusterRole, which tenants cannot read.
 """
 
 import contextlib
-from collections.abc import Awaitable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -21,7 +21,7 @@ from tenantry.model.facts import NamespaceName
 from tenantry.model.kinds import CLUSTER_ROLE, CONFIG_MAP, ENDPOINTS, NAMESPACE
 from tenantry.model.names import plain
 from tenantry.model.scope import Scope, parse_scope
-from tenantry.process.timing import each, together
+from tenantry.process.timing import each
 
 M = TypeVar("M", bound=BaseModel)
 DEFAULT = "default"
@@ -66,8 +66,10 @@ def _annotation(model: type[M], body: Body, key: str) -> M:
 
 async def entries(kube: Kube) -> dict[Entry, Body]:
     """The chart's installations, each with its ConfigMap. Where there is none, nobody has been given this right."""
-    bodies = await _unless_forbidden(kube.items(CONFIG_MAP, directory.HOME, directory.MARK))
-    return {_annotation(Entry, body, directory.MARK): body for body in bodies}
+    with contextlib.suppress(Forbidden):
+        bodies = await kube.items(CONFIG_MAP, directory.HOME, directory.MARK)
+        return {_annotation(Entry, body, directory.MARK): body for body in bodies}
+    return {}
 
 
 async def entry(
@@ -79,7 +81,7 @@ async def entry(
     """
     fitting = [one for one in among if name in (None, one.installation) and (one.dry or not dry_run)]
     found = {one.installation: one for one in [one for one in fitting if not one.dry] or fitting}
-    claimants = _claimants(await _namespace(kube, namespace)) if namespace and len(found) > 1 else set()
+    claimants = await _claimants(kube, namespace) if namespace and len(found) > 1 else set()
     names = claimants & found.keys() or {DEFAULT} & found.keys() or set(found)
     return found[_only(names)] if names else None
 
@@ -117,31 +119,28 @@ async def _doubt(kube: Kube, entry: Entry, catalog: Catalog) -> str:
 
 async def published(kube: Kube) -> dict[str, Published]:
     """None are found without the right to list ClusterRoles."""
-    return published_in(await _unless_forbidden(kube.items(CLUSTER_ROLE, None, SETTINGS)))
+    with contextlib.suppress(Forbidden):
+        return published_in(await kube.items(CLUSTER_ROLE, None, SETTINGS))
+    return {}
 
 
-async def choose(kube: Kube, namespace: str | None = None, within: frozenset[str] | None = None) -> str:
+async def choose(kube: Kube, namespace: str | None, within: frozenset[str] | None, *, runs_here: bool) -> str:
     """The installation that is meant when none is named: `default` if it exists, else the namespace's, else the only.
 
-    Beside the chart, `default` comes first only if the chart has it too: its claims may be left over, with no worker.
-    With no sign of any it is `default`. Raises Ambiguous if there are several. With `within`, only those namespaces
-    are read.
+    Beside the chart, `default` comes first only if the chart has it too: its claims may be left over, and what
+    `runs_here` may be a trial. With no sign of any it is `default`. Raises Ambiguous if there are several. With
+    `within`, only the directory and those namespaces are read, and the charts that have claims there come first.
     """
-    settings, everywhere = dict[str, Published](), list[Body]()
     if within is None:
-        settings, everywhere = await together(published(kube), _unless_forbidden(kube.items(NAMESPACE, None)))
-    found = await each(sorted(within or filter(None, [namespace])), lambda name: _namespace(kube, name))
-    here = [body for bodies in found for body in bodies]
-    charted = {name for name in settings if not settings[name].dry_run}
-    real = charted | _claimants([*everywhere, *here])
-    return _only({DEFAULT} & (charted or real) or _claimants(here) or real or set(settings) or {DEFAULT})
-
-
-async def _namespace(kube: Kube, name: str) -> list[Body]:
-    async def get() -> list[Body]:
-        return list(filter(None, [await kube.get(NAMESPACE, None, name)]))
-
-    return await _unless_forbidden(get())
+        charts = [(name, one.dry_run) for name, one in (await published(kube)).items()]
+    else:
+        charts = [(one.installation, one.dry) for one in await entries(kube)]
+    charted = {name for name, is_dry in charts if not is_dry}
+    claimants = set[str]().union(*await each(sorted(within or [""]), lambda name: _claimants(kube, name)))
+    charted = charted & claimants if within and charted & claimants else charted
+    here = await _claimants(kube, namespace) if namespace else set()
+    real = charted | claimants | here | ({DEFAULT} if runs_here else set())
+    return _only({DEFAULT} & (charted or real) or here or real or {name for name, _ in charts} or {DEFAULT})
 
 
 def _only(candidates: set[str]) -> str:
@@ -150,13 +149,10 @@ def _only(candidates: set[str]) -> str:
     return candidates.pop()
 
 
-def _claimants(namespaces: Iterable[Body]) -> set[str]:
-    tenants = map(namespace_facts, namespaces)
-    return {tenant.installation for tenant in tenants if tenant.installation and tenant.claim.grants}
-
-
-async def _unless_forbidden(reading: Awaitable[list[Body]]) -> list[Body]:
-    try:
-        return await reading
-    except Forbidden:
-        return []
+async def _claimants(kube: Kube, namespace: str) -> set[str]:
+    """The installations that have grants in this namespace or, given no name, in any."""
+    with contextlib.suppress(Forbidden):
+        bodies = [await kube.get(NAMESPACE, None, namespace)] if namespace else await kube.items(NAMESPACE, None)
+        tenants = map(namespace_facts, filter(None, bodies))
+        return {tenant.installation for tenant in tenants if tenant.installation and tenant.claim.grants}
+    return set()

@@ -34,10 +34,10 @@ def announce_cluster(settings: ClusterSettings) -> PinnedCluster:
 async def find_installation(
     kube: Kube, lookup: Lookup, nats_url: str | None, namespace: str | None, within: frozenset[str] | None = None
 ) -> str:
-    """The name of the installation that the caller means. With `within`, no other namespace is read."""
-    if lookup.installation or is_direct(lookup, nats_url):
+    """The name of the installation that the caller means. With `within`, nothing is listed across the cluster."""
+    if lookup.installation or lookup.database_url or nats_url:
         return lookup.records.installation
-    name = await installations.choose(kube, namespace, within)
+    name = await installations.choose(kube, namespace, within, runs_here=is_direct(lookup, None))
     found_installation(name)
     if name != installations.DEFAULT:
         note(f"Installation: {name}, found in the cluster.")

@@ -16,7 +16,7 @@ from tenantry.kube.kubeconfig import NoKubeconfig
 from tenantry.model.errors import TenantryError, UsageError
 from tenantry.process.notes import note
 from tenantry.process.settings import Lookup, NatsSettings, RecordSettings
-from tenantry.wiring.asking import is_here, reaching
+from tenantry.wiring.asking import is_direct, is_here, reaching
 from tenantry.wiring.database import opened
 from tenantry.wiring.installation import as_published, find_installation
 from tenantry.wiring.log import reading_log
@@ -77,7 +77,7 @@ async def _read_record(sources: Sources, lookup: Lookup, nats: NatsSettings, nam
     except NotInstalled as error:
         absent = error
     # One that was not installed with the chart is known by its claims.
-    if sources.kube:
+    if sources.kube and not is_direct(lookup, nats.url):
         lookup = replace(lookup, installation=await find_installation(sources.kube, lookup, nats.url, namespace))
         sources.installation = lookup.records.installation
     if absent and not is_here(lookup):
