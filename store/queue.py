@@ -93,16 +93,16 @@ _AT_KEY = (work.c.kind == bindparam("k"), work.c.namespace == bindparam("ns"), w
 _HELD = select(
     work.c.kind, work.c.namespace, work.c.name, work.c.priority, work.c.due, work.c.verify_at, work.c.error
 ).where(work.c.owner == bindparam("worker"))
+_IS_DUE = (
+    work.c.due <= bindparam("now"),
+    work.c.owner.is_(None),
+    # Spelling the priorities out lets the index skip all that is not due yet.
+    work.c.priority.in_([literal_column(str(int(priority))) for priority in Priority]),
+    bindparam("partitions", type_=Integer).bitwise_rshift(work.c.partition).bitwise_and(1) == 1,
+)
 _DUE = (
     select(*work.c["namespace", "name", "priority", "attempts", "verify_at"], *work.c[memo.COLUMNS])
-    .where(
-        work.c.kind == bindparam("kind"),
-        work.c.due <= bindparam("now"),
-        work.c.owner.is_(None),
-        # Spelling the priorities out lets the index skip all that is not due yet.
-        work.c.priority.in_([literal_column(str(int(priority))) for priority in Priority]),
-        bindparam("partitions", type_=Integer).bitwise_rshift(work.c.partition).bitwise_and(1) == 1,
-    )
+    .where(work.c.kind == bindparam("kind"), *_IS_DUE)
     .order_by(work.c.priority, work.c.due)
     .limit(bindparam("limit"))
 )
@@ -186,6 +186,17 @@ def lease(connection: Connection, worker: str, partitions: int, kind: str, limit
         taken = {"owner": worker, "due": None, "verify_at": None, "priority": int(Priority.RESYNC)}
         connection.execute(_UPDATE, [_at(found.key) | taken for found in leases])
     return leases
+
+
+@cache
+def _earliest(kinds: tuple[str, ...]) -> Executable:
+    return select(func.min(work.c.due)).where(work.c.kind.in_([bindparam(None, kind) for kind in kinds]), *_IS_DUE)
+
+
+def next_due(connection: Connection, kinds: tuple[str, ...], partitions: int, by: float) -> float:
+    """When the first unleased work of these kinds is due, or `by` if that is earlier."""
+    due: float | None = connection.scalar(_earliest(kinds), {"now": by, "partitions": partitions})
+    return by if due is None else due
 
 
 def finish(connection: Connection, worker: str, done: Sequence[tuple[Lease, Result]], now: float) -> set[Key]:

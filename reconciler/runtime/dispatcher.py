@@ -21,8 +21,8 @@ from tenantry.store.membership import LeaseLost
 from tenantry.store.queue import Key, Lease, Result
 from tenantry.store.records import TenantRecord
 
-# Work that other workers trigger, or whose time has come, is found by polling.
-_BUSY_POLL_SECONDS, _IDLE_POLL_SECONDS, _BUSY_FOR_SECONDS = 0.1, 0.5, 3.0
+# A look covers all lanes. The shorter pause gathers what is not urgent, and the longer finds what others have queued.
+_LEAST_PAUSE_SECONDS, _MOST_PAUSE_SECONDS = 0.1, 1.0
 PASS_SECONDS = 120
 """Tenancy work is cancelled after this long, and tried again. A retry gets up to eight times as long."""
 
@@ -65,12 +65,16 @@ class Dispatcher:
         self._done: list[tuple[Lease, Result]] = []
         self._triggered: set[str] = set()
         self._backlogs: set[str] = set()
-        self._wake = asyncio.Event()
+        self._wake, self._look_at = asyncio.Event(), 0.0
 
     def triggered(self, kinds: Iterable[str]) -> None:
+        """Work has been queued. That of these kinds is taken at once, and any other at a look soon after."""
         self._triggered.update(kinds)
-        if self._triggered:
-            self._wake.set()
+        self._look_in(0)
+        self._wake.set()
+
+    def _look_in(self, seconds: float) -> None:
+        self._look_at = min(self._look_at, self._clock.monotonic() + max(seconds, _LEAST_PAUSE_SECONDS))
 
     async def run(self, lanes: Mapping[str, Lane]) -> None:
         """Runs all due work of these kinds until it is cancelled, or the database fails.
@@ -80,36 +84,32 @@ class Dispatcher:
         this worker gone.
         """
         self._running = {kind: set() for kind in lanes}
-        poll_at = busy_at = 0.0
         try:
             while True:
                 self._health.beat("the work queue", within=60)
                 self._wake.clear()
-                now = self._clock.monotonic()
-                if now >= poll_at:
+                if (now := self._clock.monotonic()) >= self._look_at:
                     self._triggered.update(lanes)
-                    poll_at = now + (_BUSY_POLL_SECONDS if now - busy_at < _BUSY_FOR_SECONDS else _IDLE_POLL_SECONDS)
-                if await self._exchange(lanes):
-                    busy_at, poll_at = now, min(poll_at, now + _BUSY_POLL_SECONDS)
-                await wait_for_event(self._wake, poll_at - self._clock.monotonic())
+                    self._look_at = now + _MOST_PAUSE_SECONDS
+                await self._exchange(lanes)
+                await wait_for_event(self._wake, self._look_at - self._clock.monotonic())
         finally:
             self._health.forget("the work queue")
             await cancel(self._tasks)
 
-    async def _exchange(self, lanes: Mapping[str, Lane]) -> bool:
-        """Returns whether more work is likely. Slow passes come all day, so they do not count."""
+    async def _exchange(self, lanes: Mapping[str, Lane]) -> None:
         done, self._done = self._done, []
         triggered, self._triggered = self._triggered, set()
         free = {kind: lane.slots - len(self._running[kind]) for kind, lane in lanes.items() if kind in triggered}
         free = {kind: slots for kind, slots in free.items() if slots and lanes[kind].yields_to not in self._backlogs}
         if not (done or free):
-            return False
+            return
         try:
-            leases, loaded = await self._database.run(partial(self._trade, done, free))
+            leases, loaded, due = await self._database.run(partial(self._trade, done, free))
         except Rejected:
             for lease, result in done:
                 await self._finish_alone(lease, result)
-            leases, loaded = await self._database.run(partial(self._trade, [], free))
+            leases, loaded, due = await self._database.run(partial(self._trade, [], free))
         self._leased.difference_update(lease.key for lease, _ in done)
         self._leased.update(lease.key for lease in leases)
         for kind, slots in free.items():
@@ -120,8 +120,7 @@ class Dispatcher:
             self._running[lease.key.kind].add(lease.key)
             self._tasks.add(task := asyncio.create_task(self._work(lanes[lease.key.kind], lease, record)))
             task.add_done_callback(self._tasks.discard)
-        handled = (*leases, *(lease for lease, _ in done))
-        return bool(self._backlogs) or any(lease.priority is not queue.Priority.RESYNC for lease in handled)
+        self._look_in(0 if self._backlogs else due - self._clock.time())
 
     async def _finish_alone(self, lease: Lease, result: Result) -> None:
         """A result that the database rejects becomes a failure of that work, and of no other."""
@@ -138,7 +137,8 @@ class Dispatcher:
 
     def _trade(
         self, done: list[tuple[Lease, Result]], free: dict[str, int], sql: Connection
-    ) -> tuple[list[Lease], dict[str, TenantRecord]]:
+    ) -> tuple[list[Lease], dict[str, TenantRecord], float]:
+        """Returns the new leases, the records of their tenants, and when more work is due."""
         queue.lock(sql)
         self._check(sql)
         now = self._clock.time()
@@ -150,9 +150,10 @@ class Dispatcher:
             for kind, slots in free.items()
             for lease in queue.lease(sql, self._worker, self.partitions, kind, slots, now)
         ]
-        return leases, records.load_tenants(
-            sql, [lease.key.namespace for lease in leases if lease.key.kind == queue.TENANT]
-        )
+        loaded = records.load_tenants(sql, [lease.key.namespace for lease in leases if lease.key.kind == queue.TENANT])
+        if self._backlogs:
+            return leases, loaded, now  # Asking would read the whole backlog.
+        return leases, loaded, queue.next_due(sql, tuple(self._running), self.partitions, now + _MOST_PAUSE_SECONDS)
 
     async def _in_time(self, lane: Lane, lease: Lease, record: TenantRecord) -> Result:
         if lease.key.kind not in queue.TENANCY_WORK:
@@ -204,5 +205,5 @@ class Dispatcher:
         self._running[kind].discard(lease.key)
         self._done.append((lease, result))
         self._triggered.update([kind, *(trigger.key.kind for trigger in result.triggers)])
-        if not lane.in_waves or len(self._running[kind]) <= lane.slots // 2:
+        if not (lane.in_waves and kind in self._backlogs) or len(self._running[kind]) <= lane.slots // 2:
             self._wake.set()

@@ -187,8 +187,8 @@ class Projector:
             feed, last = self._feeds[batch.partition], batch.records[-1]
             feed.cursor, feed.stored_at = Cursor(batch.cursor.epoch, last.sequence), last.stored_ns / 1e9
         await self._close(projected.overtaken)
-        # Less urgent work can wait until the dispatcher next polls.
-        self._triggered(trigger.key.kind for trigger in projected.triggers if trigger.priority <= queue.Priority.GRANT)
+        if projected.triggers:
+            self._triggered(one.key.kind for one in projected.triggers if one.priority <= queue.Priority.GRANT)
         metrics.EVENTS_PROJECTED.inc(projected.applied)
         metrics.EVENTS_SET_ASIDE.inc(len(projected.set_aside))
         for aside in projected.set_aside:

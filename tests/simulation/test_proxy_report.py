@@ -2,6 +2,7 @@
 
 import json
 from datetime import timedelta
+from unittest.mock import Mock
 
 import pytest
 
@@ -68,7 +69,7 @@ def test_a_failure_degrades_the_manager_and_just_the_tenants_that_have_it(replic
         sim.run_until(lambda: not (findings(sim) or said(sim, MANAGER) or said(sim, SHOP)), within=65)
 
 
-def test_a_replica_that_has_gone_neither_degrades_nor_looks_healthy_and_rest_costs_one_read():
+def test_a_replica_that_has_gone_neither_degrades_nor_looks_healthy_and_a_check_costs_one_read(monkeypatch):
     with simulation() as sim:
         start(sim)
         sim.run_until(lambda: unchecked(sim))
@@ -78,8 +79,12 @@ def test_a_replica_that_has_gone_neither_degrades_nor_looks_healthy_and_rest_cos
         sim.run_until(lambda: not said(sim, SHOP) and unchecked(sim), within=215)
         report(sim, failing={"list jobs.batch": {"left": 403}})
         sim.run_until(lambda: not findings(sim), within=65)
+        sim.run(5)
+        monkeypatch.setattr(checks, "load_managers", passes := Mock(wraps=checks.load_managers))
         reads = calls(sim, 300, lambda call: (call.verb, call.resource) == ("get", "configmaps"))
-        assert 5 <= len(reads) <= 14 and {call.namespace for call in reads} == {"search"} and not said(sim, MANAGER)
+        # The check runs every 22 to 30 s, and after each pass of the list, which comes every 45 to 60 s.
+        assert 10 <= len(reads) == passes.call_count <= 300 / 22.5 + 300 / 45
+        assert {call.namespace for call in reads} == {"search"} and not said(sim, MANAGER)
 
 
 def test_the_last_use_of_each_namespace_is_kept_and_stops_advancing_when_no_proxy_reports():
