@@ -63,26 +63,32 @@ class Publisher:
         elif before.degraded and not check.degraded:
             logger.info("tenancy no longer degraded", **about)
 
-    async def set_degraded(self, side: Side, namespace: str, degraded: Sequence[Degradation]) -> None:
-        """Makes no call if the facts show the condition as it should be."""
+    async def set_degraded(self, side: Side, namespace: str, degraded: Sequence[Degradation]) -> bool:
+        """As `set_condition`, but it makes no call if the facts show the condition as it should be."""
         said = (True, degraded[0].reason, "; ".join(one.message for one in degraded)) if degraded else None
-        if self._differs(side.degraded, self._condition(conditions.DEGRADED, said, side.generation)):
-            await self.set_condition(side, namespace, conditions.DEGRADED, said)
+        differs = self._differs(side.degraded, self._condition(conditions.DEGRADED, said, side.generation))
+        return not differs or await self.set_condition(side, namespace, conditions.DEGRADED, said)
 
-    async def set_condition(self, side: Side, namespace: str, type_: str, said: Statement | None) -> None:
-        """Reads the object, and writes the condition if it differs. None removes it."""
+    async def set_condition(self, side: Side, namespace: str, type_: str, said: Statement | None) -> bool:
+        """Reads the object, and writes the condition if it differs. None removes it.
+
+        Returns False if it is too early, because no installation has written Ready yet.
+        """
         kind = kind_of(side).manager if isinstance(side, ManagerFacts) else kind_of(side).consent
         # Whatever keeps this from being written also keeps Ready from it, and is reported there.
         with contextlib.suppress(NotFound, NotServed, Forbidden):
             if (body := await self.kube.get(kind, namespace, side.name)) is None:
-                return
+                return True
             wanted = self._condition(type_, said, body["metadata"]["generation"])
             # Where another installation writes Ready, that one writes the other conditions too.
-            is_ours = any(one.installation == self.installation for one in conditions.reports_of(body).values())
-            if self._differs(conditions.report_of(body, type_), wanted) and (is_ours or not wanted):
+            writers = {one.installation for one in conditions.reports_of(body).values()} - {None}
+            if wanted and self.installation not in writers:
+                return bool(writers)
+            if self._differs(conditions.report_of(body, type_), wanted):
                 status = {"conditions": conditions.replaced(body, type_, wanted, self.clock.now())}
                 version = body["metadata"]["resourceVersion"]
                 await self.kube.patch(kind, namespace, side.name, version, {"status": status}, "status")
+        return True
 
     async def post_on_consent(self, outcome: TenancyChanged, reason: str, message: str, *, warning: bool) -> None:
         tenancy, uid = outcome.tenancy, outcome.consent_version.uid

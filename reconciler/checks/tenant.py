@@ -64,10 +64,11 @@ class TenantCheck(Check):
                 if check != (outcome.check or AccessCheck()):
                     await self.publisher.add_check(outcome, check)
                 consent = by_name.get((outcome.tenancy.consent_kind, outcome.tenancy.consent))
-                if outcome.state and consent:
-                    await self.publisher.set_degraded(consent, namespace, check.degraded)
-                elif outcome.state and is_watched and check.degraded:
-                    # A live read found the consent before its watcher did, and its first event triggers no check.
+                if not outcome.state:
+                    continue
+                is_told = consent and await self.publisher.set_degraded(consent, namespace, check.degraded)
+                if is_watched and check.degraded and not is_told:
+                    # The consent's first event, or its first status, is yet to come. Neither triggers a check.
                     one_pass.look_again(outcome.changed_at)
             except (Lagging, Conflict):
                 one_pass.times.append(self.clock.time() + _LAG_SECONDS)

@@ -13,6 +13,7 @@ from tests.simulation.simulation import simulation
 from tests.support import argocd, consent, manager, namespace_management
 from tests.support import manifests as m
 from tests.support.agreement import CLAIM
+from tests.support.cluster import condition
 
 SHOP, CONSENT = m.manifest(m.NAMESPACE, "shop"), namespace_management("shop", "gitops")
 ACCOUNTS = ("application-controller", "server")
@@ -188,3 +189,12 @@ def test_a_claim_that_is_forged_to_expect_very_much_does_not_flood_the_log():
             sim.mark(SHOP, annotations={CLAIM: json.dumps(claim)})
             sim.run(7)
         assert len(logged(sim)) < 20
+
+
+def test_a_consent_says_degraded_though_it_was_checked_before_its_first_status_could_be_written():
+    with simulation(resync_seconds=1200) as sim:
+        with sim.outage(API, 500, role="worker", verb="patch", resource="namespacemanagements"):
+            sim.apply(argocd("gitops", ["shop"]), CONSENT)
+            sim.run_until(lambda: sim.tenants() and sim.tenants()[0].check)
+            sim.run(2)
+        sim.run_until(lambda: condition(sim.get(CONSENT), "Degraded"))
