@@ -7,6 +7,7 @@ from datetime import datetime
 import pytest
 
 from tenantry.kube import discovery
+from tenantry.kube.catalog import read_catalog
 from tenantry.kube.client import MERGE_PATCH
 from tenantry.kube.errors import ApiError, Conflict, Forbidden, NotFound, NotServed
 from tenantry.model import authorship, marks
@@ -73,6 +74,11 @@ def test_a_missing_object_namespace_and_kind_are_told_apart(api):
         assert not await discovery.is_served(kube, unknown)
         assert await discovery.resolve(kube, str(ARGOCD)) == ARGOCD
         await discovery.check_server(kube)
+        catalog, broken = await read_catalog(kube)
+        found = [
+            (one.kind.name, one.is_namespaced) for name in ("namespaces", "argocds") for one in catalog.named(name)
+        ]
+        assert (found, broken) == ([("Namespace", False), ("ArgoCD", True)], [])
 
     api(check)
 

@@ -1,5 +1,6 @@
 """A kind that fails holds up only itself, and a throttled worker keeps going. These tests break their API server."""
 
+import asyncio
 import json
 import re
 import sys
@@ -7,8 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tenantry.kube.catalog import read_catalog
+from tenantry.kube.client import Kube
+from tenantry.process.settings import ClusterSettings
 from tenantry.store import queries
-from tests.support import argocd, consent, eventually, manager, namespace_management
+from tests.support import address, argocd, consent, eventually, manager, namespace_management
 from tests.support import manifests as m
 from tests.support.cluster import accounts_of, add_accounts, condition, has_access
 from tests.support.planes import running_plane
@@ -132,6 +136,29 @@ def test_a_kind_that_cannot_be_read_keeps_its_grants_holds_up_no_other_and_is_na
         restored = {"versions": [sound | {"storage": True}, old], "conversion": {"strategy": "None", "webhook": None}}
         admin.patch(*CRD, body={"spec": restored})
     wait(lambda: has_access(admin, "gitops", f"new-{len(fault)}"))
+
+
+def test_an_extension_that_is_down_is_named_and_hides_no_other_kind(admin, tenantry):
+    service = {"namespace": "default", "name": "absent"}
+    spec = {
+        "group": "down.example",
+        "version": "v1",
+        "service": service,
+        "groupPriorityMinimum": 1,
+        "versionPriority": 1,
+    }
+    extension = m.manifest(("apiregistration.k8s.io/v1", "APIService"), "v1.down.example", spec=spec)
+
+    async def read():
+        async with Kube.connect(ClusterSettings(str(tenantry.kubeconfig))) as kube:
+            catalog, broken = await read_catalog(kube)
+            return broken, [one.subresources for one in catalog.named("consents")]
+
+    admin.create(extension)
+    try:
+        wait(lambda: asyncio.run(read()), equals=(["down.example/v1"], [("status",)]))
+    finally:
+        admin.delete(*address(extension))
 
 
 def test_a_throttled_worker_slows_down_and_revokes_everyone(admin, tenantry):

@@ -11,6 +11,7 @@ from tests.simulation.standins.objects import RESOURCES, Objects, Refusal
 
 _VERBS = {"POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
 _SERVED = ["get", "list", "watch", *_VERBS.values()]
+_ROOTS = ("/api", "/apis", "/version")
 _REVIEWS = ("subjectaccessreviews", "localsubjectaccessreviews")
 
 
@@ -39,7 +40,7 @@ def parse(method, target):
     path, _, text = target.partition("?")
     parts, query = [unquote(part) for part in path.strip("/").split("/")], dict(parse_qsl(text))
     start = 3 if parts[0] == "apis" else 2
-    api_version, rest = "/".join(parts[1:start]), parts[start:]
+    api_version, rest = "/".join(parts[1:start]) or path, parts[start:]
     watches = rest[:1] == ["watch"] or query.get("watch") == "true"
     rest = rest[1:] if rest[:1] == ["watch"] else rest
     namespace = None
@@ -48,6 +49,17 @@ def parse(method, target):
     plural, name, subresource = (*rest, None, None, None)[:3]
     verb = _VERBS.get(method) or ("watch" if watches else "get" if name or not plural else "list")
     return Request(verb, api_version, plural, namespace, name, subresource, query)
+
+
+def _group(api_version):
+    group, _, version = api_version.rpartition("/")
+    resources = [
+        {"resource": plural, "responseKind": {"kind": found.kind}, "verbs": _SERVED}
+        | {"scope": "Namespaced" if found.namespaced else "Cluster"}
+        for plural, found in RESOURCES.items()
+        if found.api_version == api_version
+    ]
+    return {"metadata": {"name": group}, "versions": [{"version": version, "resources": resources}]}
 
 
 def _selected(request, body):
@@ -168,10 +180,10 @@ class ApiServer:
         return {"metadata": {"resourceVersion": str(self.objects.version)}, "items": items}
 
     def _discover(self, api_version):
-        if not api_version:
-            versions = sorted({found.api_version for found in RESOURCES.values()} - {"v1"})
-            groups = [{"name": one.partition("/")[0], "versions": [{"groupVersion": one}]} for one in versions]
-            return {"major": "1", "groups": groups}
+        if api_version in _ROOTS:
+            versions = {found.api_version for found in RESOURCES.values()}
+            ours = sorted(one for one in versions if ("/" in one) == (api_version == "/apis"))
+            return {"major": "1", "kind": "APIGroupDiscoveryList", "items": list(map(_group, ours))}
         resources = [
             {"name": plural, "kind": found.kind, "namespaced": found.namespaced, "verbs": _SERVED}
             for plural, found in RESOURCES.items()
