@@ -9,7 +9,7 @@ from tenantry.model.facts import ManagerFacts, ManagerRef
 from tenantry.model.health import Health, ProxyHealth
 from tenantry.model.reasons import Reason
 from tenantry.store import confinements, queue, records, roles, survey
-from tenantry.store.bodies import bodies, parsed, within
+from tenantry.store.bodies import bodies, parsed, rows
 from tenantry.store.membership import Cursor
 from tenantry.store.memo import Memo
 from tenantry.store.queries import in_order
@@ -22,6 +22,13 @@ _LASTING_ATTEMPTS = 3
 _COUNTS = select(*(func.count(case((test, 1))) for test in tenancies.c["degraded", "remaining", "unchecked"])).where(
     HAS_FINDING
 )
+_BY_CEILING = tenancies.c.reason.in_((str(Reason.CEILING_EXCEEDED), str(Reason.RULES_UNREADABLE)))
+_CURRENT = bodies(tenancies).where(tenancies.c.is_current).order_by(tenancies.c.namespace)
+_TO_CHECK = _CURRENT.where(tenancies.c.granted | tenancies.c.degraded | _BY_CEILING)
+_FINDINGS = bodies(tenancies).where(HAS_FINDING)
+_LATEST_ENTRIES = bodies(history).order_by(history.c.time.desc()).limit(_MOST_ENTRIES)
+_LIST_ERRORS = select(work.c.error).where(work.c.kind == queue.LIST, work.c.attempts >= _LASTING_ATTEMPTS)
+_MANAGER_CHECKS = select(work).filter_by(kind=queue.MANAGER_CHECK).order_by(work.c.namespace)
 
 
 @dataclass(frozen=True)
@@ -36,18 +43,9 @@ class ManagersRecord:
 
 def load_managers(connection: Connection, kind: str, namespace: str) -> ManagersRecord:
     managers = [one for one in survey.managers(connection, namespace, kind) if not one.deleting]
-    by_ceiling = tenancies.c.reason.in_((str(Reason.CEILING_EXCEEDED), str(Reason.RULES_UNREADABLE)))
-    outcomes = (
-        bodies(tenancies)
-        .filter_by(manager_namespace=namespace, manager_kind=kind)
-        .where(tenancies.c.is_current, tenancies.c.granted | tenancies.c.degraded | by_ceiling)
-        .order_by(tenancies.c.namespace)
-    )
-    failing = select(work.c.error).filter_by(kind=queue.LIST, namespace=namespace, name=kind)
-    error = connection.scalar(failing.where(work.c.attempts >= _LASTING_ATTEMPTS))
-    return ManagersRecord(
-        managers, list(parsed(connection, TenancyChanged, outcomes)), error or "", roles.in_force(connection, namespace)
-    )
+    outcomes = list(parsed(connection, TenancyChanged, _TO_CHECK, manager_namespace=namespace, manager_kind=kind))
+    error = rows(connection, _LIST_ERRORS, namespace=namespace, name=kind).scalar()
+    return ManagersRecord(managers, outcomes, error or "", roles.in_force(connection, namespace))
 
 
 @dataclass(frozen=True)
@@ -66,9 +64,8 @@ def load_tenant(connection: Connection, namespace: str) -> ChecksRecord:
     for outcome in findings(connection, namespace):
         record.outcomes.setdefault(outcome.tenancy.key, (outcome, Cursor("", 0)))
     outcomes = {key: outcome for key, (outcome, _) in record.outcomes.items()}
-    latest = bodies(history, namespace).order_by(history.c.time.desc()).limit(_MOST_ENTRIES)
     entries = {
-        key: list(parsed(connection, TenancyChanged, latest.filter_by(key=key)))
+        key: list(parsed(connection, TenancyChanged, _LATEST_ENTRIES, namespace=namespace, key=key))
         for key, outcome in outcomes.items()
         if not outcome.granted
     }
@@ -81,15 +78,14 @@ def load_tenant(connection: Connection, namespace: str) -> ChecksRecord:
 
 def findings(connection: Connection, namespace: str | None = None) -> list[TenancyChanged]:
     """The last outcome of each tenancy, ended or not, that is degraded, has access remaining, or is not checked."""
-    return in_order(parsed(connection, TenancyChanged, bodies(tenancies, namespace).where(HAS_FINDING)))
+    return in_order(parsed(connection, TenancyChanged, _FINDINGS, namespace=namespace))
 
 
 def health(connection: Connection, namespace: str | None = None) -> dict[ManagerRef, Health]:
     """What the last check of each manager found. `namespace` is the managers' own."""
-    checks = select(work).filter_by(kind=queue.MANAGER_CHECK).where(within(work, namespace))
     return {
         ManagerRef(kind=row.name, namespace=row.namespace, name=name): found
-        for row in connection.execute(checks.order_by(work.c.namespace))
+        for row in rows(connection, _MANAGER_CHECKS, namespace=namespace)
         for name, found in Memo.from_row(row).health.items()
     }
 

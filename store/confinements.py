@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from sqlalchemy import ColumnElement, Connection, select, update
+from sqlalchemy import Connection, select, update
 
 from tenantry.model.events import ConfinementChanged
 from tenantry.store import queue
-from tenantry.store.bodies import bodies, parsed, within
+from tenantry.store.bodies import bodies, parsed
 from tenantry.store.queue import Key, Priority, Trigger
 from tenantry.store.statements import upsert
 from tenantry.store.tables import HAS_FINDING, confinements, tenancies
 
 _ALL = bodies(confinements).order_by(confinements.c.time)
+_LASTS = confinements.c.until.is_(None)
+_IN_FORCE = _ALL.where(_LASTS)
 
 
 def record(connection: Connection, changes: Sequence[ConfinementChanged]) -> list[Trigger]:
@@ -35,11 +37,10 @@ def in_force(
     connection: Connection, time: datetime | None = None, *, namespace: str | None = None
 ) -> list[ConfinementChanged]:
     """One for each manager that exists: now, or at that time. `namespace` is the managers' own."""
-    lasts: ColumnElement[bool] = confinements.c.until.is_(None)
+    query = _IN_FORCE
     if time:
-        lasts = (confinements.c.time <= time.timestamp()) & (lasts | (confinements.c.until > time.timestamp()))
-    query = _ALL.where(lasts, within(confinements, namespace))
-    found = {one.manager.mark: one for one in parsed(connection, ConfinementChanged, query)}
+        query = _ALL.where(confinements.c.time <= time.timestamp(), _LASTS | (confinements.c.until > time.timestamp()))
+    found = {one.manager.mark: one for one in parsed(connection, ConfinementChanged, query, namespace=namespace)}
     return [found[mark] for mark in sorted(found)]
 
 

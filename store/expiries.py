@@ -5,11 +5,12 @@ from datetime import UTC, datetime
 from sqlalchemy import Connection, select
 
 from tenantry.model.events import TenancyChanged
-from tenantry.store.bodies import bodies, parsed, within
+from tenantry.store.bodies import bodies, parsed, rows
 from tenantry.store.tables import GRANTED, objects, tenancies
 
 # The end of the year 9999 in a western zone is past what Python can hold in UTC.
 _LATEST = datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC).timestamp()
+_EXPIRIES = select(*objects.c["namespace", "kind", "name", "expires"]).where(objects.c.expires.is_not(None))
 Consent = tuple[str, str, str]
 """Its namespace, kind and name."""
 
@@ -20,9 +21,10 @@ def consent_of(outcome: TenancyChanged) -> Consent:
 
 def load(connection: Connection, namespace: str | None = None) -> dict[Consent, datetime]:
     """The expiry of each consent that has one, also if it has passed."""
-    query = select(*objects.c["namespace", "kind", "name", "expires"]).where(objects.c.expires.is_not(None))
-    rows = connection.execute(query.where(within(objects, namespace)))
-    return {(row.namespace, row.kind, row.name): datetime.fromtimestamp(min(row.expires, _LATEST), UTC) for row in rows}
+    found = rows(connection, _EXPIRIES, namespace=namespace)
+    return {
+        (one.namespace, one.kind, one.name): datetime.fromtimestamp(min(one.expires, _LATEST), UTC) for one in found
+    }
 
 
 def with_endings(connection: Connection, namespace: str | None = None) -> dict[Consent, datetime]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-from sqlalchemy import Connection, Executable, and_, func, select
+from sqlalchemy import Connection, and_, func, select
 
 from tenantry.model.conditions import timestamp
 from tenantry.model.errors import TenantryError
@@ -11,13 +11,16 @@ from tenantry.model.events import TenancyChanged
 from tenantry.model.facts import is_storable
 from tenantry.model.reasons import State
 from tenantry.model.subjects import partition_of
-from tenantry.store.bodies import bodies, parsed, within
+from tenantry.store.bodies import Query, bodies, parsed, within
 from tenantry.store.tables import EXISTS, FOR_TENANCY, history, objects, partitions, set_aside, tenancies
+
+_TENANTS, _HISTORY = bodies(tenancies).where(EXISTS), bodies(history)
+_COUNTS = select(tenancies.c.state, func.count()).where(EXISTS).group_by(tenancies.c.state)
 
 
 def tenants(connection: Connection, namespace: str | None = None) -> list[TenancyChanged]:
     """The last outcome of each consent that exists, and of each revocation that is blocked."""
-    return in_order(parsed(connection, TenancyChanged, bodies(tenancies, namespace).where(EXISTS)))
+    return in_order(parsed(connection, TenancyChanged, _TENANTS, namespace=namespace))
 
 
 def standing(connection: Connection, time: datetime | None, namespace: str | None = None) -> list[TenancyChanged]:
@@ -42,7 +45,7 @@ def refuse_gaps(connection: Connection, time: datetime) -> None:
         )
 
 
-def _entries_at(time: datetime, namespace: str | None = None) -> Executable:
+def _entries_at(time: datetime, namespace: str | None = None) -> Query:
     """The namespace and the body of each tenancy's last entry by then."""
     last = (
         select(history.c.namespace, history.c.key, func.max(history.c.time).label("time"))
@@ -65,7 +68,7 @@ def in_order(outcomes: Iterable[TenancyChanged]) -> list[TenancyChanged]:
 
 def history_of(connection: Connection, namespace: str) -> list[TenancyChanged]:
     """Oldest first. An entry with no state and no revocation is the end of a consent that gave nothing."""
-    found = parsed(connection, TenancyChanged, bodies(history).filter_by(namespace=namespace))
+    found = parsed(connection, TenancyChanged, _HISTORY, namespace=namespace)
     return sorted(found, key=lambda entry: (entry.changed_at, not entry.revoked, entry.tenancy.key))
 
 
@@ -85,8 +88,7 @@ def watched_objects(connection: Connection, namespace: str | None = None) -> lis
 
 
 def count_by_state(connection: Connection) -> dict[State, int]:
-    rows = connection.execute(select(tenancies.c.state, func.count()).where(EXISTS).group_by(tenancies.c.state))
-    counts = {row[0]: row[1] for row in rows}
+    counts = {row[0]: row[1] for row in connection.execute(_COUNTS)}
     return {state: counts.get(state, 0) for state in State}
 
 

@@ -23,7 +23,7 @@ from tenantry.model.facts import (
 )
 from tenantry.model.kinds import DRIFT, NAMESPACE
 from tenantry.model.rules import Rule
-from tenantry.store import memo, queue, roles, survey
+from tenantry.store import bodies, memo, queue, roles, survey
 from tenantry.store.bodies import within
 from tenantry.store.membership import Cursor
 from tenantry.store.queue import Key, Priority, Trigger
@@ -53,6 +53,13 @@ _MANAGERS = _OBJECTS.where(IS_MANAGER)
 _OUTCOMES = select(
     tenancies.c.namespace, tenancies.c.key, tenancies.c.state, tenancies.c.body, tenancies.c.epoch, tenancies.c.sequence
 ).where(tenancies.c.namespace.in_(_IN_NAMESPACES))
+_TENANTS = (
+    select(*tenancies.c["namespace", "manager_name", "listed", "granted", "reason"])
+    .add_columns(case((tenancies.c.ending, tenancies.c.body)))
+    .where(EXISTS)
+    .order_by(~tenancies.c.granted, tenancies.c.key)
+)
+_FAILING = select(work.c.namespace).where(work.c.kind == queue.TENANT, work.c.attempts > 1)
 # Up to this many tenants are revoked in well under a second, so they keep the highest priority.
 _FEW_TENANTS = 32
 _DAMAGE = "a row of the database cannot be read, so the cluster is read in its place: run `tenantry replay --replace`"
@@ -189,10 +196,7 @@ class Tenants:
 
 def tenants_of(connection: Connection, manager_kind: str, namespace: str) -> dict[ManagerRef, Tenants]:
     """For each manager of one kind in one namespace. Only the outcomes that have a deadline are parsed."""
-    columns = tenancies.c["namespace", "manager_name", "listed", "granted", "reason"]
-    query = select(*columns, case((tenancies.c.ending, tenancies.c.body))).where(EXISTS)
-    query = query.where(tenancies.c.manager_namespace == namespace, tenancies.c.manager_kind == manager_kind)
-    rows: Sequence[Any] = connection.execute(query.order_by(~tenancies.c.granted, tenancies.c.key)).all()
+    rows = bodies.rows(connection, _TENANTS, manager_namespace=namespace, manager_kind=manager_kind)
     found = defaultdict[str, Tenants](Tenants)
     for tenant, manager, listed, granted, reason, body in rows:
         tenants = found[manager]
@@ -226,7 +230,7 @@ class ListRecord:
 
 def load_list(connection: Connection, manager_kind: str, namespace: str) -> ListRecord:
     tenants = tenants_of(connection, manager_kind, namespace)
-    doubtful = connection.scalars(select(work.c.namespace).where(work.c.kind == queue.TENANT, work.c.attempts > 1))
+    doubtful = connection.scalars(_FAILING)
     home = _record(_by_namespace(connection, _NAMESPACES, [namespace])[namespace], [])
     is_deleted = home.tenant.deleting if home.tenant else home.tenant_deleted
     return ListRecord(tenants, set(doubtful), bool(survey.managers(connection, namespace, manager_kind)), is_deleted)

@@ -13,6 +13,7 @@ from tenantry.store.tables import roles
 
 _OTHERS = roles.alias()
 _LAST = select(func.max(_OTHERS.c.time)).where(_OTHERS.c.namespace == roles.c.namespace, _OTHERS.c.key == roles.c.key)
+_IN_FORCE = bodies(roles).where(roles.c.time == _LAST.scalar_subquery())
 _BRIEFS = select(roles.c.namespace, roles.c.key, roles.c.brief).where(
     roles.c.namespace.in_(bindparam("namespaces", expanding=True, type_=Text)),
     roles.c.key.startswith("ClusterRole/"),
@@ -37,9 +38,10 @@ def briefs(connection: Connection, namespaces: Sequence[str]) -> dict[tuple[str,
 
 def in_force(connection: Connection, namespace: str, time: datetime | None = None) -> dict[str, RoleChanged]:
     """By key: now, or at that time."""
-    last = _LAST.where(_OTHERS.c.time <= time.timestamp()) if time else _LAST
-    query = bodies(roles).where(roles.c.namespace == namespace, roles.c.time == last.scalar_subquery())
-    return {one.key: one for one in parsed(connection, RoleChanged, query)}
+    query = _IN_FORCE
+    if time:
+        query = bodies(roles).where(roles.c.time == _LAST.where(_OTHERS.c.time <= time.timestamp()).scalar_subquery())
+    return {one.key: one for one in parsed(connection, RoleChanged, query, namespace=namespace)}
 
 
 def cluster_role_rules(connection: Connection, namespace: str) -> dict[str, tuple[Rule, ...]]:

@@ -6,18 +6,19 @@ from tenantry.model.events import ObjectSeen, TenancyChanged
 from tenantry.model.facts import ManagerFacts, NamespaceFacts
 from tenantry.model.kinds import NAMESPACE
 from tenantry.store import queue
-from tenantry.store.bodies import bodies, parsed, within
+from tenantry.store.bodies import bodies, parsed
 from tenantry.store.tables import IS_MANAGER, history, objects, tenancies, work
 
 # A deleted Namespace keeps a row, with no intent, whose body says that it is gone.
 _SEEN = bodies(objects).where(objects.c.intent != "")
+_MANAGERS = _SEEN.where(IS_MANAGER)
 
 
 def managers(connection: Connection, namespace: str | None = None, kind: str | None = None) -> list[ManagerFacts]:
     """In order of kind, namespace and name. An event counts only for the namespace on whose subject it was logged."""
     found = [
         one
-        for seen in parsed(connection, ObjectSeen, _SEEN.where(IS_MANAGER, within(objects, namespace)))
+        for seen in parsed(connection, ObjectSeen, _MANAGERS, namespace=namespace)
         if isinstance(one := seen.object, ManagerFacts) and one.namespace == seen.namespace and kind in (None, one.kind)
     ]
     return sorted(found, key=lambda one: one.ref.mark)
