@@ -1,7 +1,7 @@
 """Namespaces that no other test uses."""
 
 import secrets
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from tenantry.sandbox.admin import ApiError, address
 from tests.support import manifests as m
@@ -41,6 +41,15 @@ class Namespaces:
         self._names.add(name)
         self._admin.apply(m.manifest(m.NAMESPACE, name, labels=labels))
         return name
+
+    @contextmanager
+    def briefly(self):
+        """Removes the namespaces that are made inside the block, once it ends."""
+        before = set(self._names)
+        yield
+        made = Namespaces(self._admin)
+        made._names, self._names = self._names - before, before
+        made.remove()
 
     def sweep(self, kinds=SWEPT):
         """Remove what Tenantry would watch. The namespaces stay until `remove`."""

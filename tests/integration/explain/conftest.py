@@ -16,6 +16,7 @@ def stage(request, module_namespaces, module_installations):
 
 @pytest.fixture
 def swept(stage):
-    """Deletes all consents and managers afterwards, or each later test would pay for their checks."""
-    yield
-    stage.namespaces.sweep(SIDES)
+    """Removes the test's namespaces and managers afterwards, or each later test would pay for their checks."""
+    with stage.namespaces.briefly():
+        yield
+        stage.namespaces.sweep(SIDES)

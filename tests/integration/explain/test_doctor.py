@@ -3,6 +3,7 @@
 import asyncio
 
 import nats
+import pytest
 
 from tenantry.admin.diagnosis import pipeline
 from tenantry.admin.diagnosis.doctor import CHECKS
@@ -13,6 +14,7 @@ from tests.support import manifests as m
 from tests.support.manifests import RBAC
 from tests.support.process import ROOT
 
+pytestmark = pytest.mark.usefixtures("swept")
 FAILING_HANDLER = """
 from tenantry.handlers import handler
 

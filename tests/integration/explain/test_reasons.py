@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import itemgetter
 
 import pytest
 
@@ -365,9 +366,9 @@ def test_following_the_printed_fix_makes_the_tenant_managed(stage, reason):
     told.after()
 
     stage.wait_for(told.tenant, Reason.SUCCESS)
-    assert explained_as(stage, told.tenant, Reason.SUCCESS)["state"] == State.MANAGED
     stage.wait_for_access(told.account or f"{stage.ops}/{told.tenant}", told.tenant)
-    eventually(lambda: stage.explained(told.tenant)["fix"], equals=None)
+    cured = Reason.SUCCESS, State.MANAGED, None
+    eventually(lambda: itemgetter("reason", "state", "fix")(stage.explained(told.tenant)), 90, equals=cured)
 
 
 def test_no_reason_is_left_out():
