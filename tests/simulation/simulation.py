@@ -83,6 +83,8 @@ class Simulation:
         self.stream.listeners.append(self.oracle.on_event)
         self.workers, self.watchers = [], []
         """Those that are alive, oldest first."""
+        self.logs = []
+        """The log lines of all processes."""
         self.trace, self.faults, self.log_was_lost = [], Counter(), False
         self._broken, self._numbers, self._edited_at = None, itertools.count(1), 0.0
         self._absences = {}
@@ -322,6 +324,11 @@ class Simulation:
         self.oracle.forget_records()
         self.excuse(Trouble(MEMORY), 0)
 
+    def dismiss_oracle(self):
+        """For a story with something that it does not know, such as another operator or a forged outcome."""
+        self.objects.listeners.remove(self.oracle.on_change)
+        self.stream.listeners.remove(self.oracle.on_event)
+
     # The trace.
 
     def note(self, text):
@@ -344,6 +351,7 @@ class Simulation:
     def _trace_line(self, _logger, level, line):
         process = OWNER.get()
         if process and process.alive:
+            self.logs.append(line)
             if line.get("exc_info"):
                 self.fail(f"{process.name} logged a crash: {line['event']}\n{traceback.format_exc()}")
             if line["event"] == "worker started":

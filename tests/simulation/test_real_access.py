@@ -348,9 +348,7 @@ def test_in_label_mode_too(rule, why):
     consent = m.namespace_management("shop", "gitops")
     theirs = m.binding("theirs", "shop", "edit", "gitops/argocd-argocd-server", role_kind="ClusterRole")
     sim = simulator.Simulation(0, simulator.POLICY.model_copy(update={"argocd": "label"}))
-    # The oracle does not know this mode.
-    sim.objects.listeners.remove(sim.oracle.on_change)
-    sim.stream.listeners.remove(sim.oracle.on_event)
+    sim.dismiss_oracle()
     with sim.in_control():
         sim.start_watcher()
         sim.start_worker()

@@ -65,18 +65,20 @@ class Stage:
 
         Returns the tenants' namespaces. `confined` gives the installation rights only inside its scope.
         """
-        self.gitops = self.namespaces("gitops")
-        self.scope = [self.gitops, *(self.namespaces(f"team-{name}") for name in tenants)]
-        self.apply(m.argocd(self.gitops, allow="team-*"))
-        if confined:
-            self._home = self.namespaces("tenantry")
-            options["account"] = f"{self._home}/tenantry"
-            for namespace in self.scope:
-                self.admit(namespace)
-        self.new_installation(**options)
+        self._populate(tenants, confined)
+        self.new_installation(account=self.account, **options)
         self.tenantry.env["WATCH_NAMESPACE"] = ",".join(self.scope)
         self.tenantry.env["TENANTRY_NAMESPACES_PER_PROCESS"] = "100"
         schema.upgrade(self.sql.database())
+        return self.scope[1:]
+
+    def _populate(self, tenants, confined):
+        self.gitops = self.namespaces("gitops")
+        self.scope = [self.gitops, *(self.namespaces(f"team-{name}") for name in tenants)]
+        self.apply(m.argocd(self.gitops, allow="team-*"))
+        self.account = f"{self.namespaces('tenantry')}/tenantry" if confined else None
+        for namespace in self.scope if confined else ():
+            self.admit(namespace)
         return self.scope[1:]
 
     def start(self, *arguments, command="run", env=None):
@@ -124,9 +126,7 @@ class Stage:
             self.admin.delete(*m.NAMESPACE_MANAGEMENT, "consent", tenant)
 
     def admit(self, namespace):
-        role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"}
-        account = {"kind": "ServiceAccount", "name": "tenantry", "namespace": self._home}
-        self.admin.apply(m.manifest(m.ROLE_BINDING, ACCOUNTS, namespace, roleRef=role, subjects=[account]))
+        self.admin.apply(m.binding(ACCOUNTS, namespace, "cluster-admin", self.account, role_kind="ClusterRole"))
 
     def shut_out(self, namespace):
         self.admin.delete(*m.ROLE_BINDING, ACCOUNTS, namespace)

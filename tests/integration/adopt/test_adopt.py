@@ -89,31 +89,13 @@ async def test_a_worker_that_passes_in_the_middle_of_an_adoption_takes_nothing_a
     assert uids(admin, shop) == before
 
 
-@pytest.mark.parametrize("done", [1, 3, 4], ids=["one Role", "one binding", "all but the claim"])
-async def test_half_an_adoption_outlasts_an_unwatched_manager_but_not_its_withdrawal(
-    admin, pair, installation, kube, done
-):
-    gitops, shop = pair
-    before = uids(admin, shop)
-    work = await Adopter(kube, Policy(installation=installation.name)).survey(shop)
-    for step in work.steps[:done]:
-        await step.carry_out()
-    installation.start("run", "--watch-namespace", shop, "--resync-interval", "2s")
-    await asyncio.to_thread(eventually, lambda: reason(admin, shop), 90, equals="ManagerUnwatched")
-    assert uids(admin, shop) == before
-
-    admin.apply(m.argocd(gitops, [], [shop]))
-    await asyncio.to_thread(eventually, lambda: len(rbac_in(admin, shop)), 90, equals=len(before) - done)
-    assert {owner_of(body) for body in rbac_in(admin, shop).values()} <= {None}
-
-
 async def test_half_an_adoption_is_explained_and_ends_with_a_withdrawal_though_the_tenant_is_unwatched(
     admin, pair, installation, kube
 ):
     gitops, shop = pair
     for step in (await Adopter(kube, Policy(installation=installation.name)).survey(shop)).steps[:4]:
         await step.carry_out()
-    installation.migrate()
+    installation.hurry(STALE=5).migrate()
     watcher = installation.start("watch", "--watch-namespace", shop)
     worker = installation.start("work", "--resync-interval", "2s")
     eventually(lambda: reason(admin, shop), 90, equals="ManagerUnwatched")

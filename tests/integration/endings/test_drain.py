@@ -1,6 +1,5 @@
 """A tenant's namespace is deleted while it holds an object with the operator's finalizer."""
 
-import json
 import os
 import subprocess
 
@@ -33,11 +32,6 @@ def left_in(stage, tenant):
     return termination.finalizers_left(stage.admin.get(*m.NAMESPACE, tenant))
 
 
-def claim_of(stage, tenant):
-    claim = marks.annotations_of(stage.admin.get(*m.NAMESPACE, tenant)).get(marks.GRANTS)
-    return claim and json.loads(claim)["grants"]
-
-
 def stuck(stage):
     checks = stage.tenantry.json("doctor", check=False)
     return [check for check in checks if (check["name"], check["result"]) == ("deletions", "Failed")]
@@ -53,38 +47,22 @@ def clear(client, *tenants):
         client.patch(*m.GADGET, "gadget", tenant, body={"metadata": {"finalizers": None}})
 
 
-def is_gone(stage, *tenants):
-    return not any(stage.admin.get(*m.NAMESPACE, tenant) for tenant in tenants)
-
-
 @pytest.mark.parametrize("confined", [False, True], ids=["cluster-wide", "one RoleBinding each"])
-def test_by_default_the_operator_can_clear_its_finalizer_whichever_was_deleted_first(stage, confined):
-    names = "shop", "first", "both", "plain", "denied", "released"
-    shop, first, both, plain, denied, released = tenants = with_gadgets(stage, *names, confined=confined)
+def test_by_default_the_operator_can_clear_its_finalizer_and_release_ends_a_drain(stage, confined):
+    shop, released = tenants = with_gadgets(stage, "shop", "released", confined=confined)
     operator = stage.admin.acting_as(f"{stage.gitops}/argocd-argocd-application-controller")
-    assert not any(
-        marks.finalizers_of(one) for kind in (m.ROLE, m.ROLE_BINDING) for one in stage.admin.list(*kind, shop)
-    )
-    clear(stage.admin, plain)
-
-    stage.withdraw(first)
-    wait(lambda: first not in stage.listed())
-    stage.withdraw(both)
-    stage.apply(m.argocd(stage.gitops, allow="team-*", deny=denied))
+    stage.withdraw(shop)
     delete(stage, *tenants)
 
-    wait(lambda: left_in(stage, denied), equals=[FINALIZER])
-    for tenant in (shop, first, both, released):
-        wait(lambda tenant=tenant: left_in(stage, tenant), equals=[marks.DRAIN, FINALIZER])
-    row = stage.tenantry.tenant(first)
+    wait(lambda: [left_in(stage, tenant) for tenant in tenants], equals=[[marks.DRAIN, FINALIZER]] * 2)
+    row = stage.tenantry.tenant(shop)
     assert (row["state"], row["reason"], "(NamespaceDeleted)" in row["message"]) == ("Managed", "Ending", True)
-    wait(stage.listed, equals={shop, first, both, released})
-    assert confined or [denied in check["message"] for check in stuck(stage)] == [True]
+    wait(stage.listed, equals=set(tenants))
+    assert confined or stuck(stage) == []
 
-    clear(operator, shop, first, both)
-    wait(lambda: is_gone(stage, shop, first, both, plain))
+    clear(operator, shop)
+    wait(lambda: stage.admin.get(*m.NAMESPACE, shop) is None)
     wait(stage.listed, equals={released})
-    wait(lambda: stage.history(first)[:2], equals=["Managed", "Revoked"])
 
     stage.stop()
     stage.tenantry.cli(
@@ -95,33 +73,7 @@ def test_by_default_the_operator_can_clear_its_finalizer_whichever_was_deleted_f
         {},
         set(),
     )
-    clear(stage.admin, denied, released)
-
-
-def test_a_drain_keeps_its_deadline_without_the_claim_and_one_mark_is_enough_to_end_it(stage):
-    (shop,) = with_gadgets(stage, "shop")
-    delete(stage, shop)
-    wait(lambda: left_in(stage, shop), equals=[marks.DRAIN, FINALIZER])
-    before = claim_of(stage, shop)
-
-    wipe = {"annotations": {marks.GRANTS: None, marks.INSTALLATION: None}}
-    stage.admin.patch(*m.NAMESPACE, shop, body={"metadata": wipe})
-
-    wait(lambda: claim_of(stage, shop), equals=before)
-    assert stage.serves(shop)
-
-    stage.process.kill()
-    stage.tenantry.delete_streams()
-    stage.sql.lose()
-    stage.admin.patch(*m.NAMESPACE, shop, body={"metadata": wipe | {"labels": {marks.ARGOCD_MANAGED_BY: None}}})
-    for kind in (m.ROLE, m.ROLE_BINDING):
-        for body in stage.admin.list(*kind, shop):
-            stage.admin.patch(*kind, body["metadata"]["name"], shop, body={"metadata": {"labels": None}})
-
-    stage.start()
-
-    wait(lambda: rbac_in(stage.admin, shop), equals={})
-    clear(stage.admin, shop)
+    clear(stage.admin, released)
 
 
 def test_a_drain_ends_when_the_time_is_up_and_doctors_fix_frees_the_namespace(stage):

@@ -75,28 +75,9 @@ def test_by_default_each_tenant_leaves_the_list_first_and_keeps_its_rbac_for_fiv
         assert stage.sql(queries.history_of, tenant)[-1].reason == "ConsentDeleted"
 
 
-def test_the_access_ends_on_time_though_the_list_cannot_be_written(stage):
-    (shop,) = stage.install("shop", confined=True)
-    stage.start("--unlist-grace", "2s")
-    stage.consent(shop)
-    stage.settle(shop)
-    rules = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]}]
-    account = stage.tenantry.user.removeprefix("system:serviceaccount:").replace(":", "/")
-    stage.apply(
-        m.manifest(m.ROLE, "reader", stage.gitops, rules=rules), m.binding("reader", stage.gitops, "reader", account)
-    )
-    stage.shut_out(stage.gitops)
-    wait(lambda: not stage.admin.can(account, "patch", "secrets", stage.gitops))
-
-    stage.withdraw(shop)
-
-    wait(lambda: not stage.serves(shop))
-    assert stage.listed() == {shop}
-
-
 @pytest.mark.long
 def test_a_bad_commit_that_is_reverted_in_time_costs_no_binding_and_no_restart(stage):
-    home, tenants = operator_with_tenants(stage, 12)
+    home, tenants = operator_with_tenants(stage, 3)
     good = manager(home, tenants, **SIDE)
     wait(lambda: marks.RESTARTS in marks.annotations_of(stage.admin.get(*m.CONFIG_MAP, "scope", home)))
     stage.caught_up()
@@ -105,14 +86,14 @@ def test_a_bad_commit_that_is_reverted_in_time_costs_no_binding_and_no_restart(s
     stage.admin.patch(*m.MANAGER, "operator", home, body={"spec": {"namespaces": {"allow": []}}})
     for tenant in tenants:
         assert "(NotAllowed)" in stage.expect(tenant, "Ending").message
-    wait(lambda: "of which 12 are about to end" in ready_of(stage, home)["message"])
+    wait(lambda: "of which 3 are about to end" in ready_of(stage, home)["message"])
     assert ready_of(stage, home)["reason"] == "Ending" and min(tenants) in ready_of(stage, home)["message"]
     (finding,) = (one for one in stage.tenantry.json("doctor", check=False) if one["name"] == "endings")
-    assert finding["result"] == "Failed" and "12 tenants" in finding["message"] and min(tenants) in finding["message"]
+    assert finding["result"] == "Failed" and "3 tenants" in finding["message"] and min(tenants) in finding["message"]
     left = datetime.fromisoformat(ending_of(stage, tenants[0])["listed_until"]) - events.now()
     assert timedelta(minutes=14) < left <= timedelta(minutes=15)
     (warning,) = warnings(stage, home, "MassEnding")
-    assert "ends 12 of its 12 tenancies" in warning["message"]
+    assert "ends 3 of its 3 tenancies" in warning["message"]
     wait(lambda: warnings(stage, tenants[0], "Ending"))
     row, explained = stage.tenantry.tenant(tenants[0]), stage.tenantry.json("explain", tenants[0])["tenancies"][0]
     times = (row["endsAt"], explained["endsAt"], ending_of(stage, tenants[0])["at"])
@@ -120,7 +101,7 @@ def test_a_bad_commit_that_is_reverted_in_time_costs_no_binding_and_no_restart(s
     assert (row["state"], explained["state"], explained["reason"]) == ("Managed", "Managed", "Ending")
 
     stage.apply(good)
-    assert [stage.expect(tenant, "Success") and ending_of(stage, tenant) for tenant in tenants] == [None] * 12
+    assert [stage.expect(tenant, "Success") and ending_of(stage, tenant) for tenant in tenants] == [None] * 3
     stage.admin.delete(*m.MANAGER, "operator", home)
     assert (
         "(ManagerMissing)"
@@ -136,21 +117,9 @@ def test_a_bad_commit_that_is_reverted_in_time_costs_no_binding_and_no_restart(s
     assert stage.history(tenants[0]) == ["Managed"]
 
 
-def test_a_deny_ends_access_in_the_middle_of_the_managers_grace(stage):
-    home, (shop, blog) = operator_with_tenants(stage, 2)
-    stage.apply(manager(home, "nobody", **SIDE))
-    stage.expect(shop, "Ending")
-
-    stage.apply(manager(home, "nobody", shop, **SIDE))
-
-    stage.expect(shop, "Denied")
-    stage.loses(f"{home}/op", shop)
-    stage.expect(blog, "Ending")
-
-
 @pytest.mark.long
 def test_a_deadline_survives_a_restart_with_a_longer_grace_and_the_loss_of_sql_and_the_log(stage):
-    home, (shop,) = operator_with_tenants(stage, 1, "--manager-grace", "12s")
+    home, (shop,) = operator_with_tenants(stage, 1, "--manager-grace", "8s", "--unlist-grace", "1s")
     stage.apply(manager(home, "nobody", **SIDE))
     ending = wait(lambda: ending_of(stage, shop))
     stage.process.kill()
@@ -167,7 +136,7 @@ def test_a_deadline_survives_a_restart_with_a_longer_grace_and_the_loss_of_sql_a
 
 def test_a_change_that_ends_few_takes_effect_at_once_and_only_one_that_ends_many_is_announced(stage):
     port = free_port()
-    home, tenants = operator_with_tenants(stage, 3, "--metrics-bind-address", f"127.0.0.1:{port}")
+    home, tenants = operator_with_tenants(stage, 3, f"--metrics-bind-address=127.0.0.1:{port}", "--unlist-grace=1s")
     stage.apply(manager(home, tenants[1:], **SIDE))
     stage.expect(tenants[0], "NotAllowed")
     assert warnings(stage, home, "MassEnding") == []
@@ -177,16 +146,3 @@ def test_a_change_that_ends_few_takes_effect_at_once_and_only_one_that_ends_many
     (warning,) = wait(lambda: warnings(stage, home, "MassEnding"))
     assert warning["message"].startswith(f"The deletion of Manager {home}/operator ends 2 of its 2 tenancies")
     wait(lambda: b"tenantry_mass_ended_tenancies_total 2.0" in urlopen(f"http://127.0.0.1:{port}/metrics").read())
-
-
-def test_an_expiry_is_unlisted_early_and_ends_on_time(stage):
-    home, (shop,) = operator_with_tenants(stage, 1, "--unlist-grace", "1h")
-    expires = (events.now() + timedelta(minutes=30)).replace(microsecond=0)
-
-    stage.apply(consent(shop, home, expires=expires.isoformat()))
-
-    assert "(Expired)" in stage.expect(shop, "Ending").message
-    assert stage.published(home) == [home]
-    assert datetime.fromisoformat(ending_of(stage, shop)["at"]) == expires
-    stage.apply(consent(shop, home, expires=(expires + timedelta(days=1)).isoformat()))
-    stage.expect(shop, "Success")

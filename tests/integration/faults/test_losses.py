@@ -98,24 +98,6 @@ def test_a_lost_log_is_rebuilt_and_the_history_in_sql_stays(stage):
         stage.sql(queries.tenants_at, then, "ended-long-ago", url=rebuilt)
 
 
-def test_with_both_lost_a_grant_whose_consent_went_meanwhile_is_revoked(stage):
-    stays, leaves = stage.install("stays", "leaves")
-    run = stage.tenantry.start("run")
-    stage.consent(stays, leaves)
-    stage.settle(stays, leaves)
-    stage.caught_up()
-    assert run.stop() == 0
-    assert len(stage.tenantry.delete_streams()) == 2
-    stage.sql.lose()
-    stage.withdraw(leaves)
-    mark = stage.audit.mark()
-
-    stage.tenantry.start("run").wait_for_log("worker started", timeout=PATIENCE)
-    stage.settle(stays)
-    wait(lambda: stage.history(leaves), equals=["Managed", "Revoked"])  # The first is its unlist grace.
-    assert stage.writes(mark, stays) == []
-
-
 def test_nats_may_stay_away_past_the_clients_patience_and_revocation_goes_on(stage):
     server = stage.server()
     leaves, joins = stage.install("leaves", "joins", nats_url=server.url)

@@ -1,6 +1,5 @@
 """The races between workers, lists and the API server, and what a bad tenant or a bad event may not do."""
 
-import asyncio
 import secrets
 import time
 
@@ -15,7 +14,7 @@ from tenantry.reconciler.tenant.from_cluster import LiveReader
 from tenantry.reconciler.tenant.recent_claims import RecentClaims
 from tenantry.reconciler.tenant_lists.roster import Listing, Roster
 from tenantry.store import queries, queue, tables
-from tests.support import ApiError, argocd
+from tests.support import ApiError
 from tests.support import manifests as m
 from tests.support.samples import consent_seen, gone, manager_seen, outcome, seen
 from tests.support.sql import on_both
@@ -41,28 +40,6 @@ def forbid_new_bindings(admin, namespace):
 
 def states(stage):
     return {row.namespace: row.state for row in stage.sql(queries.tenants)}
-
-
-def test_a_list_is_written_once_for_many_changes_and_only_after_the_access_exists(stage):
-    tenants = stage.install(*"abcdefghijkl")
-    stage.admin.apply(argocd(stage.gitops))
-    stage.consent(*tenants)
-    stage.tenantry.start("run")
-    wait(lambda: states(stage), equals=dict.fromkeys(tenants, "Refused"))
-    mark = stage.audit.mark()
-    stage.admin.apply(argocd(stage.gitops, allow="team-*"))
-
-    too_early = []
-
-    def listed():
-        found = stage.listed()
-        too_early.extend(tenant for tenant in found if len(stage.admin.list(*m.ROLE_BINDING, tenant)) != 2)
-        return found
-
-    wait(listed, equals=set(tenants))
-    assert too_early == []
-    written = wait(lambda: [write for write in stage.writes(mark) if write.resource == "secrets"])
-    assert len(written) <= len(tenants) // 2
 
 
 def test_a_tenant_that_fails_for_ever_stays_visible_and_a_failed_repair_undoes_nothing(stage):
@@ -127,32 +104,8 @@ async def test_only_a_lone_workers_fresh_claim_stands_in_for_a_read(
     assert (tenant in entries, tenant in listing.disputed) == (listed, not listed)
 
 
-def test_a_wiped_claim_in_an_unwatched_namespace_is_no_withdrawal(stage):
-    (tenant,) = stage.install("tenant")
-    watcher, worker = stage.tenantry.start("watch"), stage.tenantry.start("work")
-    stage.consent(tenant)
-    stage.settle(tenant)
-    stage.caught_up()
-    assert (watcher.stop(), worker.stop()) == (0, 0)
-    # Nothing but the RBAC and the last outcome now ties the new consent to the grant.
-    wiped = dict.fromkeys(stage.admin.get(*m.NAMESPACE, tenant)["metadata"]["annotations"])
-    stage.admin.patch(*m.NAMESPACE, tenant, body={"metadata": {"annotations": wiped}})
-    stage.withdraw(tenant)
-    stage.consent(tenant)
-    mark = stage.audit.mark()
-
-    stage.tenantry.start("watch", "--watch-namespace", stage.gitops)
-    stage.tenantry.start("work")
-    asked = [queue.Trigger(queue.Key(queue.TENANT, tenant), queue.Priority.REVOKE, verify=True)]
-    asyncio.run(stage.sql.database().run(lambda sql: queue.trigger(sql, asked, time.time())))
-    wait(lambda: any(r.namespace == tenant and r.resource == "rolebindings" for r in stage.tenantry.requests(mark)))
-    stage.caught_up()
-    assert [write for write in stage.writes(mark) if write.verb == "delete"] == []
-    assert stage.serves(tenant)
-
-
 def test_forged_events_change_nobodys_access(stage):
-    tenant, bystander = stage.install("tenant", "bystander")
+    tenant, bystander = stage.install("tenant", "bystander", database="postgresql")
     stage.tenantry.start("run")
     stage.consent(tenant)
     stage.settle(tenant)

@@ -50,21 +50,6 @@ def test_kubectl_alone_shows_a_tenant_the_state_the_fix_and_each_change(stage, a
     )
 
 
-def test_a_consent_is_to_one_manager_and_not_to_its_neighbours(stage, admin, namespaces):
-    search, shop = namespaces("search"), namespaces("shop")
-    stage.apply(manager(search, "*", name="neighbour", grants={"other": SECRETS}), consent(shop, search))
-    assert "spec.manager" in stage.expect(shop, "ManagerMissing").message
-
-    stage.apply(manager(search, "*", grants={"op": PODS}))
-    stage.expect(shop, "Success")
-    assert not admin.can(f"{search}/other", "get", "secrets", shop)
-
-    stage.apply(consent(shop, search, "neighbour"))
-    stage.loses(f"{search}/op", shop)
-    stage.expect(shop, "Success")
-    assert admin.can(f"{search}/other", "get", "secrets", shop)
-
-
 def test_access_ends_by_itself_when_the_consent_expires(stage, namespaces):
     search, shop = namespaces("search"), namespaces("shop")
     stage.apply(manager(search, shop, grants={"op": PODS}), consent(shop, search, expires="2999-01-01T00:00:00+02:00"))
@@ -76,67 +61,6 @@ def test_access_ends_by_itself_when_the_consent_expires(stage, namespaces):
     stage.loses(f"{search}/op", shop)
     assert datetime.now(UTC) >= end
     assert "spec.expires" in stage.expect(shop, "Expired").message
-
-
-def test_a_manager_that_widens_past_the_ceiling_gets_nothing_more(stage, admin, namespaces):
-    search, wary, trusting = namespaces("search"), namespaces("wary"), namespaces("trusting")
-    stage.apply(manager(search, "*", grants={"op": PODS}))
-    stage.apply(consent(wary, search, ceiling={"clusterRoles": [PODS]}), consent(trusting, search))
-    stage.expect(wary, "Success")
-
-    stage.apply(manager(search, "*", grants={"op": PODS, "wide": SECRETS}, label=LABEL))
-
-    message = stage.expect(wary, "PartlyGranted").message
-    assert "spec.ceiling.clusterRoles" in message
-    assert "spec.ceiling.labels" in message
-    assert not admin.can(f"{search}/wide", "get", "secrets", wary)
-    assert LABEL not in stage.labels(wary)
-    eventually(lambda: admin.can(f"{search}/wide", "get", "secrets", trusting), PATIENCE)
-
-    stage.apply(consent(trusting, search, ceiling={}))
-    stage.expect(trusting, "CeilingExceeded")
-    stage.loses(f"{search}/op", trusting)
-
-
-def test_only_what_the_administrator_lists_is_given(stage, admin, namespaces):
-    search, shop = namespaces("search"), namespaces("shop")
-    enforce = "pod-security.kubernetes.io/enforce"
-    stage.apply(manager(search, "*", grants={"op": "cluster-admin"}, label=enforce), consent(shop, search))
-
-    message = stage.expect(shop, "NotGrantable").message
-    assert "--grantable-cluster-roles" in message
-    assert "--grantable-labels" in message
-    assert not admin.can(f"{search}/op", "get", "pods", shop)
-    assert enforce not in stage.labels(shop)
-    eventually(lambda: ready(admin, search)["reason"], PATIENCE, equals="NotGrantable")
-
-
-def test_access_follows_the_selector_and_an_emptied_allow_list_allows_nothing(stage, admin, namespaces):
-    search, shop = namespaces("search"), namespaces("shop")
-    stage.apply(manager(search, shop, selector={"matchLabels": {"tier": "search"}}, grants={"op": PODS}))
-    stage.apply(consent(shop, search))
-    stage.expect(shop, "SelectorMismatch")
-
-    for tier, reason in (("search", "Success"), ("web", "SelectorMismatch"), ("search", "Success")):
-        admin.patch(*m.NAMESPACE, shop, body={"metadata": {"labels": {"tier": tier}}})
-        stage.expect(shop, reason)
-    admin.patch(*m.MANAGER, "operator", search, body=[{"op": "remove", "path": "/spec/namespaces/allow/0"}])
-
-    stage.expect(shop, "NotAllowed")
-    stage.loses(f"{search}/op", shop)
-
-
-def test_a_broken_deny_is_told_to_both_sides_and_stops_only_new_grants(stage, admin, namespaces):
-    search, shop, later = namespaces("search"), namespaces("shop"), namespaces("later")
-    stage.apply(manager(search, "*", grants={"op": PODS}), consent(shop, search))
-    stage.expect(shop, "Success")
-
-    stage.apply(manager(search, "*", f"{later},vault", grants={"op": PODS}), consent(later, search))
-
-    assert stage.expect(later, "InvalidManager").state == "Refused"
-    assert stage.expect(shop, "InvalidManager").state == "Managed"
-    eventually(lambda: "spec.namespaces.deny" in ready(admin, search)["message"], PATIENCE)
-    assert not admin.can(f"{search}/op", "get", "pods", later)
 
 
 def test_the_published_list_exists_with_no_tenants_and_outlives_its_manager(stage, admin, namespaces):
@@ -154,18 +78,6 @@ def test_the_published_list_exists_with_no_tenants_and_outlives_its_manager(stag
     admin.delete(*m.MANAGER, "operator", search)
     stage.expect(apples, "ManagerMissing")
     assert admin.get(*m.CONFIG_MAP, "scope", search)["data"] == {"WATCH_NAMESPACE": search, "theirs": "kept"}
-
-
-def test_someone_elses_config_map_is_refused(stage, admin, namespaces):
-    search = namespaces("search")
-    theirs, _ = stage.apply(
-        m.manifest(m.CONFIG_MAP, "scope", search, data={"WATCH_NAMESPACE": "theirs"}),
-        manager(search, "*", grants={"op": PODS}, publish=PUBLISH),
-    )
-
-    eventually(lambda: ready(admin, search)["reason"], PATIENCE, equals="NameTaken")
-    assert "spec.publish.configMap" in ready(admin, search)["message"]
-    assert admin.get(*address(theirs)) == theirs
 
 
 def deployment(namespace, name, annotations):

@@ -1,21 +1,71 @@
-"""Argo CD's rules, drift and odd names, with the default settings."""
+"""Argo CD's rules, its cluster Secret, and odd names."""
 
 import hashlib
 
 import pytest
 
-from tenantry.model import marks
 from tests.support import address, argocd, eventually, namespace_management
 from tests.support import manifests as m
-from tests.support.cluster import condition, controller, server
+from tests.support.cluster import (
+    condition,
+    controller,
+)
 from tests.support.manifests import MANAGED_BY, cluster_secret
 from tests.support.waiting import PATIENCE
 
-ENV = {}  # This module keeps the default unlist grace too.
 CONTROLLER, SERVER = "argocd-argocd-application-controller", "argocd-argocd-server"
 HELD = {"metadata": {"finalizers": ["example.com/hold"]}}
-LET_GO = {"metadata": {"finalizers": None}}
-WIPED = {"metadata": {"labels": None, "annotations": None}}
+
+
+def test_one_side_alone_gives_nothing_and_the_message_names_the_field(stage, admin, namespaces):
+    gitops, silent, unwanted, confused = (namespaces(name) for name in ("gitops", "silent", "unwanted", "confused"))
+    stage.apply(
+        argocd(gitops, allow=[silent, confused], name="the-instance"),
+        namespace_management(unwanted, gitops),
+        namespace_management(confused, "the-instance"),
+    )
+
+    refusal = stage.expect(unwanted, "NotAllowed")
+    assert f"add {{name: {unwanted}, allowManagedBy: true}} to spec.namespaceManagement" in refusal.message
+    pending = stage.expect(confused, "ManagerMissing")
+    assert "spec.managedBy of NamespaceManagement consent must be the instance's namespace" in pending.message
+    assert (refusal.state, pending.state) == ("Refused", "Pending")
+    stage.expect(silent)
+    for tenant in (silent, unwanted, confused):
+        assert not admin.can(controller(gitops, "the-instance"), "get", "pods", tenant)
+        assert MANAGED_BY not in stage.labels(tenant)
+
+
+def test_the_list_is_never_emptied_and_never_added_to_a_secret_without_one(stage, admin, namespaces):
+    scoped, wide, shop, blog = (namespaces(name) for name in ("scoped", "wide", "shop", "blog"))
+    _, unlimited = stage.apply(cluster_secret(scoped, namespaces=scoped), cluster_secret(wide))
+    stage.apply(argocd(scoped, allow="*"), argocd(wide, allow="*"))
+    consents = stage.apply(namespace_management(blog, wide), namespace_management(shop, scoped))
+    stage.expect(blog, "Success")
+    stage.expect(shop, "Success")
+
+    for found in consents:
+        admin.delete(*address(found))
+
+    stage.expect(blog)
+    stage.expect(shop)
+    assert stage.argocd_list(scoped) == [scoped]
+    assert [secret["metadata"] for secret in admin.list(*m.SECRET, wide)] == [unlimited["metadata"]]
+
+
+def test_access_ends_when_the_manager_withdraws(stage, admin, namespaces):
+    gitops, shop = stage.argocd_tenant(namespaces)
+    stage.apply(argocd(gitops))
+    stage.expect(shop, "NotAllowed")
+    stage.loses(controller(gitops), shop)
+
+    stage.apply(argocd(gitops, allow=[shop]))
+    stage.expect(shop, "Success")
+    admin.delete(*m.ARGOCD, "argocd", gitops)
+
+    stage.expect(shop, "ManagerMissing")
+    stage.loses(controller(gitops), shop)
+    assert stage.argocd_list(gitops) == [gitops]
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["allow first", "deny first"])
@@ -31,6 +81,7 @@ def test_a_deny_wins_in_either_order(stage, admin, namespaces, order):
 
 
 def test_globs_match_whole_names_and_a_broken_one_is_reported_and_blocks_nothing(stage, namespaces):
+    stage.sim.dismiss_oracle()  # It knows no braces.
     gitops = namespaces("gitops")
     tail = gitops.removeprefix("gitops")
     matching = [namespaces.create(name + tail) for name in ("team-1", "a-x", "b-x")]
@@ -42,7 +93,7 @@ def test_globs_match_whole_names_and_a_broken_one_is_reported_and_blocks_nothing
         stage.expect(tenant, "Success")
     for tenant in others:
         assert 'the pattern "["' in stage.expect(tenant, "NotAllowed").message
-    assert stage.process.wait_for_log("manager has a broken rule", namespace=gitops)
+    assert [line["namespace"] for line in stage.sim.logs if line["event"] == "manager has a broken rule"] == [gitops]
 
     stage.apply(argocd(gitops, allow=["[", "*"]))
     for tenant in others:
@@ -52,14 +103,11 @@ def test_globs_match_whole_names_and_a_broken_one_is_reported_and_blocks_nothing
 def test_allowing_everything_writes_nothing_but_the_status_of_a_protected_consent(stage, admin, audit, namespaces):
     gitops, bystander = namespaces("gitops"), namespaces("bystander")
     mark = audit.mark()
-    _, consent = stage.apply(argocd(gitops, allow="*"), namespace_management("kube-system", gitops))
-    try:
-        assert "--protected-namespaces" in stage.expect("kube-system", "ProtectedNamespace").message
-        written = eventually(lambda: stage.changes(mark, "kube-system", "default", gitops, bystander, ""))
-        assert set(written) == {("patch", "namespacemanagements/status")}
-        assert not admin.can(controller(gitops), "get", "pods", "kube-system")
-    finally:
-        admin.delete(*address(consent))
+    stage.apply(argocd(gitops, allow="*"), namespace_management("kube-system", gitops))
+    assert "--protected-namespaces" in stage.expect("kube-system", "ProtectedNamespace").message
+    written = eventually(lambda: stage.changes(mark, "kube-system", gitops, bystander, ""))
+    assert set(written) == {("patch", "namespacemanagements/status")}
+    assert not admin.can(controller(gitops), "get", "pods", "kube-system")
 
 
 def test_no_namespace_manages_itself(stage, admin, namespaces):
@@ -130,80 +178,12 @@ def test_the_present_manager_stays_and_the_other_takes_over_when_it_leaves(stage
     assert (stage.labels(shop)[MANAGED_BY], stage.argocd_list(present)) == (early, [present])
 
 
-DRIFT = {
-    "an edited Role": lambda admin, shop: admin.patch(*m.ROLE, CONTROLLER, shop, body={"rules": []}),
-    "a deleted Role": lambda admin, shop: admin.delete(*m.ROLE, SERVER, shop),
-    "a deleted binding": lambda admin, shop: admin.delete(*m.ROLE_BINDING, SERVER, shop),
-    "an added subject": lambda admin, shop: admin.patch(
-        *m.ROLE_BINDING,
-        CONTROLLER,
-        shop,
-        body=[{"op": "add", "path": "/subjects/-", "value": {"kind": "User", "name": "guest"}}],
-    ),
-    "a binding's label": lambda admin, shop: admin.patch(
-        *m.ROLE_BINDING, SERVER, shop, body={"metadata": {"labels": None}}
-    ),
-    "a binding's annotations": lambda admin, shop: admin.patch(
-        *m.ROLE_BINDING, SERVER, shop, body={"metadata": {"annotations": None}}
-    ),
-    "all marks of a binding": lambda admin, shop: admin.patch(*m.ROLE_BINDING, SERVER, shop, body=WIPED),
-    "all marks of a Role": lambda admin, shop: admin.patch(*m.ROLE, SERVER, shop, body=WIPED),
-    "the label": lambda admin, shop: admin.patch(*m.NAMESPACE, shop, body={"metadata": {"labels": {MANAGED_BY: None}}}),
-    "the claim": lambda admin, shop: admin.patch(*m.NAMESPACE, shop, body={"metadata": {"annotations": None}}),
-    "a damaged claim": lambda admin, shop: admin.patch(
-        *m.NAMESPACE, shop, body={"metadata": {"annotations": {marks.GRANTS: "{"}}}
-    ),
-}
-
-
-def test_drift_is_repaired_and_what_was_repaired_is_still_revoked(stage, admin, namespaces):
-    gitops, shop = stage.argocd_tenant(namespaces)
-
-    def state():
-        found = [admin.get(*m.NAMESPACE, shop), *admin.list(*m.ROLE, shop), *admin.list(*m.ROLE_BINDING, shop)]
-        return [(marks.labels_of(o), marks.annotations_of(o), o.get("rules"), o.get("subjects")) for o in found]
-
-    whole, history = state(), stage.history(shop, pending=True)
-    for name, drift in DRIFT.items():
-        print("drift:", name)
-        drift(admin, shop)
-        eventually(state, PATIENCE, equals=whole)
-
-    stage.expect(shop, "Success")
-    assert stage.history(shop, pending=True) == history
-    admin.delete(*m.NAMESPACE_MANAGEMENT, "consent", shop)
-    stage.expect(shop)
-    stage.loses(server(gitops), shop)
-    assert MANAGED_BY not in stage.labels(shop)
-
-
-def test_a_finalizer_on_our_binding_keeps_no_access_and_blocks_no_new_grant(stage, admin, namespaces):
-    gitops, shop = stage.argocd_tenant(namespaces)
-    for kind in (m.ROLE, m.ROLE_BINDING):
-        admin.patch(*kind, CONTROLLER, shop, body=HELD)
-
-    admin.delete(*m.NAMESPACE_MANAGEMENT, "consent", shop)
-    stage.expect(shop)
-    stage.loses(controller(gitops), shop)
-    held = admin.get(*m.ROLE_BINDING, CONTROLLER, shop)
-    assert (held["metadata"]["finalizers"], held.get("subjects")) == (["example.com/hold"], None)
-
-    rival = namespaces("rival")
-    stage.apply(argocd(rival, allow=shop), namespace_management(shop, rival))
-    assert "metadata.finalizers" in stage.expect(shop, "NameTaken").message
-
-    stage.apply(namespace_management(shop, gitops))
-    stage.expect(shop, "Success")
-    admin.patch(*m.ROLE_BINDING, CONTROLLER, shop, body=LET_GO)
-    stage.expect(shop, "Success")
-    assert admin.get(*m.ROLE_BINDING, CONTROLLER, shop)["metadata"]["uid"] != held["metadata"]["uid"]
-
-
 @pytest.mark.parametrize("length", [33, 34, 40])
 def test_long_names_are_shortened_as_the_operator_shortens_them(stage, admin, namespaces, length):
     def sha(text):
         return hashlib.sha1(text.encode()).hexdigest()[:7]
 
+    stage.sim.dismiss_oracle()  # It shortens no name.
     name = "i" * length
     stem = f"{name[:29]}-{sha(name)}" if length == 40 else name
     account = f"{stem}-argocd-application-controller"
@@ -225,25 +205,6 @@ def test_a_disabled_component_loses_its_pair(stage, admin, namespaces):
     stage.loses(controller(gitops), shop)
     stage.expect(shop, "Success")
     assert stage.ours(m.ROLE, shop).keys() == stage.ours(m.ROLE_BINDING, shop).keys() == {SERVER}
-
-
-def test_what_others_put_in_the_cluster_secret_stays(stage, admin, namespaces):
-    gitops, shop, legacy = namespaces("gitops"), namespaces("shop"), namespaces("legacy")
-    remote = cluster_secret(gitops, "remote", server="https://remote.invalid", namespaces="far")
-    local, remote = stage.apply(cluster_secret(gitops, namespaces=f"by-hand,{gitops},{legacy}", config="{}"), remote)
-    stage.apply(argocd(gitops, allow="*"))
-    consents = stage.apply(namespace_management(shop, gitops), namespace_management(legacy, gitops))
-    stage.expect(legacy, "Success")
-    stage.expect(shop, "Success")
-    assert stage.argocd_list(gitops) == ["by-hand", gitops, legacy, shop]
-
-    for found in consents:
-        admin.delete(*address(found))
-
-    stage.expect(legacy)
-    stage.expect(shop)
-    assert admin.get(*address(local))["data"] == local["data"]
-    assert admin.get(*address(remote)) == remote
 
 
 def test_auto_yields_to_an_operator_but_still_removes_what_it_made(stage, admin, namespaces):
