@@ -59,9 +59,7 @@ class Installations:
         if database == "sqlite":
             database = f"sqlite:///{folder}/tenantry.db"
         elif database == "postgresql":
-            postgres = self._fixture("postgres")
-            database = postgres.create_database(unique)
-            self._cleanup.callback(postgres.drop_database, unique)
+            database = self._fixture("postgres").url  # Each installation has a schema of its own there.
         shared_nats = self._fixture("nats").url
 
         installation = Installation(

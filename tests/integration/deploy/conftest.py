@@ -5,13 +5,15 @@ No pod runs here. tests/pods has the tests that need one.
 
 import pytest
 
+from tenantry.sandbox.stack import crd_files
+from tests.support.crd_files import OWN_CRDS
 from tests.support.planes import running_plane
 from tests.support.release import Release, releases
 
 
 @pytest.fixture(scope="package")
 def plane():
-    with running_plane([], upstream=True) as plane:
+    with running_plane([file for file in crd_files() if file not in OWN_CRDS]) as plane:
         yield plane
 
 
