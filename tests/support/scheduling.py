@@ -1,9 +1,12 @@
 """A pytest plugin: which tests share a process under `make test`, which start first, and how all of them save CPU."""
 
 import contextlib
+import ctypes
 import functools
 import gc
 import os
+import platform
+import struct
 from collections import Counter
 from pathlib import Path
 
@@ -14,6 +17,7 @@ import typer.testing
 TESTS = Path(__file__).parents[1]
 # Go programs trade memory for CPU. GOMAXPROCS=1 would save more, but starves an API server on a busy machine.
 GO = {"GOGC": "400", "GODEBUG": "gcshrinkstackoff=1,madvdontneed=0"}
+SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
 
 
 def pytest_configure():
@@ -22,9 +26,17 @@ def pytest_configure():
     # Dozens of processes share the cores. Each inherits these, and then wakes and preempts the others less often.
     with contextlib.suppress(OSError):  # Only Linux has them.
         Path("/proc/self/timerslack_ns").write_text("2000000")
-        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+        _take_long_turns()
     # Otherwise Typer builds all commands from their annotations at each call.
     typer.main.get_command = typer.testing._get_command = functools.cache(typer.main.get_command)
+
+
+def _take_long_turns():
+    """A turn of 12 ms, and not 1, refills the processor's cache less often. Python has no call for this."""
+    if number := SCHED_SETATTR.get(platform.machine()):
+        size, flags, nice, priority, deadline, period = 48, 0, os.nice(0), 0, 0, 0
+        fields = size, os.SCHED_BATCH, flags, nice, priority, 12_000_000, deadline, period
+        ctypes.CDLL(None).syscall(number, 0, struct.pack("IIQiIQQQ", *fields), 0)
 
 
 def pytest_collection_finish():
