@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 PIP = $(BIN)/python -m pip --disable-pip-version-check
 install = $(BIN)/uv pip install --python $(BIN)/python --compile-bytecode $(1) || $(PIP) install $(1)
 
-.PHONY: demo ui test test-fast test-clients test-pods lint simulate chaos bench install dev pins clean
+.PHONY: demo ui test test-fast test-clients test-pods lint simulate simulate-proxy chaos bench install dev pins clean
 
 demo: install
 	@$(BIN)/tenantry demo
@@ -40,6 +40,9 @@ lint: dev
 
 simulate: dev
 	$(BIN)/python -m tests.simulation $(ARGS)
+
+simulate-proxy: dev
+	$(BIN)/python -m tests.simulation.proxy $(ARGS)
 
 chaos: dev
 	$(BIN)/python -m tests.chaos $(ARGS)

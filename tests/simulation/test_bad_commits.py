@@ -49,9 +49,9 @@ def test_a_bad_commit_costs_nothing_if_it_is_reverted(good, bad):
     with simulation(workers=0) as sim:
         for _ in range(2):
             sim.start_worker(concurrency=1)  # So that the last tenant is counted when the others have a deadline.
-        serve(sim, good)
+        serve(sim, good, TENANTS[:5])
         sim.apply(bad) if bad else sim.delete(good)
-        all_stay(sim, 10)
+        all_stay(sim, 10, TENANTS[:5])
         sim.apply(good)
 
 

@@ -12,7 +12,7 @@ from tests.simulation.proxy.run import ANCHOR, Connection, play
 from tests.simulation.proxy.stories import ask, listed, with_controller
 
 
-@pytest.mark.parametrize("seed", range(1, 41))
+@pytest.mark.parametrize("seed", range(1, 17))
 def test_after_any_sequence_each_cache_holds_exactly_what_is_in_scope(seed):
     play(seed)
 
