@@ -1,5 +1,6 @@
 """Rendering the Helm chart. Nothing here starts a server."""
 
+import functools
 import json
 import os
 import subprocess
@@ -42,9 +43,12 @@ def run(program, *arguments, kubeconfig=os.devnull, input=""):
     return done.stdout
 
 
+_run_once = functools.cache(run)
+
+
 def template(*flags, chart=CHART, release="tenantry", namespace="tenantry-system", **values):
     arguments = [release, chart, "--namespace", namespace, "--include-crds", "--values=-", *flags]
-    return run("helm", "template", *arguments, input=json.dumps(values))
+    return (_run_once if chart == CHART else run)("helm", "template", *arguments, input=json.dumps(values))
 
 
 class Objects(list):

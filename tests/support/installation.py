@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import re
+import shlex
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
@@ -12,6 +13,7 @@ import nats
 from typer.testing import CliRunner
 
 from tenantry.cli.main import app
+from tenantry.sandbox.binaries import find
 from tenantry.sandbox.stack import clean_environment
 from tests.support.log import EventLog
 from tests.support.process import COMMAND, PYTHON_ENVIRONMENT, Process
@@ -40,7 +42,6 @@ class Installation:
 
     Every command gets `self.env`, and then its own `env=`; a value of None unsets a variable. Nothing is
     inherited from the caller but PATH and the like. The home and data folders are inside `self.folder`.
-    `self.command` stands for the word `tenantry` in a shell script.
     """
 
     def __init__(
@@ -104,6 +105,27 @@ class Installation:
         )
         if check and done.returncode:
             raise AssertionError(f"tenantry {' '.join(words)}: exit code {done.returncode}\n{done.stderr}")
+        return done
+
+    def shell(self, script, *, env=None, folder=".", input="", code=0):
+        """Run a script as a user would, with tenantry, kubectl and helm on the PATH. It must exit with `code`."""
+        __tracebackhide__ = True
+        if not (programs := self.folder / "bin").exists():
+            programs.mkdir()
+            (programs / "tenantry").write_text(f'#!/bin/sh\nexec {shlex.join(self.command)} "$@"\n')
+            (programs / "tenantry").chmod(0o755)
+            for program in ("kubectl", "helm"):
+                (programs / program).symlink_to(find(program))
+        done = subprocess.run(
+            ["bash", "-eo", "pipefail", "-c", script],
+            env=self._environment(env) | {"PATH": f"{programs}{os.pathsep}{self.env['PATH']}"},
+            cwd=self.folder / folder,
+            input=input,
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+        assert done.returncode == code, f"$ {script}\n{done.stdout}{done.stderr}"
         return done
 
     def json(self, *arguments, **options):

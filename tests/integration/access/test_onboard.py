@@ -1,7 +1,6 @@
 """`confine` and `onboard` together. The commands of the README that `onboard` writes are run as they stand."""
 
 import json
-import os
 import re
 import shlex
 import subprocess
@@ -18,12 +17,12 @@ from tenantry.model.rules import merged, rules_of
 from tenantry.process.settings import ClusterSettings
 from tenantry.sandbox import workloads
 from tenantry.sandbox.admin import ApiError, address
-from tenantry.sandbox.binaries import find
 from tenantry.sandbox.process import HOST, free_port
 from tenantry.sandbox.stack import clean_environment
 from tests.support import chart, eventually
 from tests.support import manifests as m
-from tests.support.process import PYTHON_ENVIRONMENT, ROOT
+from tests.support.installation import ONLY_KUBECONFIG
+from tests.support.process import ROOT
 from tests.support.proxy_site import Client
 from tests.support.rbac import bind, role, rule
 
@@ -33,21 +32,7 @@ DEPLOYMENT = ("apps/v1", "Deployment")
 
 
 def shell(installation, line, folder="."):
-    """Runs a line with tenantry, kubectl and helm on the PATH."""
-    if not (programs := installation.folder / "bin").exists():
-        programs.mkdir()
-        (programs / "tenantry").write_text(f'#!/bin/sh\nexec {shlex.join(installation.command)} "$@"\n')
-        (programs / "tenantry").chmod(0o755)
-        for program in ("kubectl", "helm"):
-            (programs / program).symlink_to(find(program))
-    env = clean_environment() | PYTHON_ENVIRONMENT
-    env |= {"HOME": str(installation.folder), "KUBECONFIG": str(installation.kubeconfig)}
-    env["PATH"] = f"{programs}{os.pathsep}{env['PATH']}"
-    command = ["bash", "-o", "pipefail", "-c", line]
-    done = subprocess.run(
-        command, cwd=installation.folder / folder, env=env, capture_output=True, text=True, timeout=120
-    )
-    assert done.returncode == 0, f"$ {line}\n{done.stderr}"
+    installation.shell(line, env=ONLY_KUBECONFIG | {"TENANTRY_INSTALLATION": None}, folder=folder)
 
 
 def onboard(tenantry, account, *options, out="move"):

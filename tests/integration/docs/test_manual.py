@@ -1,13 +1,10 @@
 """The manual's commands are run as they are written."""
 
-import os
 import re
 import shlex
-import subprocess
 
 import pytest
 
-from tenantry.sandbox.binaries import find
 from tests.support import eventually
 from tests.support.crd_files import third_party_crds
 from tests.support.process import ROOT
@@ -41,16 +38,8 @@ class Reader:
     def __init__(self, installation):
         self._installation = installation
         self._running = {}
-        folder = installation.folder
-        (folder / "bin").mkdir()
-        (folder / "bin/tenantry").write_text(f'#!/bin/sh\nexec {shlex.join(installation.command)} "$@"\n')
-        (folder / "bin/tenantry").chmod(0o755)
-        for program in ("kubectl", "helm"):
-            (folder / "bin" / program).symlink_to(find(program))
         for part in ("examples", "deploy"):
-            (folder / part).symlink_to(ROOT / part)
-        self._env = {name: str(value) for name, value in installation.env.items() if value is not None}
-        self._env["PATH"] = f"{folder}/bin{os.pathsep}{self._env['PATH']}"
+            (installation.folder / part).symlink_to(ROOT / part)
 
     def type(self, line):
         line = line.replace("--installation NAME", f"--installation {self._installation.name}")
@@ -65,18 +54,8 @@ class Reader:
             assert self._running.pop(False).stop() == 0
 
     def _shell(self, line):
-        done = subprocess.run(
-            ["bash", "-o", "pipefail", "-c", line],
-            env=self._env,
-            cwd=self._installation.folder,
-            input="y\n",
-            capture_output=True,
-            text=True,
-            timeout=120,
-        )
         expected = next((code for start, code in EXPECTED.items() if line.startswith(start)), 0)
-        assert done.returncode == expected, f"$ {line}\n{done.stdout}{done.stderr}"
-        return True
+        return self._installation.shell(line, input="y\n", code=expected)
 
     def _run(self, arguments):
         is_dry = "--dry-run" in arguments

@@ -1,12 +1,8 @@
 """A tenant's namespace is deleted while it holds an object with the operator's finalizer."""
 
-import os
-import subprocess
-
 import pytest
 
 from tenantry.model import marks, termination
-from tenantry.sandbox.binaries import find
 from tests.support import manifests as m
 from tests.support.cluster import rbac_in
 from tests.support.waiting import wait
@@ -86,12 +82,7 @@ def test_a_drain_ends_when_the_time_is_up_and_doctors_fix_frees_the_namespace(st
     (finding,) = stuck(stage)
     (note,) = stage.tenantry.json("explain", shop, check=False)["notes"]
     assert FINALIZER in finding["message"] and note["fix"] == finding["fix"]
-    env = {
-        "PATH": f"{find('kubectl').parent}:{os.defpath}",
-        "KUBECONFIG": stage.tenantry.kubeconfig,
-        "HOME": stage.tenantry.folder,
-    }
-    subprocess.run(["sh", "-ec", "\n".join(finding["fix"]["commands"])], env=env, check=True)
+    stage.tenantry.shell("\n".join(finding["fix"]["commands"]))
     wait(lambda: stage.admin.get(*m.NAMESPACE, shop) is None)
 
 

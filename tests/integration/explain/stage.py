@@ -4,11 +4,9 @@ import contextlib
 import json
 import re
 import shlex
-import subprocess
 
 from tenantry.log import liveness
 from tenantry.model import events
-from tenantry.sandbox.binaries import find
 from tenantry.store import queries
 from tests.support import eventually
 from tests.support import manifests as m
@@ -154,12 +152,8 @@ class ExplainStage(Stage):
                 self.shell("\n".join(lines), edit=edit)
 
     def shell(self, script, *, edit=None, env=None):
-        env = {name: str(value) for name, value in (self.tenantry.env | (env or {})).items() if value is not None}
-        env |= {"TENANTRY_YES": "1", "KUBE_EDITOR": shlex.join(["sed", "-i.old", "-e", edit or ""])}
-        kubectl, tenantry = shlex.quote(str(find("kubectl"))), shlex.join(self.tenantry.command)
-        functions = f'kubectl() {{ {kubectl} "$@"; }}; tenantry() {{ {tenantry} "$@"; }}'
-        done = subprocess.run(["sh", "-ec", f"{functions}\n{script}"], env=env, capture_output=True, text=True)
-        assert done.returncode == 0, f"{script}\n{done.stderr}"
+        editor = shlex.join(["sed", "-i.old", "-e", edit or ""])
+        self.tenantry.shell(script, env={"TENANTRY_YES": "1", "KUBE_EDITOR": editor, **(env or {})})
 
     def _follow_doctor(self, line):
         printed = self.run(*shlex.split(line.replace("NAMESPACE/NAME", self.worker_account))[1:]).stdout

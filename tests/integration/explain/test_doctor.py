@@ -208,16 +208,6 @@ def test_explain_and_doctor_answer_alike_from_postgresql(stage, installations):
     assert stage.explained(shop, env=env)["since"] == stage.explained(shop)["since"]
 
 
-def test_missing_crds_are_found(stage, own_control_plane):
-    env = {"KUBECONFIG": own_control_plane.kubeconfig}
-    crd = ("apiextensions.k8s.io/v1", "CustomResourceDefinition", "consents.tenantry.dev")
-    own_control_plane.admin.delete(*crd)
-    eventually(lambda: own_control_plane.admin.get(*crd) is None, 90)
-    [finding] = eventually(lambda: stage.findings("crds", env=env))
-    stage.shell(*finding["fix"]["commands"], env=env)
-    eventually(lambda: stage.findings("crds", env=env), equals=[])
-
-
 def test_the_manual_describes_every_check():
     manual = (ROOT / "docs/troubleshooting.md").read_text()
     assert [name for name in CHECKS if f"| `{name}` |" not in manual] == []

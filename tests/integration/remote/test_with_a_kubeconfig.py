@@ -4,14 +4,12 @@ The tests share one release. Those about tenants come last, since they widen its
 """
 
 import json
-import subprocess
 
 import psutil
 import pytest
 import urllib3
 import yaml
 
-from tenantry.sandbox.binaries import find
 from tests.integration.remote.site import Site
 from tests.support import ApiError, address, eventually
 from tests.support import manifests as m
@@ -208,8 +206,7 @@ def test_a_tenant_finds_a_controller_and_pastes_a_consent_that_holds_it_to_what_
 
     env = site.laptop("people/acme")
     printed = cli("managers", "-n", "acme-labs", "--kubeconfig", env["KUBECONFIG"], env=env).stdout
-    script = f'kubectl() {{ {find("kubectl")} "$@"; }}\n{printed[printed.index("echo ") :]}'
-    subprocess.run(["sh", "-ec", script], env={"HOME": site.tenantry.folder}, check=True, capture_output=True)
+    site.tenantry.shell(printed[printed.index("echo ") :], env=env | {"KUBECONFIG": None})
     eventually(lambda: admin.can("ops/operator", "get", "secrets", "acme-labs"), 90)
     role = admin.get(*m.CLUSTER_ROLE, "search")
     more = {"apiGroups": [""], "resources": ["pods/exec"], "verbs": ["create"]}

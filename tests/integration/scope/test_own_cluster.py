@@ -101,3 +101,16 @@ def test_a_restart_of_the_api_server_loses_nothing_and_invents_nothing(world):
         "ObjectGone",
         "ObjectSeen",
     ]
+
+
+def test_doctor_finds_a_missing_crd_and_its_fix_installs_it(world):
+    def findings():
+        checks = world.installation.json("doctor", check=False)
+        return [one for one in checks if (one["name"], one["result"]) == ("crds", "Failed")]
+
+    crd = ("apiextensions.k8s.io/v1", "CustomResourceDefinition", "consents.tenantry.dev")
+    world.admin.delete(*crd)
+    eventually(lambda: world.admin.get(*crd) is None, PATIENCE)
+    [finding] = eventually(findings)
+    world.installation.shell(*finding["fix"]["commands"])
+    eventually(findings, equals=[])
