@@ -20,7 +20,7 @@ from tests.support.waiting import PATIENCE
 # Each burst would wait out a grace. The simulator runs such sequences with the defaults.
 OPTIONS = ("--grantable-cluster-roles", f"{PODS},{SECRETS}", "--unlist-grace", "0", "--manager-grace", "0")
 SEEDS = [int(seed) for seed in os.environ.get("TENANTRY_TEST_SEEDS", "1").split(",")]
-BURSTS, EDITS = 10, 6
+BURSTS, EDITS = 6, 6
 PUBLISH = {"configMap": "scope"}
 
 

@@ -10,7 +10,7 @@ from tenantry.model import marks
 from tenantry.sandbox.binaries import find
 from tests.support import address, argocd, eventually, namespace_management
 from tests.support import manifests as m
-from tests.support.cluster import SECRET_NAME, as_the_operator_left_it, condition, controller, server
+from tests.support.cluster import SECRET_NAME, as_the_operator_left_it, condition, controller
 from tests.support.manifests import binding, cluster_secret
 from tests.support.waiting import PATIENCE
 
@@ -118,15 +118,6 @@ def test_a_teams_own_secret_gets_no_entry_and_no_rival(stage, admin, namespaces,
     assert "credentials of its own" in list_check(stage, shop)["message"]
 
 
-def test_a_secret_that_became_a_teams_own_still_loses_our_entries(stage, admin, namespaces):
-    gitops, shop = stage.argocd_tenant(namespaces)
-    admin.patch(*m.SECRET, SECRET_NAME, gitops, body={"stringData": {"project": "team"}})
-    admin.delete(*m.NAMESPACE_MANAGEMENT, "consent", shop)
-
-    stage.expect(shop)
-    assert stage.argocd_list(gitops) == [gitops]
-
-
 def test_doctor_wants_respect_rbac_and_a_list_for_a_namespaced_instance(stage, admin, namespaces):
     gitops, shop = namespaces("gitops"), namespaces("shop")
     stage.apply(
@@ -176,14 +167,6 @@ def test_a_long_name_is_bound_as_each_release_of_the_operator_spells_it(stage, a
     admin.delete(*m.NAMESPACE_MANAGEMENT, "consent", shop)
     stage.expect(shop)
     assert admin.list(*m.ROLE, shop, marks.selector(stage.tenantry.name)) == []
-
-
-def test_the_server_may_exec_only_while_the_web_terminal_is_on(stage, admin, namespaces):
-    gitops, shop = stage.argocd_tenant(namespaces, webTerminalEnabled=True)
-    assert admin.can(server(gitops), "create", "pods/exec", shop)
-
-    stage.apply(argocd(gitops, allow=shop, webTerminalEnabled=False))
-    eventually(lambda: not admin.can(server(gitops), "create", "pods/exec", shop), PATIENCE)
 
 
 def test_explain_names_the_operators_bindings_only_once_their_label_is_gone(stage, admin, namespaces):

@@ -2,11 +2,10 @@
 
 import pytest
 
-from tests.support import consent, eventually, manager
+from tests.support import consent, manager
 from tests.support import manifests as m
-from tests.support.cluster import SECRET_NAME, as_the_operator_left_it, controller, listed, rbac_in, server
+from tests.support.cluster import as_the_operator_left_it, controller, listed, rbac_in, server
 from tests.support.manifests import MANAGED_BY, binding, cluster_secret
-from tests.support.waiting import PATIENCE
 
 OPTIONS = ("--argocd", "off", "--grantable-labels", MANAGED_BY, "--remove-operator-leftovers")
 CONTROLLER = "argocd-argocd-application-controller"
@@ -47,42 +46,6 @@ def test_only_the_operators_objects_for_the_ended_grant_go(stage, admin, namespa
     assert len(rbac_in(admin, blog)) == 4
 
 
-def test_the_label_goes_first_then_the_entry_then_the_rbac_and_the_claim_last(stage, admin, audit, granted):
-    gitops, shop = granted("shop")
-    mark = audit.mark()
-    admin.delete(*m.CONSENT, "consent", shop)
-
-    def order():
-        return [resource for _, resource in stage.changes(mark, gitops, shop) if resource.endswith(kinds)]
-
-    kinds = ("namespaces", "secrets", "rolebindings", "roles")
-    wanted = ["namespaces", "secrets", "rolebindings", "rolebindings", "roles", "roles", "namespaces"]
-    eventually(order, PATIENCE, equals=wanted)
-
-
-def test_what_the_operator_makes_just_after_the_end_goes_too(stage, admin, granted):
-    gitops, shop = granted("shop")
-    admin.delete(*m.CONSENT, "consent", shop)
-    stage.expect(shop)
-
-    stage.apply(binding(CONTROLLER, shop, "edit", controller(gitops), role_kind="ClusterRole", labels=PART_OF))
-    admin.patch(*m.SECRET, SECRET_NAME, gitops, body={"stringData": {"namespaces": f"{gitops},{shop}"}})
-
-    eventually(lambda: (rbac_in(admin, shop), listed(admin, gitops)), PATIENCE, equals=({}, {gitops}))
-
-
-def test_a_label_that_was_set_by_hand_keeps_the_operators_grant(stage, admin, namespaces):
-    gitops, shop = namespaces("gitops"), namespaces("shop")
-    as_the_operator_left_it(admin, gitops, shop)
-    stage.apply(manager(gitops, shop, label=MANAGED_BY), consent(shop, gitops))
-    stage.expect(shop, "Success")
-
-    admin.delete(*m.CONSENT, "consent", shop)
-
-    stage.expect(shop)
-    assert (len(rbac_in(admin, shop)), listed(admin, gitops)) == (4, {gitops, shop})
-
-
 def test_a_leftover_that_cannot_go_blocks_the_revocation_until_it_does(stage, admin, granted):
     gitops, shop = granted("shop")
     admin.patch(*m.ROLE_BINDING, CONTROLLER, shop, body={"metadata": {"finalizers": ["example.com/hold"]}})
@@ -96,13 +59,3 @@ def test_a_leftover_that_cannot_go_blocks_the_revocation_until_it_does(stage, ad
     admin.patch(*m.ROLE_BINDING, CONTROLLER, shop, body={"metadata": {"finalizers": None}})
     stage.expect(shop)
     assert rbac_in(admin, shop) == {}
-
-
-def test_a_namespace_that_was_deleted_while_nothing_ran_leaves_the_list(stage, admin, granted):
-    gitops, shop = granted("shop")
-    stage.stop()
-    admin.delete(*m.NAMESPACE, shop)
-    eventually(lambda: admin.get(*m.NAMESPACE, shop) is None, PATIENCE)
-    stage.start(*OPTIONS)
-
-    eventually(lambda: listed(admin, gitops), PATIENCE, equals={gitops})

@@ -5,16 +5,13 @@ import contextlib
 import pytest
 
 from tenantry.model import marks
-from tests.support import ApiError, address, argocd, consent, eventually, manager, namespace_management
+from tests.support import ApiError, address, argocd, eventually, namespace_management
 from tests.support import manifests as m
-from tests.support.cluster import PODS, controller, rbac_in
+from tests.support.cluster import controller, rbac_in
 from tests.support.manifests import MANAGED_BY
 from tests.support.webhook import mutating
 
-RESTART_SECONDS = 3600
-OPTIONS = ("--grantable-cluster-roles", PODS, "--restart-interval", f"{RESTART_SECONDS}s")
 ADMISSION = "admissionregistration.k8s.io/v1"
-DEPLOYMENT = ("apps/v1", "Deployment")
 
 
 def stripping(field, key):
@@ -87,55 +84,6 @@ def test_a_repair_that_a_webhook_alters_fails_and_leaves_the_rest(stage, admin, 
     stage.expect(shop, "Success")
 
 
-def test_our_rbac_asks_not_to_be_copied_into_child_namespaces(stage, admin, namespaces):
-    _, shop = stage.argocd_tenant(namespaces)
-
-    def asked():
-        return [marks.annotations_of(body).get("propagate.hnc.x-k8s.io/none") for body in rbac_in(admin, shop).values()]
-
-    assert asked() == ["true"] * 4
-    gone = {"metadata": {"annotations": {"propagate.hnc.x-k8s.io/none": None}}}
-    admin.patch(*m.ROLE_BINDING, "argocd-argocd-server", shop, body=gone)
-    eventually(asked, equals=["true"] * 4)
-
-
-def test_an_unrelated_edit_of_an_argocd_does_not_double_every_later_reading(stage, admin, audit, namespaces):
-    gitops, shop = stage.argocd_tenant(namespaces)
-    admin.patch(*m.ARGOCD, "argocd", gitops, body={"spec": {"version": "v3.2.7"}})
-
-    def readings_for_a_repair():
-        mark = audit.mark()
-        admin.delete(*m.ROLE_BINDING, "argocd-argocd-server", shop)
-        eventually(lambda: ("create", "rolebindings") in stage.changes(mark, shop))
-        requests = [(one.verb, one.resource) for one in stage.tenantry.requests(mark) if one.namespace == shop]
-        return requests[: requests.index(("create", "rolebindings"))].count(("list", "namespacemanagements"))
-
-    readings_for_a_repair()
-    assert readings_for_a_repair() == 1
-
-
-def test_the_restart_interval_holds_though_a_deploy_tool_replaces_the_deployment(stage, admin, namespaces):
-    search, shop, blog = namespaces("search"), namespaces("shop"), namespaces("blog")
-    labels = {"app": "operator"}
-    pod = {
-        "metadata": {"labels": labels},
-        "spec": {"containers": [{"name": "operator", "image": "example.invalid/op"}]},
-    }
-    deployment = m.manifest(DEPLOYMENT, "operator", search, spec={"selector": {"matchLabels": labels}, "template": pod})
-    deployment["metadata"]["annotations"] = {marks.RESTART: "true"}
-    admin.create(deployment)
-    publish = {"configMap": "scope", "restart": ["operator"]}
-    stage.apply(manager(search, "*", grants={"op": PODS}, publish=publish), consent(shop, search))
-    eventually(lambda: marks.RESTARTS in marks.annotations_of(admin.get(*m.CONFIG_MAP, "scope", search) or {}))
-
-    admin.request("PUT", admin.path(*address(deployment)), deployment)
-    # With no burst to wait for, only the interval stands between the next look at the list and a restart.
-    admin.patch(*m.CONFIG_MAP, "scope", search, body={"metadata": {"annotations": {marks.CHANGED_AT: None}}})
-    stage.apply(manager(search, "*", deny=blog, grants={"op": PODS}, publish=publish))
-    eventually(lambda: admin.get(*m.MANAGER, "operator", search)["status"]["conditions"][0]["observedGeneration"] == 2)
-    assert len(stage.process.logs("deployment restarted", namespace=search)) == 1
-
-
 def test_a_policy_that_demands_a_label_is_named_as_admission_and_can_be_met(stage, admin, namespaces, request):
     gitops, shop = namespaces("gitops"), namespaces("shop")
     rule = {
@@ -182,5 +130,5 @@ def test_a_policy_that_demands_a_label_is_named_as_admission_and_can_be_met(stag
     stage.start("--rbac-labels", "team=platform", "--rbac-annotations", '{"example.com/ticket": "a, b"}')
     stage.expect(shop, "Success")
     assert extras() == ("platform", "a, b")
-    stage.start(*OPTIONS, "--rbac-labels", "team=core")
+    stage.start("--rbac-labels", "team=core")
     eventually(extras, equals=("core", None))

@@ -1,5 +1,6 @@
 """Manager and Consent."""
 
+from tenantry.model import marks
 from tests.support import address, consent, eventually, manager
 from tests.support import manifests as m
 from tests.support.cluster import PODS, SECRETS, condition
@@ -99,3 +100,28 @@ def test_someone_elses_config_map_is_refused(stage, admin, namespaces):
     eventually(lambda: ready(admin, search)["reason"], PATIENCE, equals="NameTaken")
     assert "spec.publish.configMap" in ready(admin, search)["message"]
     assert admin.get(*address(theirs)) == theirs
+
+
+def test_the_restart_interval_holds_though_a_deploy_tool_replaces_the_deployment(unstarted, admin, namespaces):
+    stage = unstarted.start(restart_seconds=3600)
+    search, shop, blog = namespaces("search"), namespaces("shop"), namespaces("blog")
+    labels = {"app": "operator"}
+    pod = {
+        "metadata": {"labels": labels},
+        "spec": {"containers": [{"name": "operator", "image": "example.invalid/op"}]},
+    }
+    deployment = m.manifest(
+        ("apps/v1", "Deployment"), "operator", search, spec={"selector": {"matchLabels": labels}, "template": pod}
+    )
+    deployment["metadata"]["annotations"] = {marks.RESTART: "true"}
+    admin.create(deployment)
+    publish = {"configMap": "scope", "restart": ["operator"]}
+    stage.apply(manager(search, "*", grants={"op": PODS}, publish=publish), consent(shop, search))
+    eventually(lambda: marks.RESTARTS in marks.annotations_of(admin.get(*m.CONFIG_MAP, "scope", search) or {}))
+
+    admin.request("PUT", admin.path(*address(deployment)), deployment)
+    # With no burst to wait for, only the interval stands between the next look at the list and a restart.
+    admin.patch(*m.CONFIG_MAP, "scope", search, body={"metadata": {"annotations": {marks.CHANGED_AT: None}}})
+    stage.apply(manager(search, "*", deny=blog, grants={"op": PODS}, publish=publish))
+    eventually(lambda: admin.get(*m.MANAGER, "operator", search)["status"]["conditions"][0]["observedGeneration"] == 2)
+    assert [line["namespace"] for line in stage.sim.logs if line["event"] == "deployment restarted"] == [search]

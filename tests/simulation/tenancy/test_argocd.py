@@ -4,11 +4,15 @@ import hashlib
 
 import pytest
 
+from tenantry.model import marks
 from tests.support import address, argocd, eventually, namespace_management
 from tests.support import manifests as m
 from tests.support.cluster import (
+    SECRET_NAME,
     condition,
     controller,
+    rbac_in,
+    server,
 )
 from tests.support.manifests import MANAGED_BY, cluster_secret
 from tests.support.waiting import PATIENCE
@@ -231,3 +235,47 @@ def test_auto_yields_to_an_operator_but_still_removes_what_it_made(stage, admin,
     stage.expect(shop)
     stage.loses(controller(gitops), shop)
     assert stage.argocd_list(gitops) == [gitops]
+
+
+def test_a_secret_that_became_a_teams_own_still_loses_our_entries(stage, admin, namespaces):
+    gitops, shop = stage.argocd_tenant(namespaces)
+    admin.patch(*m.SECRET, SECRET_NAME, gitops, body={"stringData": {"project": "team"}})
+    admin.delete(*m.NAMESPACE_MANAGEMENT, "consent", shop)
+
+    stage.expect(shop)
+    assert stage.argocd_list(gitops) == [gitops]
+
+
+def test_the_server_may_exec_only_while_the_web_terminal_is_on(stage, admin, namespaces):
+    gitops, shop = stage.argocd_tenant(namespaces, webTerminalEnabled=True)
+    assert admin.can(server(gitops), "create", "pods/exec", shop)
+
+    stage.apply(argocd(gitops, allow=shop, webTerminalEnabled=False))
+    eventually(lambda: not admin.can(server(gitops), "create", "pods/exec", shop), PATIENCE)
+
+
+def test_our_rbac_asks_not_to_be_copied_into_child_namespaces(stage, admin, namespaces):
+    _, shop = stage.argocd_tenant(namespaces)
+
+    def asked():
+        return [marks.annotations_of(body).get("propagate.hnc.x-k8s.io/none") for body in rbac_in(admin, shop).values()]
+
+    assert asked() == ["true"] * 4
+    gone = {"metadata": {"annotations": {"propagate.hnc.x-k8s.io/none": None}}}
+    admin.patch(*m.ROLE_BINDING, "argocd-argocd-server", shop, body=gone)
+    eventually(asked, equals=["true"] * 4)
+
+
+def test_an_unrelated_edit_of_an_argocd_does_not_double_every_later_reading(stage, admin, audit, namespaces):
+    gitops, shop = stage.argocd_tenant(namespaces)
+    admin.patch(*m.ARGOCD, "argocd", gitops, body={"spec": {"version": "v3.2.7"}})
+
+    def readings_for_a_repair():
+        mark = audit.mark()
+        admin.delete(*m.ROLE_BINDING, "argocd-argocd-server", shop)
+        eventually(lambda: ("create", "rolebindings") in stage.changes(mark, shop))
+        requests = [(one.verb, one.resource) for one in stage.tenantry.requests(mark) if one.namespace == shop]
+        return requests[: requests.index(("create", "rolebindings"))].count(("list", "namespacemanagements"))
+
+    readings_for_a_repair()
+    assert readings_for_a_repair() == 1
