@@ -60,7 +60,11 @@ class Drift:
         self._woken.set()
 
     def present(self, kind: str) -> set[Key]:
-        return {(namespace, name) for namespace, held in self._present.items() for its, name in held if its == kind}
+        """The objects of this kind that are remembered here. The log may lack them, or have their deletion already."""
+        if kind == NAMESPACE.name:
+            return {(name, name) for name, wanted in self._claimed.items() if wanted}
+        held = (*self._present.items(), *self._unanswered.items())
+        return {(namespace, name) for namespace, objects in held for its, name in objects if its == kind}
 
     def listed(self, kind: str) -> None:
         """Nothing is compared until the claims and the RBAC have each been listed once."""

@@ -175,7 +175,7 @@ class KindWatch:
         else:
             if not kind and self.phase is not Phase.MISSING:
                 await discovery.check_server(self._kube)
-            await self._forget(self._mirror.present(), None)
+            await self._forget(self._present(), None)
             alike = self._settings.near_misses.get(self.kind)
             hint = f"; did you mean {' or '.join(alike)}?" if alike else ""
             self._enter(Phase.MISSING, f"the API server does not serve this kind: its CRD is not installed{hint}")

@@ -8,8 +8,8 @@ from tenantry.model.events import ObjectSeen, subject_of
 from tenantry.model.extract import extract
 from tenantry.model.names import digest
 from tests.simulation.database import INSTALLATION
-from tests.simulation.network import API, CRASH_AFTER, HANGS
-from tests.simulation.simulation import simulation
+from tests.simulation.network import API, CRASH_AFTER, HANGS, LOST
+from tests.simulation.simulation import NO_ENDINGS, simulation
 from tests.support import argocd, consent, manager, namespace_management
 from tests.support import manifests as m
 from tests.support.agreement import CLAIM
@@ -198,3 +198,23 @@ def test_a_consent_says_degraded_though_it_was_checked_before_its_first_status_c
             sim.run_until(lambda: sim.tenants() and sim.tenants()[0].check)
             sim.run(2)
         sim.run_until(lambda: condition(sim.get(CONSENT), "Degraded"))
+
+
+@pytest.mark.parametrize("gone", [SHOP, CONSENT], ids=["a claimed namespace", "an unanswered consent"])
+def test_a_watcher_forgets_what_it_last_saw_before_another_logged_its_deletion(gone):
+    def lose_its_events(call):
+        is_hit = (call.process, call.service, call.verb) == (sim.watchers[0], API, "event")
+        return sim.strike(call, LOST, 1) if is_hit else None
+
+    with simulation(watchers=2, resync_seconds=20, **NO_ENDINGS) as sim:
+        granted(sim)
+        with sim.outage(API, 500, role="worker"):
+            if gone is CONSENT:
+                sim.objects.patch("namespacemanagements", "shop", "consent", {"status": None}, "kubectl", status=True)
+                sim.run(1)
+            sim.network.traps.append(lose_its_events)
+            sim.delete(gone)
+            sim.run(45)
+            before = logged(sim)
+            sim.run(45)
+            assert logged(sim) == before and not drift(sim)
