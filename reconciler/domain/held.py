@@ -20,17 +20,12 @@ def established(situation: Situation, policy: Policy, named: ManagerRef) -> Gran
     )
     # Two Argo CD instances of one name have bindings of the same names, and a claim may have been copied here.
     bindings = [situation.bindings.get(right.binding) for right in grant.rights]
-    granted = [one for one in situation.previous.values() if one.granted and one.tenancy.manager == grant.manager]
     has_worked = (
         grant.ending is not None
         or all(binding and binding.manager in (grant.manager.mark, "") for binding in bindings)
-        or granted
+        or any(outcome.granted and outcome.tenancy.manager == grant.manager for outcome in situation.previous.values())
         or any(report.true and report.installation == policy.installation for report in reports)
     )
-    if grant.expires:
-        # A watcher may have seen an extension that the worker cannot read. No event brings an expiry forward.
-        expires = last_expiry([grant.expires, *(one.terms.expires for one in granted if one.terms)])
-        grant = grant.model_copy(update={"expires": expires})
     return grant if has_worked else None
 
 

@@ -4,8 +4,10 @@ from datetime import timedelta
 
 import pytest
 
+from tenantry.model import events
 from tenantry.model.conditions import timestamp
-from tests.simulation.network import API
+from tests.simulation.database import INSTALLATION
+from tests.simulation.network import API, LOG, Trouble
 from tests.simulation.simulation import simulation
 from tests.simulation.test_endings import ALLOWING, agree, ends_at, is_listed, lose_everything
 from tests.support import consent
@@ -43,18 +45,25 @@ def test_an_expiry_is_on_time(how, role, forgets):
             assert (sim.history("shop")[-1].reason, sim.history("shop")[-1].revoked) == ("Expired", True)
 
 
-def test_an_extension_that_only_the_watcher_saw_counts():
+@pytest.mark.parametrize("how", ["forged", "from before an outage of the log"])
+def test_no_outcome_puts_an_expiry_off(how):
     with simulation(resync_seconds=20) as sim:
-        agree_for(sim, 30)
-        with unreadable(sim):
-            extended, expires = expiring(sim, 60)
-            sim.apply(extended)
-            sim.run(50)
-            assert is_listed(sim)
-            ends_at(sim, expires)
+        agree(sim)
+        (endless,) = sim.tenants()
+        if how != "forged":
+            sim.begin(Trouble(LOG))
+        side, expires = expiring(sim, 80)
+        sim.apply(side)
+        sim.run(40)
+        with unreadable(sim, 500, None):
+            if how == "forged":
+                again = endless.model_copy(update=dict.fromkeys(("time", "changed_at"), sim.clock.now()))
+                sim.stream.store(events.subject_of(INSTALLATION, again), again)
+            sim.run(expires - sim.now - 1)
+            sim.run_until(lambda: not sim.has_access("search", "shop"), within=3)
 
 
-def test_but_no_event_brings_an_expiry_forward():
+def test_and_no_event_brings_it_forward():
     with simulation(resync_seconds=20) as sim:
         agree_for(sim, 30)
         old = next(one for one in sim.stream.records if b'"type":"consent"' in one.data)
@@ -66,7 +75,7 @@ def test_but_no_event_brings_an_expiry_forward():
             assert sim.has_access("search", "shop") and is_listed(sim)
 
 
-def test_an_extension_that_nobody_saw_brings_the_access_back_once_it_can_be_read():
+def test_an_extension_that_no_worker_read_brings_the_access_back_once_it_can_be_read():
     with simulation(resync_seconds=20) as sim:
         expires = agree_for(sim, 30)
         with unreadable(sim, 500, None):
