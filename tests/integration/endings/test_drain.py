@@ -1,10 +1,12 @@
 """A tenant's namespace is deleted while it holds an object with the operator's finalizer."""
 
+import json
+
 import pytest
 
 from tenantry.model import marks, termination
 from tests.support import manifests as m
-from tests.support.cluster import rbac_in
+from tests.support.cluster import metadata, rbac_in
 from tests.support.waiting import wait
 
 pytestmark = pytest.mark.long
@@ -28,6 +30,10 @@ def left_in(stage, tenant):
     return termination.finalizers_left(stage.admin.get(*m.NAMESPACE, tenant))
 
 
+def grants_in(stage, tenant):
+    return json.loads(metadata(stage.admin, tenant)["annotations"][marks.GRANTS])["grants"]
+
+
 def stuck(stage):
     checks = stage.tenantry.json("doctor", check=False)
     return [check for check in checks if (check["name"], check["result"]) == ("deletions", "Failed")]
@@ -45,17 +51,23 @@ def clear(client, *tenants):
 
 @pytest.mark.parametrize("confined", [False, True], ids=["cluster-wide", "one RoleBinding each"])
 def test_by_default_the_operator_can_clear_its_finalizer_and_release_ends_a_drain(stage, confined):
-    shop, released = tenants = with_gadgets(stage, "shop", "released", confined=confined)
+    shop, released, denied = tenants = with_gadgets(stage, "shop", "released", "denied", confined=confined)
     operator = stage.admin.acting_as(f"{stage.gitops}/argocd-argocd-application-controller")
     stage.withdraw(shop)
+    stage.apply(m.argocd(stage.gitops, allow="team-*", deny=denied))
     delete(stage, *tenants)
 
-    wait(lambda: [left_in(stage, tenant) for tenant in tenants], equals=[[marks.DRAIN, FINALIZER]] * 2)
+    wait(lambda: [left_in(stage, tenant) for tenant in tenants], equals=[[marks.DRAIN, FINALIZER]] * 2 + [[FINALIZER]])
     row = stage.tenantry.tenant(shop)
     assert (row["state"], row["reason"], "(NamespaceDeleted)" in row["message"]) == ("Managed", "Ending", True)
-    wait(stage.listed, equals=set(tenants))
-    assert confined or stuck(stage) == []
+    wait(stage.listed, equals={shop, released})
+    assert confined or [denied in check["message"] for check in stuck(stage)] == [True]
 
+    claim = grants_in(stage, released)
+    stage.admin.patch(*m.NAMESPACE, released, body={"metadata": {"annotations": None}})
+    wait(lambda: grants_in(stage, released), equals=claim)
+
+    clear(stage.admin, denied)
     clear(operator, shop)
     wait(lambda: stage.admin.get(*m.NAMESPACE, shop) is None)
     wait(stage.listed, equals={released})

@@ -8,6 +8,7 @@ import pytest
 
 from tests.support import argocd, eventually, namespace_management
 from tests.support import manifests as m
+from tests.support.installation import SHORT_GRACE
 from tests.support.manifests import GADGETS, gadget
 from tests.support.waiting import PATIENCE
 from tests.support.watching import recorded, wait_for_state
@@ -27,7 +28,7 @@ def world(admin, module_namespaces, module_installations, tmp_path_factory):
     team, file = module_namespaces.name("team"), tmp_path_factory.mktemp("calls") / "calls"
     file.touch()
     shop, gitops, doomed, left = (module_namespaces.create(f"{team}-{end}", {"in": team}) for end in "sgdl")
-    installation = module_installations(env={"CALLS": file})
+    installation = module_installations(env={"CALLS": file, **SHORT_GRACE})
     for namespace in (shop, doomed, left):
         admin.apply(gadget(namespace, "before"))
     kinds = ["--watch-kind", GADGETS, "--watch-kind", "/".join(m.GIZMO)]

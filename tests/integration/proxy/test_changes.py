@@ -157,7 +157,7 @@ def test_lists_share_their_objects_and_one_past_the_memory_bound_is_refused(site
     def fill(namespace):
         for number in range(8):
             data = {"key": base64.b64encode(os.urandom(700_000)).decode()}
-            admin.apply(m.manifest(m.SECRET, f"large-{number}", namespace, data=data))
+            admin.create(m.manifest(m.SECRET, f"large-{number}", namespace, data=data))
 
     # That leaves 11 MiB, and each namespace will take 6.
     client = site.start(f"--watch-namespace={site.a},{site.b}", "--memory-limit=203Mi")

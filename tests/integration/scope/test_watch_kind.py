@@ -46,7 +46,7 @@ def test_a_kind_that_can_never_be_watched_is_refused(running, kind, words):
 def test_objects_of_any_size_and_name_are_recorded_without_their_content(admin, running):
     installation, shop, odd = running.installation, running.shop, "a.b *>\r\n" + "x" * 290
     # This escapes to a line of 6 MB in a watch.
-    admin.apply(m.manifest(m.CONFIG_MAP, "big", shop, data={"password": "hunter2", "filler": "<" * 1_000_000}))
+    admin.create(m.manifest(m.CONFIG_MAP, "big", shop, data={"password": "hunter2", "filler": "<" * 1_000_000}))
     admin.create(m.manifest(m.ROLE, odd, shop))
     eventually(lambda: set(recorded(installation)), equals={f"{shop}/big", f"{shop}/{odd}"})
     assert {(row["apiVersion"], row["kind"], row["name"]) for row in installation.json("objects")} == {

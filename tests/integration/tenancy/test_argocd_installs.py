@@ -10,7 +10,7 @@ from tenantry.model import marks
 from tenantry.sandbox.binaries import find
 from tests.support import address, argocd, eventually, namespace_management
 from tests.support import manifests as m
-from tests.support.cluster import SECRET_NAME, as_the_operator_left_it, condition, controller
+from tests.support.cluster import SECRET_NAME, as_the_operator_left_it, condition, controller, server
 from tests.support.manifests import binding, cluster_secret
 from tests.support.waiting import PATIENCE
 
@@ -181,3 +181,11 @@ def test_explain_names_the_operators_bindings_only_once_their_label_is_gone(stag
     assert named() == ["extra"]
     admin.patch(*m.NAMESPACE, shop, body={"metadata": {"labels": None}})
     assert named() == [f"argocd-{STOCK}", "argocd-argocd-server", "extra"]
+
+
+def test_the_server_may_exec_only_while_the_web_terminal_is_on(stage, admin, namespaces):
+    gitops, shop = stage.argocd_tenant(namespaces, webTerminalEnabled=True)
+    assert admin.can(server(gitops), "create", "pods/exec", shop)
+
+    stage.apply(argocd(gitops, allow=shop, webTerminalEnabled=False))
+    eventually(lambda: not admin.can(server(gitops), "create", "pods/exec", shop), PATIENCE)

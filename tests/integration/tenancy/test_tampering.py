@@ -6,7 +6,7 @@ from tenantry.model import marks
 from tenantry.store import queries
 from tests.support import address, argocd, consent, eventually, manager, namespace_management
 from tests.support import manifests as m
-from tests.support.cluster import PODS, controller, server
+from tests.support.cluster import PODS, controller, metadata, server
 from tests.support.manifests import MANAGED_BY, cluster_secret
 from tests.support.waiting import PATIENCE
 
@@ -32,6 +32,9 @@ DRIFT = {
     ),
     "a binding's annotations": lambda admin, shop: admin.patch(
         *m.ROLE_BINDING, SERVER, shop, body={"metadata": {"annotations": None}}
+    ),
+    "the request not to be copied": lambda admin, shop: admin.patch(
+        *m.ROLE, SERVER, shop, body={"metadata": {"annotations": {"propagate.hnc.x-k8s.io/none": None}}}
     ),
     "all marks of a binding": lambda admin, shop: admin.patch(*m.ROLE_BINDING, SERVER, shop, body=WIPED),
     "all marks of a Role": lambda admin, shop: admin.patch(*m.ROLE, SERVER, shop, body=WIPED),
@@ -132,3 +135,20 @@ def test_only_the_first_hundred_consents_are_read_and_one_with_a_grant_keeps_it(
     assert "more than 100" in eventually(lambda: stage.tenantry.tenant(noisy, consent="c100"))["message"]
     admin.delete(*m.CONSENT, "z", noisy)
     stage.loses(f"{search}/op", noisy)
+
+
+def test_marks_that_are_copied_to_another_namespace_go_and_leave_no_record(stage, admin, namespaces):
+    _, shop = stage.argocd_tenant(namespaces)
+    copy, original = namespaces.name("copy"), metadata(admin, shop)
+    marked = {
+        "name": copy,
+        "labels": {MANAGED_BY: original["labels"][MANAGED_BY]},
+        "annotations": original["annotations"],
+    }
+    admin.create(m.manifest(m.NAMESPACE, copy) | {"metadata": marked})
+
+    eventually(lambda: not metadata(admin, copy).get("annotations"))
+    assert MANAGED_BY not in stage.labels(copy)
+    # Whatever that pass had to tell is on the log before this tenant's outcome.
+    stage.argocd_tenant(namespaces)
+    assert (stage.history(copy, pending=True), stage.sql(queries.history_start)) == ([], None)

@@ -12,7 +12,6 @@ from tests.support.cluster import (
     condition,
     controller,
     rbac_in,
-    server,
 )
 from tests.support.manifests import MANAGED_BY, cluster_secret
 from tests.support.waiting import PATIENCE
@@ -105,11 +104,11 @@ def test_globs_match_whole_names_and_a_broken_one_is_reported_and_blocks_nothing
 
 
 def test_allowing_everything_writes_nothing_but_the_status_of_a_protected_consent(stage, admin, audit, namespaces):
-    gitops, bystander = namespaces("gitops"), namespaces("bystander")
+    gitops, bystander, _ = namespaces("gitops"), namespaces("bystander"), namespaces.create("default")
     mark = audit.mark()
     stage.apply(argocd(gitops, allow="*"), namespace_management("kube-system", gitops))
     assert "--protected-namespaces" in stage.expect("kube-system", "ProtectedNamespace").message
-    written = eventually(lambda: stage.changes(mark, "kube-system", gitops, bystander, ""))
+    written = eventually(lambda: stage.changes(mark, "kube-system", "default", gitops, bystander, ""))
     assert set(written) == {("patch", "namespacemanagements/status")}
     assert not admin.can(controller(gitops), "get", "pods", "kube-system")
 
@@ -244,14 +243,6 @@ def test_a_secret_that_became_a_teams_own_still_loses_our_entries(stage, admin, 
 
     stage.expect(shop)
     assert stage.argocd_list(gitops) == [gitops]
-
-
-def test_the_server_may_exec_only_while_the_web_terminal_is_on(stage, admin, namespaces):
-    gitops, shop = stage.argocd_tenant(namespaces, webTerminalEnabled=True)
-    assert admin.can(server(gitops), "create", "pods/exec", shop)
-
-    stage.apply(argocd(gitops, allow=shop, webTerminalEnabled=False))
-    eventually(lambda: not admin.can(server(gitops), "create", "pods/exec", shop), PATIENCE)
 
 
 def test_our_rbac_asks_not_to_be_copied_into_child_namespaces(stage, admin, namespaces):

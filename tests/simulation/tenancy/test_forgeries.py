@@ -9,7 +9,7 @@ from tenantry.reconciler.managers import registry
 from tenantry.store import queries
 from tests.support import argocd, eventually, namespace_management
 from tests.support import manifests as m
-from tests.support.cluster import controller, metadata
+from tests.support.cluster import controller
 from tests.support.manifests import MANAGED_BY
 from tests.support.waiting import PATIENCE
 
@@ -94,20 +94,3 @@ def test_nonsense_in_our_annotations_keeps_nothing_of_ours_in_place(stage, admin
     stage.expect(shop)
     assert MANAGED_BY not in stage.labels(shop)
     stage.loses(controller(gitops), shop)
-
-
-def test_marks_that_are_copied_to_another_namespace_go_and_leave_no_record(stage, admin, namespaces):
-    _, shop = stage.argocd_tenant(namespaces)
-    copy, original = namespaces.name("copy"), metadata(admin, shop)
-    marked = {
-        "name": copy,
-        "labels": {MANAGED_BY: original["labels"][MANAGED_BY]},
-        "annotations": original["annotations"],
-    }
-    admin.create(m.manifest(m.NAMESPACE, copy) | {"metadata": marked})
-
-    eventually(lambda: not metadata(admin, copy).get("annotations"))
-    assert MANAGED_BY not in stage.labels(copy)
-    # Whatever that pass had to tell is on the log before this tenant's outcome.
-    stage.argocd_tenant(namespaces)
-    assert (stage.history(copy, pending=True), stage.sql(queries.history_start)) == ([], None)

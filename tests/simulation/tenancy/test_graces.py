@@ -3,10 +3,10 @@
 from datetime import datetime, timedelta
 
 from tests.simulation.endings import grants_on
-from tests.simulation.network import API
 from tests.support import consent, manager
 from tests.support import manifests as m
-from tests.support.cluster import PODS, server
+from tests.support.cluster import PODS
+from tests.support.rbac import role, rule
 
 SIDE = {"grants": {"op": PODS}, "publish": {"configMap": "scope"}}
 
@@ -17,15 +17,6 @@ def operator_with_tenants(stage, count):
     for tenant in tenants:
         stage.expect(tenant, "Success")
     return home, tenants
-
-
-def test_the_access_ends_on_time_though_the_list_cannot_be_written(stage, admin, namespaces):
-    gitops, shop = stage.argocd_tenant(namespaces)
-    with stage.sim.outage(API, 403, role="worker", verb="patch", resource="secrets"):
-        admin.delete(*m.NAMESPACE_MANAGEMENT, "consent", shop)
-
-        stage.sim.run_until(lambda: not admin.can(server(gitops), "get", "pods", shop), within=6)
-        assert stage.argocd_list(gitops) == [gitops, shop]
 
 
 def test_a_deny_ends_access_in_the_middle_of_the_managers_grace(stage):
@@ -52,3 +43,20 @@ def test_an_expiry_is_unlisted_early_and_ends_on_time(unstarted):
     assert datetime.fromisoformat(grants_on(stage.admin.get(*m.NAMESPACE, shop))[home]["ending"]["at"]) == expires
     stage.apply(consent(shop, home, expires=(expires + timedelta(days=1)).isoformat()))
     stage.expect(shop, "Success")
+
+
+def test_the_access_ends_on_time_though_the_list_cannot_be_written(unstarted):
+    stage = unstarted
+    (shop,) = stage.install("shop", confined=True)
+    stage.start().consent(shop)
+    stage.settle(shop)
+    stage.apply(
+        role("reader", rule("get list watch", "*", "*"), namespace=stage.gitops),
+        m.binding("reader", stage.gitops, "reader", stage.account),
+    )
+    stage.shut_out(stage.gitops)
+
+    stage.withdraw(shop)
+
+    stage.sim.run_until(lambda: not stage.serves(shop), within=6)
+    assert stage.listed() == {shop}
