@@ -21,9 +21,10 @@ Never stop a shared server. The logs of every process are shown under a test tha
 tests/support/__init__.py lists the helpers.
 """
 
+import functools
 import os
 import subprocess
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -36,7 +37,7 @@ from tests.support.factory import Installations, prepare_accounts
 from tests.support.manifests import TEST_CRDS
 from tests.support.namespaces import Namespaces
 from tests.support.planes import running_plane
-from tests.support.process import ROOT, ForkServer
+from tests.support.process import ROOT, ForkServer, serving_forks
 from tests.support.stage import Stage
 
 pytest_plugins = ["tests.support.serverless", "tests.support.scheduling"]
@@ -128,11 +129,25 @@ installations = pytest.fixture(_installations, name="installations")
 module_installations = pytest.fixture(_installations, scope="module", name="module_installations")
 
 
+@functools.cache
+def _start_forks(config):
+    stack = ExitStack()
+    config.add_cleanup(stack.close)
+    return stack.enter_context(serving_forks())
+
+
+def pytest_configure_node(node):
+    """One fork server does for all of xdist's processes, except those of tests/pods, which are isolated."""
+    if node.config.option.numprocesses:
+        node.workerinput["forks"] = _start_forks(node.config).socket
+
+
 @pytest.fixture(scope="session")
-def fork_server():
+def fork_server(pytestconfig):
     """Starts the commands of every installation: see `tests.support.process.ForkServer`."""
-    with ForkServer() as server:
-        yield server
+    if socket := getattr(pytestconfig, "workerinput", {}).get("forks"):
+        return ForkServer(socket)
+    return _start_forks(pytestconfig)
 
 
 @pytest.fixture(scope="session")

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -21,29 +22,31 @@ COMMAND = (sys.executable, "-m", "tenantry.cli")
 PYTHON_ENVIRONMENT = {"PYTHONPATH": str(ROOT), "PYTHONUNBUFFERED": "1"}
 
 
-class ForkServer:
-    """Runs fork_server.py. `command()` does what `COMMAND` does, without the imports."""
+class ForkServer(NamedTuple):
+    """A running fork_server.py. `command()` does what `COMMAND` does, without the imports."""
 
-    def __enter__(self):
-        self._folder = tempfile.TemporaryDirectory(prefix="tenantry-forks-")
-        self._socket = f"{self._folder.name}/socket"
-        with socket.create_server(self._socket, family=socket.AF_UNIX) as listener:
-            script = Path(__file__).with_name("fork_server.py")
-            self._server = subprocess.Popen(
-                [sys.executable, "-P", script, str(listener.fileno()), *self.command()],
-                env=clean_environment() | PYTHON_ENVIRONMENT | {"HOME": self._folder.name, "KUBECONFIG": os.devnull},
+    socket: str
+
+    def command(self, pid_fd="-"):
+        return sys.executable, "-I", "-S", str(Path(__file__).with_name("fork_client.py")), self.socket, str(pid_fd)
+
+
+@contextlib.contextmanager
+def serving_forks():
+    with tempfile.TemporaryDirectory(prefix="tenantry-forks-") as folder:
+        forks, script = ForkServer(f"{folder}/socket"), Path(__file__).with_name("fork_server.py")
+        with socket.create_server(forks.socket, family=socket.AF_UNIX) as listener:
+            server = subprocess.Popen(
+                [sys.executable, "-P", script, str(listener.fileno()), *forks.command()],
+                env=clean_environment() | PYTHON_ENVIRONMENT | {"HOME": folder, "KUBECONFIG": os.devnull},
                 stdin=subprocess.PIPE,
                 pass_fds=[listener.fileno()],
                 process_group=0,
             )
-        return self
-
-    def __exit__(self, *_):
-        with self._folder:
-            self._server.communicate(timeout=30)
-
-    def command(self, pid_fd="-"):
-        return sys.executable, "-I", "-S", str(Path(__file__).with_name("fork_client.py")), self._socket, str(pid_fd)
+        try:
+            yield forks
+        finally:
+            server.communicate(timeout=30)
 
 
 class Process:
