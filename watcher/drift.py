@@ -63,8 +63,8 @@ class Drift:
         """The objects of this kind that are remembered here. The log may lack them, or have their deletion already."""
         if kind == NAMESPACE.name:
             return {(name, name) for name, wanted in self._claimed.items() if wanted}
-        held = (*self._present.items(), *self._unanswered.items())
-        return {(namespace, name) for namespace, objects in held for its, name in objects if its == kind}
+        held = self._present if kind in RBAC_KINDS else self._unanswered
+        return {(namespace, name) for namespace in held for its, name in held[namespace] if its == kind}
 
     def listed(self, kind: str) -> None:
         """Nothing is compared until the claims and the RBAC have each been listed once."""
