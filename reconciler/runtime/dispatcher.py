@@ -145,15 +145,20 @@ class Dispatcher:
         if queue.finish(sql, self._worker, done, now) - self._leased:
             # A restore has brought back a lease that we had ended, and nobody would run that work while we live.
             raise LeaseLost("the database has gone back in time")
+        if (due := self._next_due(sql, now)) > now:
+            return [], {}, due
         leases = [
             lease
             for kind, slots in free.items()
             for lease in queue.lease(sql, self._worker, self.partitions, kind, slots, now)
         ]
         loaded = records.load_tenants(sql, [lease.key.namespace for lease in leases if lease.key.kind == queue.TENANT])
+        return leases, loaded, self._next_due(sql, now)
+
+    def _next_due(self, sql: Connection, now: float) -> float:
         if self._backlogs:
-            return leases, loaded, now  # Asking would read the whole backlog.
-        return leases, loaded, queue.next_due(sql, tuple(self._running), self.partitions, now + _MOST_PAUSE_SECONDS)
+            return now  # Asking would read the whole backlog.
+        return queue.next_due(sql, tuple(self._running), self.partitions, now + _MOST_PAUSE_SECONDS)
 
     async def _in_time(self, lane: Lane, lease: Lease, record: TenantRecord) -> Result:
         if lease.key.kind not in queue.TENANCY_WORK:
