@@ -41,7 +41,7 @@ class Stage:
     def __init__(self, fixture, namespaces, installations):
         self.admin, self.audit = fixture("admin"), fixture("audit")
         self.namespaces, self.installations = namespaces, installations
-        self.tenantry = self.process = None
+        self.tenantry = self.process = self.account = None
         self._fixture = fixture
         self._stack = ExitStack()
 
@@ -137,6 +137,15 @@ class Stage:
         self.apply(m.argocd(gitops, allow=[shop], **spec), m.namespace_management(shop, gitops))
         self.expect(shop, "Success")
         return gitops, shop
+
+    def operator_tenants(self, namespaces, *prefixes):
+        """An instance's namespace, and tenants that have argocd-operator's label and its objects."""
+        gitops, tenants = namespaces("gitops"), list(map(namespaces, prefixes))
+        self.apply(m.manager(gitops, tenants, label=m.MANAGED_BY), *(m.consent(tenant, gitops) for tenant in tenants))
+        for tenant in tenants:
+            self.expect(tenant, "Success")
+        cluster.as_the_operator_left_it(self.admin, gitops, *tenants)
+        return gitops, *tenants
 
     # Looking.
 

@@ -100,9 +100,8 @@ def test_a_drain_ends_when_the_time_is_up_and_doctors_fix_frees_the_namespace(st
 
 def test_a_worker_whose_rights_come_from_a_role_says_so_and_sets_no_finalizer(stage):
     (shop,) = with_gadgets(stage, "shop", confined=True)
-    account = stage.tenantry.user.removeprefix("system:serviceaccount:").replace(":", "/")
     rules = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]
-    stage.apply(m.manifest(m.ROLE, "worker", shop, rules=rules), m.binding("worker", shop, "worker", account))
+    stage.apply(m.manifest(m.ROLE, "worker", shop, rules=rules), m.binding("worker", shop, "worker", stage.account))
     stage.shut_out(shop)
 
     delete(stage, shop)

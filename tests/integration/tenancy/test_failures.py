@@ -12,7 +12,7 @@ from tests.support.installation import SHORT_GRACE
 from tests.support.manifests import MANAGED_BY
 from tests.support.waiting import PATIENCE
 
-CONTROLLER, SERVER = "argocd-argocd-application-controller", "argocd-argocd-server"
+SERVER = "argocd-argocd-server"
 RBAC = "rbac.authorization.k8s.io"
 VERBS = ("create", "patch", "delete", "bind", "escalate")
 RESOURCES = {

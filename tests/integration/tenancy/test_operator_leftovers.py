@@ -1,10 +1,7 @@
 """--remove-operator-leftovers, with argocd-operator down: the tests make its objects, and nothing removes them."""
 
-import pytest
-
-from tests.support import consent, manager
 from tests.support import manifests as m
-from tests.support.cluster import as_the_operator_left_it, controller, listed, rbac_in, server
+from tests.support.cluster import controller, listed, rbac_in, server
 from tests.support.manifests import MANAGED_BY, binding, cluster_secret
 
 OPTIONS = ("--argocd", "off", "--grantable-labels", MANAGED_BY, "--remove-operator-leftovers")
@@ -12,23 +9,8 @@ CONTROLLER = "argocd-argocd-application-controller"
 PART_OF = {"app.kubernetes.io/part-of": "argocd"}
 
 
-@pytest.fixture
-def granted(stage, admin, namespaces):
-    """Call it for an instance's namespace and tenants that have the label, and the operator's objects."""
-
-    def grant(*names):
-        gitops, tenants = namespaces("gitops"), list(map(namespaces, names))
-        stage.apply(manager(gitops, tenants, label=MANAGED_BY), *(consent(tenant, gitops) for tenant in tenants))
-        for tenant in tenants:
-            stage.expect(tenant, "Success")
-        as_the_operator_left_it(admin, gitops, *tenants)
-        return gitops, *tenants
-
-    return grant
-
-
-def test_only_the_operators_objects_for_the_ended_grant_go(stage, admin, namespaces, granted):
-    gitops, shop, blog = granted("shop", "blog")
+def test_only_the_operators_objects_for_the_ended_grant_go(stage, admin, namespaces):
+    gitops, shop, blog = stage.operator_tenants(namespaces, "shop", "blog")
     others = stage.apply(
         binding("self-made", shop, "view", controller(gitops), role_kind="ClusterRole", labels=PART_OF),
         binding("other-argocd-server", shop, "other-argocd-server", server("elsewhere", "other"), labels=PART_OF),
@@ -46,8 +28,8 @@ def test_only_the_operators_objects_for_the_ended_grant_go(stage, admin, namespa
     assert len(rbac_in(admin, blog)) == 4
 
 
-def test_a_leftover_that_cannot_go_blocks_the_revocation_until_it_does(stage, admin, granted):
-    gitops, shop = granted("shop")
+def test_a_leftover_that_cannot_go_blocks_the_revocation_until_it_does(stage, admin, namespaces):
+    gitops, shop = stage.operator_tenants(namespaces, "shop")
     admin.patch(*m.ROLE_BINDING, CONTROLLER, shop, body={"metadata": {"finalizers": ["example.com/hold"]}})
     admin.delete(*m.CONSENT, "consent", shop)
 

@@ -11,6 +11,7 @@ from tests.support import argocd, eventually, namespace_management
 from tests.support import manifests as m
 from tests.support.cluster import controller
 from tests.support.manifests import MANAGED_BY
+from tests.support.samples import gone
 from tests.support.waiting import PATIENCE
 
 
@@ -21,10 +22,6 @@ def seen(stage, body):
     )
 
 
-def gone(namespace, kind, name):
-    return events.ObjectGone(time=events.now(), namespace=namespace, kind=kind, name=name)
-
-
 def test_forged_observations_give_nothing(stage, admin, audit, namespaces):
     gitops, silent, unwanted = namespaces("gitops"), namespaces("silent"), namespaces("unwanted")
     instance, _ = stage.apply(argocd(gitops, allow=[silent]), namespace_management(unwanted, gitops))
@@ -32,7 +29,7 @@ def test_forged_observations_give_nothing(stage, admin, audit, namespaces):
     mark = audit.mark()
 
     invented = seen(stage, namespace_management(silent, gitops))
-    stage.forge(invented, on_subject_of=gone(unwanted, "NamespaceManagement", "elsewhere"))
+    stage.forge(invented, on_subject_of=gone(unwanted, "elsewhere", "NamespaceManagement"))
     assert any(unwanted in subject for _, subject, _ in stage.sql(queries.events_set_aside))
     stage.forge(invented, seen(stage, instance | {"spec": argocd(gitops, allow="*")["spec"]}))
 
@@ -51,9 +48,9 @@ def test_a_false_gone_takes_nothing_away(stage, admin, audit, namespaces):
     gitops, shop = stage.argocd_tenant(namespaces)
     mark, history = audit.mark(), stage.history(shop, pending=True)
 
-    stage.forge(gone(gitops, "ArgoCD", "argocd"), gone(shop, "RoleBinding", "argocd-argocd-server"))
-    stage.forge(gone(shop, "NamespaceManagement", "consent"))
-    stage.forge(gone(shop, "Namespace", shop))
+    stage.forge(gone(gitops, "argocd", "ArgoCD"), gone(shop, "argocd-argocd-server", "RoleBinding"))
+    stage.forge(gone(shop, "consent", "NamespaceManagement"))
+    stage.forge(gone(shop, shop, "Namespace"))
 
     stage.expect(shop, "Success")
     assert stage.changes(mark, gitops, shop) == []

@@ -18,23 +18,8 @@ def stage(unstarted):
     return unstarted.start(argocd="off", grantable_labels=(MANAGED_BY,), remove_operator_leftovers=True)
 
 
-@pytest.fixture
-def granted(stage, admin, namespaces):
-    """Call it for an instance's namespace and tenants that have the label, and the operator's objects."""
-
-    def grant(*names):
-        gitops, tenants = namespaces("gitops"), list(map(namespaces, names))
-        stage.apply(manager(gitops, tenants, label=MANAGED_BY), *(consent(tenant, gitops) for tenant in tenants))
-        for tenant in tenants:
-            stage.expect(tenant, "Success")
-        as_the_operator_left_it(admin, gitops, *tenants)
-        return gitops, *tenants
-
-    return grant
-
-
-def test_the_label_goes_first_then_the_entry_then_the_rbac_and_the_claim_last(stage, admin, audit, granted):
-    gitops, shop = granted("shop")
+def test_the_label_goes_first_then_the_entry_then_the_rbac_and_the_claim_last(stage, admin, audit, namespaces):
+    gitops, shop = stage.operator_tenants(namespaces, "shop")
     mark = audit.mark()
     admin.delete(*m.CONSENT, "consent", shop)
 
@@ -46,8 +31,8 @@ def test_the_label_goes_first_then_the_entry_then_the_rbac_and_the_claim_last(st
     eventually(order, PATIENCE, equals=wanted)
 
 
-def test_what_the_operator_makes_just_after_the_end_goes_too(stage, admin, granted):
-    gitops, shop = granted("shop")
+def test_what_the_operator_makes_just_after_the_end_goes_too(stage, admin, namespaces):
+    gitops, shop = stage.operator_tenants(namespaces, "shop")
     admin.delete(*m.CONSENT, "consent", shop)
     stage.expect(shop)
 
@@ -69,8 +54,8 @@ def test_a_label_that_was_set_by_hand_keeps_the_operators_grant(stage, admin, na
     assert (len(rbac_in(admin, shop)), listed(admin, gitops)) == (4, {gitops, shop})
 
 
-def test_a_namespace_that_was_deleted_while_nothing_ran_leaves_the_list(stage, admin, granted):
-    gitops, shop = granted("shop")
+def test_a_namespace_that_was_deleted_while_nothing_ran_leaves_the_list(stage, admin, namespaces):
+    gitops, shop = stage.operator_tenants(namespaces, "shop")
     stage.stop()
     admin.delete(*m.NAMESPACE, shop)
     eventually(lambda: admin.get(*m.NAMESPACE, shop) is None, PATIENCE)
